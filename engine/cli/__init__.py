@@ -1,0 +1,1 @@
+"""The `turncontext` command. Commands format what the library returns."""

@@ -1,0 +1,56 @@
+"""Picks a command, and turns its errors into one line and an exit status."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from turncontext.cli.output import print_problem
+from turncontext.fragments.errors import TurnContextError
+
+# Each is a module of this package with `configure(parser)` and `run(arguments) -> status`.
+# Only the chosen one is imported, which keeps start-up short.
+_COMMANDS = (
+    ("demo", "show a conversation turn by turn, with no key and no network"),
+    ("diff", "show what a change of settings would send"),
+    ("replay", "show the history that a resume starts from, or one turn's request"),
+    ("timeline", "show which settings changed on which turn"),
+    ("audit", "compare the recorded settings with what the model was told"),
+)
+_UNUSABLE_INPUT = 2
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="turncontext",
+        description="Keep a model's picture of its settings true.",
+        epilog="Exit status: 0 fine, 1 findings, 2 unusable input.",
+    )
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in _COMMANDS:
+        command = commands.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:
+            module = import_module(f"turncontext.cli.{name}")
+            command.add_argument("--json", action="store_true", help="print one JSON document")
+            module.configure(command)
+            command.set_defaults(run=module.run)
+    arguments = parser.parse_args(words)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status: int = arguments.run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Keep the flush at exit from failing too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (TurnContextError, OSError) as error:
+        print_problem(str(error))
+        return _UNUSABLE_INPUT
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return status

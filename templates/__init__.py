@@ -1,0 +1,1 @@
+"""The built-in wording: one jinja2 file for each fragment."""
