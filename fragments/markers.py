@@ -1,0 +1,106 @@
+"""Every marker, and the escaping that keeps a value from imitating one (P6)."""
+
+import re
+from functools import cache
+from typing import NamedTuple
+
+
+class Markers(NamedTuple):
+    start: str
+    end: str
+
+
+def tag(name: str) -> Markers:
+    return Markers(f"<{name}>", f"</{name}>")
+
+
+UNMARKED = Markers("", "")
+PROJECT_INSTRUCTIONS = Markers("# AGENTS.md instructions", "</INSTRUCTIONS>")
+
+# Opens the body of a withdrawal. It is added after `defuse`, so nothing else can contain it.
+WITHDRAWN = "<withdrawn/>"
+
+# Developer blocks that Codex writes and turncontext only recognises.
+FOREIGN_DEVELOPER_TAGS = (
+    "model_instructions",
+    "managed_developer_instructions",
+    "persistent_mode",
+    "multi_agent_role",
+    "multi_agent_mode",
+    "environments_instructions",
+    "git_attribution",
+    "tools",
+    "token_budget",
+    "context_window",
+    "context_window_guidance",
+    "rollout_budget",
+)
+
+# Patterns for the names of all tags that mean something at the start of a part.
+_RESERVED_TAGS = (
+    *FOREIGN_DEVELOPER_TAGS,
+    "model_switch",
+    r"permissions\s++instructions",
+    "collaboration_mode",
+    "realtime_conversation",
+    "personality_spec",
+    "(?:developer|user|skills|plugins|apps)_instructions",
+    "instructions",
+    "environment_context",
+    "context_section",
+    "withdrawn",
+    "skill",
+    "user_shell_command",
+    "turn_aborted",
+    "subagent_notification",
+    "hook_prompt",
+    "recommended_plugins",
+    "agent_message_board_notification",
+    "codex_internal_context",
+    "goal_context",
+    r"external_[\w-]*+",
+)
+
+
+@cache
+def _look_alikes(tags: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    names = "|".join((*_RESERVED_TAGS, *map(re.escape, tags)))
+    return (
+        re.compile(rf"<(?=[\s/]*+(?:{names})(?![\w-]))", re.IGNORECASE),
+        re.compile(r"#(?= AGENTS\.md instructions)", re.IGNORECASE),
+    )
+
+
+def defuse(prose: str, *more_tags: str) -> str:
+    """Escape the first character of whatever looks like a marker, and nothing else."""
+    bracket, heading = _look_alikes(more_tags)
+    return heading.sub("&#35;", bracket.sub("&lt;", prose))
+
+
+def escape_text(value: object) -> str:
+    """XML-escape text that stands between two tags."""
+    return str(value).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def escape_field(value: object) -> str:
+    """XML-escape a structured field, so that it also stays on one line and inside quotes."""
+    quoted = escape_text(value).replace('"', "&quot;").replace("'", "&apos;")
+    return quoted.replace("\n", "&#10;").replace("\r", "&#13;")
+
+
+def opens(text: str, marker: str) -> bool:
+    """Whether `text` starts with `marker`, ignoring ASCII case."""
+    return bool(marker) and _same(text[: len(marker)], marker)
+
+
+def closes(text: str, marker: str) -> bool:
+    return bool(marker) and _same(text[-len(marker) :], marker)
+
+
+def enclosed(text: str, markers: Markers) -> bool:
+    """Whether stripped `text` is one whole block. The inside is not examined."""
+    return opens(text, markers.start) and closes(text, markers.end)
+
+
+def _same(found: str, marker: str) -> bool:
+    return found == marker or (found.isascii() and found.lower() == marker.lower())

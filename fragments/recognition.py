@@ -1,0 +1,89 @@
+"""Tells injected text from what a person typed, by its markers alone."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from turncontext.fragments.base import Fragment
+from turncontext.fragments.catalog import EVENTS, SECTIONS
+from turncontext.fragments.extras import EXTRA_ID, EXTRA_MARKERS
+from turncontext.fragments.markers import (
+    FOREIGN_DEVELOPER_TAGS,
+    Markers,
+    closes,
+    enclosed,
+    opens,
+    tag,
+)
+
+_SECTION_MARKERS = tuple(
+    (section, kind.role, Markers(*markers))
+    for section, kind in SECTIONS.items()
+    for markers in (kind.markers, *kind.other_markers)
+)
+_USER_EVENTS = tuple(event for event in EVENTS if event.role == "user")
+_MESSAGE_BOARD = tag("agent_message_board_notification")
+
+# Forms that older Codex releases wrote. They are case-sensitive, read and never written.
+_LEGACY_USER_FORMS = (
+    tag("goal_context"),
+    Markers("Warning: The maximum number of unified exec processes you can keep open is", ""),
+    Markers(
+        "Warning: apply_patch was requested via ",
+        "Use the apply_patch tool instead of exec_command.",
+    ),
+    Markers("Warning: Your account was flagged for potentially high-risk cyber activity", ""),
+)
+_OTHER_DEVELOPER_STARTS = (
+    "Approved command prefix saved:",
+    *(tag(name).start for name in FOREIGN_DEVELOPER_TAGS),
+)
+
+
+class SectionText(NamedTuple):
+    section: str
+    whole: bool  # false if the start marker has no end
+
+
+def section_of(role: str, text: str) -> SectionText | None:
+    """The section that a text part speaks of, if it starts with a marker of that role."""
+    text = text.strip()
+    for section, own_role, markers in _SECTION_MARKERS:
+        if own_role == role and opens(text, markers.start):
+            return SectionText(section, closes(text, markers.end))
+    if role in ("developer", "user") and opens(text, EXTRA_MARKERS.start):
+        found = EXTRA_ID.match(text, len(EXTRA_MARKERS.start))
+        if found and text.startswith('"', found.end()) and found[0] not in SECTIONS:
+            return SectionText(found[0], closes(text, EXTRA_MARKERS.end))
+    return None
+
+
+def is_contextual_user_fragment(part: object, also: Iterable[type[Fragment]] = ()) -> bool:
+    """Whether a part of a user message is injected context. `also` adds kinds of your own."""
+    text = _input_text(part).strip()
+    if any(kind.matches(text) for kind in also):
+        return True
+    if not text.startswith(("<", "#", "Warning: ")):
+        return False
+    section = section_of("user", text)
+    return (
+        (section is not None and section.whole)
+        or any(event.matches(text) for event in _USER_EVENTS)
+        or enclosed(text, _MESSAGE_BOARD)
+        or any(text.startswith(start) and text.endswith(end) for start, end in _LEGACY_USER_FORMS)
+    )
+
+
+def is_contextual_developer_fragment(part: object) -> bool:
+    """Whether a part of a developer message is injected context. It needs no end marker."""
+    text = _input_text(part).lstrip()
+    return section_of("developer", text) is not None or any(
+        opens(text, start) for start in _OTHER_DEVELOPER_STARTS
+    )
+
+
+def _input_text(part: object) -> str:
+    if isinstance(part, Mapping):
+        kind, text = part.get("type"), part.get("text")
+    else:
+        kind, text = getattr(part, "type", None), getattr(part, "text", None)
+    return text if kind == "input_text" and isinstance(text, str) else ""
