@@ -1,0 +1,148 @@
+"""`TurnContextItem`: the immutable record of what the model has been told."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+from pyrsistent import PMap, freeze, pmap, thaw
+
+from turncontext.context import TurnContext
+from turncontext.fragments.catalog import SECTIONS
+from turncontext.fragments.checks import invalid
+from turncontext.fragments.errors import InvalidValue
+from turncontext.fragments.extras import EXTRA_ID
+from turncontext.statements import Statement, equality_implies_same_text, statements_of
+from turncontext.told import Told, after_reading, in_doubt, is_current, updates_needed
+
+_JSON_VERSION = 1
+_EMPTY: PMap[str, Any] = pmap()
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+class _Stored(_Versioned):
+    sections: dict[str, Told]
+    implied: dict[str, Any] = {}
+
+
+class TurnContextItem:
+    """The baseline that settings are compared with. `TurnContextItem()` has been told nothing."""
+
+    __slots__ = ("_implied", "_sections", "_settled")
+
+    def __init__(self) -> None:
+        self._sections: PMap[str, Told] = _EMPTY
+        # Values that went without saying, so that `diff` can name what they changed from.
+        self._implied: PMap[str, Any] = _EMPTY
+        # A context known to need nothing, which makes an unchanged turn one comparison.
+        self._settled: TurnContext | None = None
+
+    @property
+    def sections(self) -> PMap[str, Told]:
+        """The last thing said of each section, by id."""
+        return self._sections
+
+    def advance(self, context: TurnContext) -> "TurnContextItem":
+        """What has been told once `build_settings_update_items(self, context)` is sent."""
+        if is_settled(self, context):
+            return self
+        wanted = statements_of(context)
+        told = dict(self._sections.items())
+        for update in updates_needed(told, wanted):
+            if update.statement is None:
+                told[update.section] = Told("withdrawn", update.role)
+            else:
+                told[update.section] = Told("stated", update.role, update.text(context.wording))
+        advanced = baseline_of(told, wanted)
+        advanced._settled = context if equality_implies_same_text(context) else None
+        return advanced
+
+    def observe(self, items: Iterable[object]) -> "TurnContextItem":
+        """What has been told once `items` follow: look-alikes and compaction items count."""
+        told = after_reading(self._sections, items)
+        return self if told == dict(self._sections.items()) else _make(told, self._implied)
+
+    def cleared(self) -> "TurnContextItem":
+        """The baseline after you compact, trim or roll back: everything told becomes unknown."""
+        return _make(in_doubt(self._sections), {})
+
+    @classmethod
+    def from_history(cls, items: Iterable[object]) -> "TurnContextItem":
+        """Read the baseline from the messages themselves. It recovers text, not values."""
+        return cls().observe(items)
+
+    def to_json(self) -> str:
+        stored = _Stored(_JSON_VERSION, dict(self._sections), dict(self._implied))
+        return msgspec.json.encode(stored, enc_hook=thaw, order="deterministic").decode()
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "TurnContextItem":
+        try:
+            version = msgspec.json.decode(text, type=_Versioned).version
+            if version != _JSON_VERSION:
+                raise invalid("baseline version", version, f"{_JSON_VERSION}; upgrade turncontext")
+            stored = msgspec.json.decode(text, type=_Stored)
+        except (msgspec.DecodeError, UnicodeError, TypeError, RecursionError) as error:
+            raise InvalidValue(f"not a baseline from TurnContextItem.to_json: {error}") from None
+        told = {}
+        for section, last in stored.sections.items():
+            kind = SECTIONS.get(section)
+            if not EXTRA_ID.fullmatch(section) or (kind and kind.role != last.role):
+                raise invalid("baseline section", section, "a section's id, in that section's role")
+            told[section] = msgspec.structs.replace(last, value=freeze(last.value))
+        return _make(told, freeze(stored.implied))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, TurnContextItem):
+            return NotImplemented
+        return (self._sections, self._implied) == (other._sections, other._implied)
+
+    def __hash__(self) -> int:
+        return hash(self._sections)
+
+    def __repr__(self) -> str:
+        sections = ", ".join(
+            f"{key}: {self._sections[key].status}" for key in sorted(self._sections)
+        )
+        return f"<TurnContextItem {sections or 'nothing told'}>"
+
+
+def baseline_of(told: Mapping[str, Told], wanted: Mapping[str, Statement]) -> TurnContextItem:
+    """A baseline of `told`, with the value of each section whose text is current."""
+    sections = dict(told.items())
+    implied = {}
+    for section, statement in wanted.items():
+        last = sections.get(section)
+        if last is None and statement.implied:
+            implied[section] = statement.value
+        elif last is not None and is_current(last, statement):
+            sections[section] = Told("stated", last.role, last.text, statement.value)
+    return _make(sections, implied)
+
+
+def require_baseline(baseline: object) -> TurnContextItem:
+    if baseline is None:
+        return TurnContextItem()
+    if not isinstance(baseline, TurnContextItem):
+        expected = "a TurnContextItem or None; for messages, use TurnContextItem.from_history"
+        raise invalid("baseline", baseline, expected)
+    return baseline
+
+
+def is_settled(baseline: TurnContextItem, context: TurnContext) -> bool:
+    return baseline._settled is not None and baseline._settled == context
+
+
+def last_value(baseline: TurnContextItem, section: str) -> Any:
+    """The value that the model believes a section has, or None if that is not known."""
+    last = baseline.sections.get(section)
+    return baseline._implied.get(section) if last is None else last.value
+
+
+def _make(sections: Mapping[str, Told], implied: Mapping[str, Any]) -> TurnContextItem:
+    baseline = TurnContextItem()
+    baseline._sections = pmap(sections)
+    baseline._implied = pmap(implied)
+    return baseline

@@ -1,0 +1,139 @@
+"""`TurnContext`: the settings that are in force now."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+from pyrsistent import pmap
+
+from turncontext.fragments.base import Fragment
+from turncontext.fragments.catalog import SECTIONS
+from turncontext.fragments.checks import from_mapping, invalid, refuse_unknown_keys
+from turncontext.fragments.errors import SectionTooLarge
+from turncontext.fragments.extras import EXTRA_ID, Section
+from turncontext.fragments.listings import Apps, Plugins, Skills
+from turncontext.fragments.settings import (
+    CollaborationMode,
+    DeveloperInstructions,
+    Model,
+    Permissions,
+    Personality,
+    Realtime,
+)
+from turncontext.fragments.wording import BUILT_IN_WORDING, Wording
+from turncontext.fragments.workspace import Environment, UserInstructions
+
+_NO_EXTRAS: Mapping[str, Fragment] = pmap()
+_DATA_KEYS = (*SECTIONS, "extra", "max_section_bytes")
+
+
+class TurnContext(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=True):
+    """An immutable set of sections, all optional, and how to word them.
+
+    extra: sections of your own by id, each a `Section` or your own `Fragment`.
+    wording: overrides for the built-in templates.
+    max_section_bytes: a longer section is refused, never cut.
+    """
+
+    model: Model | None = None
+    permissions: Permissions | None = None
+    collaboration_mode: CollaborationMode | None = None
+    realtime: Realtime | None = None
+    personality: Personality | None = None
+    developer_instructions: DeveloperInstructions | None = None
+    skills: Skills | None = None
+    plugins: Plugins | None = None
+    apps: Apps | None = None
+    user_instructions: UserInstructions | None = None
+    environment: Environment | None = None
+    extra: Mapping[str, Fragment] = _NO_EXTRAS
+    wording: Wording = BUILT_IN_WORDING
+    max_section_bytes: int = 1_000_000
+
+    def __post_init__(self) -> None:
+        for section, kind in SECTIONS.items():
+            value = getattr(self, section)
+            if value is not None and not isinstance(value, kind):
+                raise invalid(f"TurnContext.{section}", value, f"{kind.__name__}(…) or None")
+        if self.extra is not _NO_EXTRAS:
+            msgspec.structs.force_setattr(self, "extra", _checked_extras(self.extra))
+        if not isinstance(self.wording, Wording):
+            raise invalid("TurnContext.wording", self.wording, "Wording.from_folder(…)")
+        if type(self.max_section_bytes) is not int or self.max_section_bytes < 1:
+            raise invalid("TurnContext.max_section_bytes", self.max_section_bytes, "1 or more")
+        # A quick refusal. The exact check is on the rendered text.
+        for section, fragment in self.sections():
+            prose = getattr(fragment, "text", None) or getattr(fragment, "instructions", None)
+            if isinstance(prose, str):
+                self.check_size(section, len(prose))
+
+    def replace(self, **changes: Any) -> "TurnContext":
+        """A copy with some fields changed. `None` removes a section."""
+        refuse_unknown_keys("TurnContext", changes, self.__struct_fields__)
+        return TurnContext(**msgspec.structs.asdict(self) | changes)
+
+    def sections(self) -> Iterator[tuple[str, Fragment]]:
+        """The id and value of each section that is set, extras included."""
+        for section in SECTIONS:
+            if (fragment := getattr(self, section)) is not None:
+                yield section, fragment
+        if self.extra:
+            yield from self.extra.items()
+
+    def check_size(self, section: str, size: int) -> None:
+        if size > self.max_section_bytes:
+            raise SectionTooLarge(
+                f"{section}: got {size:,} bytes or more; at most {self.max_section_bytes:,} are "
+                "allowed. Shorten it, or raise TurnContext.max_section_bytes"
+            )
+
+    @classmethod
+    def from_dict(cls, data: object) -> "TurnContext":
+        """Build a context from plain data keyed like its fields, as in a settings file."""
+        if not isinstance(data, Mapping):
+            raise invalid("settings", data, f"a table with keys among {', '.join(_DATA_KEYS)}")
+        refuse_unknown_keys("settings", data, _DATA_KEYS)
+        fields = {key: value for key, value in data.items() if value is not None}
+        for section, kind in SECTIONS.items():
+            if section in fields:
+                fields[section] = _fragment_from(kind, fields[section], section)
+        if isinstance(fields.get("extra"), Mapping):
+            fields["extra"] = {
+                section: _fragment_from(Section, value, f"extra.{section}")
+                for section, value in fields["extra"].items()
+                if value is not None
+            }
+        return cls(**fields)
+
+
+def _fragment_from(kind: type[Fragment], data: object, where: str) -> Fragment:
+    if isinstance(data, str) and kind.__struct_fields__[0] in ("name", "text"):
+        data = {kind.__struct_fields__[0]: data}
+    return from_mapping(kind, data, where)
+
+
+def _checked_extras(extra: object) -> Mapping[str, Fragment]:
+    if not isinstance(extra, Mapping):
+        raise invalid("TurnContext.extra", extra, "a mapping of ids to sections")
+    checked = {}
+    for section, fragment in extra.items():
+        if not isinstance(section, str) or not EXTRA_ID.fullmatch(section):
+            raise invalid(
+                "TurnContext.extra", section, "an id of 1 to 128 letters, digits or _.:/-"
+            )
+        if section in SECTIONS:
+            raise invalid("TurnContext.extra", section, "an id that no built-in section has")
+        if fragment is None:
+            continue
+        if not isinstance(fragment, Fragment):
+            raise invalid(f"TurnContext.extra[{section!r}]", fragment, "a Section or a Fragment")
+        # The user's own class may hold lists that its caller goes on changing.
+        checked[section] = fragment if type(fragment) is Section else copy.deepcopy(fragment)
+    return pmap(checked) if checked else _NO_EXTRAS
+
+
+def require_context(context: object) -> TurnContext:
+    if not isinstance(context, TurnContext):
+        raise invalid("context", context, "a TurnContext")
+    return context

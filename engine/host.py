@@ -1,0 +1,72 @@
+"""Helpers that look at this machine. Everything else at this level is pure."""
+
+import datetime
+import hashlib
+import os
+from collections.abc import Sequence
+from pathlib import Path, PurePath
+
+from turncontext.context import TurnContext
+from turncontext.fragments.checks import invalid
+from turncontext.fragments.errors import InvalidValue, SectionTooLarge
+from turncontext.fragments.workspace import Environment, InstructionFile, UserInstructions
+
+
+def current_environment(cwd: str | os.PathLike[str] | None = None) -> Environment:
+    """The working directory, shell, date and time zone of this process, now."""
+    from tzlocal import get_localzone_name
+
+    now = datetime.datetime.now().astimezone()
+    shell = os.environ.get("SHELL") or os.environ.get("COMSPEC")
+    try:
+        timezone = get_localzone_name()
+    except LookupError:  # TZ holds a POSIX rule, which has no IANA name
+        timezone = None
+    return Environment(
+        cwd=os.path.abspath(cwd or "."),
+        shell=PurePath(shell).name.removesuffix(".exe") if shell else None,
+        current_date=now.date(),
+        timezone=timezone or now.tzname(),
+    )
+
+
+def read_project_instructions(
+    cwd: str | os.PathLike[str] | None = None,
+    *,
+    root: str | os.PathLike[str] | None = None,
+    filenames: Sequence[str] = ("AGENTS.override.md", "AGENTS.md"),
+    max_bytes: int = TurnContext().max_section_bytes,
+) -> UserInstructions | None:
+    """Join the instruction files from the project root down to `cwd`. None if there are none.
+
+    The root is the nearest folder that holds `.git`, or else `cwd`. Each folder contributes the
+    first of `filenames` that it has.
+    """
+    if isinstance(filenames, str):
+        raise invalid("filenames", filenames, "a list")
+    here = Path(cwd or ".").resolve(strict=True)
+    upwards = [here, *here.parents]
+    if root is None:
+        top = next((folder for folder in upwards if (folder / ".git").exists()), here)
+    elif (top := Path(root).resolve()) not in upwards:
+        raise invalid("root", os.fspath(root), f"a folder that contains {here}")
+    texts, files = [], []
+    for folder in reversed(upwards[: upwards.index(top) + 1]):
+        file = next((folder / name for name in filenames if (folder / name).is_file()), None)
+        if file and (text := read_text(file, max_bytes).strip()):
+            texts.append(text)
+            files.append(InstructionFile(file, hashlib.sha256(text.encode()).hexdigest()))
+    return UserInstructions("\n\n".join(texts), directory=here, files=files) if texts else None
+
+
+def read_text(file: Path, max_bytes: int) -> str:
+    try:
+        with file.open(encoding="utf-8-sig") as stream:
+            text = stream.read(max_bytes + 1)
+    except UnicodeDecodeError as error:
+        raise InvalidValue(f"{file} is not UTF-8 text ({error.reason}); save it as UTF-8") from None
+    if len(text.encode()) > max_bytes:
+        raise SectionTooLarge(f"{file} is larger than the limit of {max_bytes:,} bytes")
+    if "\0" in text:
+        raise InvalidValue(f"{file} holds NUL bytes, as UTF-16 does; save it as UTF-8")
+    return text

@@ -1,0 +1,109 @@
+"""Renders a context into what the model should have been told."""
+
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+from pyrsistent import freeze
+
+from turncontext.context import TurnContext, require_context
+from turncontext.fragments.base import Fragment, Role
+from turncontext.fragments.catalog import SECTIONS
+from turncontext.fragments.errors import InvalidValue
+from turncontext.fragments.extras import Section, extra_frame
+from turncontext.fragments.markers import WITHDRAWN, defuse
+from turncontext.fragments.settings import Setting, is_blank
+from turncontext.fragments.wording import Wording
+
+# Values of these types are deeply immutable, so equal ones always render alike.
+_BUILT_IN_TYPES = frozenset({*SECTIONS.values(), Section})
+
+
+class Statement(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One section's complete text. Session logs store it, so its fields are part of that format.
+
+    The replacing form is `text` with `notice` put in at `body_at`.
+    """
+
+    role: Role
+    text: str
+    notice: str
+    body_at: int
+    value: Any
+    implied: bool = False
+    own_message: bool = False
+
+    @property
+    def replacing(self) -> str:
+        return self.text[: self.body_at] + self.notice + self.text[self.body_at :]
+
+    def is_told_by(self, text: str | None) -> bool:
+        return text == self.text or text == self.replacing
+
+
+def statements_of(context: TurnContext) -> dict[str, Statement]:
+    """The statement of each section that has something to say."""
+    statements = {}
+    for section, fragment in require_context(context).sections():
+        render = _render_cached if type(fragment) in _BUILT_IN_TYPES else _render
+        if rendered := render(section, fragment, context.wording):
+            statements[section], size = rendered
+            context.check_size(section, size)
+    return statements
+
+
+def equality_implies_same_text(context: TurnContext) -> bool:
+    """False if a user's class takes part: 1 equals True, and its template may read anything."""
+    return all(type(fragment) in _BUILT_IN_TYPES for _, fragment in context.sections())
+
+
+def withdrawal(section: str, wording: Wording) -> str:
+    head, tail = _withdrawal_frame(section)
+    return head + _sentence("withdrawal", section, wording) + tail
+
+
+def is_withdrawal(section: str, text: str) -> bool:
+    return text.startswith(_withdrawal_frame(section)[0])
+
+
+def _withdrawal_frame(section: str) -> tuple[str, str]:
+    kind = SECTIONS.get(section)
+    head, tail = kind.withdrawal_frame() if kind else extra_frame(section)
+    return f"{head}{WITHDRAWN}\n", tail
+
+
+def _render(section: str, fragment: Fragment, wording: Wording) -> tuple[Statement, int] | None:
+    """The statement and its size in bytes, or None if the value says nothing."""
+    if isinstance(fragment, Setting) and fragment.is_empty():
+        return None
+    body = fragment.body(wording)
+    if section not in SECTIONS and is_blank(body):
+        return None
+    head, tail = fragment.frame() if section in SECTIONS else extra_frame(section)
+    text = head + body + tail
+    try:
+        size = len(text.encode())
+        value = msgspec.json.decode(msgspec.json.encode(fragment, enc_hook=str))
+    except UnicodeEncodeError as error:
+        bad = error.object[error.start]
+        raise InvalidValue(f"{section}: got the lone surrogate {bad!r}; expected Unicode") from None
+    except TypeError:  # a user's class with a field that JSON cannot hold
+        value = None
+    statement = Statement(
+        role=fragment.role,
+        text=text,
+        notice=_sentence("supersedes", section, wording) + "\n",
+        body_at=len(head),
+        value=freeze(value),
+        implied=isinstance(fragment, Setting) and fragment.is_implied(),
+        own_message=fragment.own_message,
+    )
+    return statement, size
+
+
+_render_cached = lru_cache(maxsize=256)(_render)
+
+
+@lru_cache(maxsize=256)
+def _sentence(template: str, section: str, wording: Wording) -> str:
+    return defuse(wording.render(template, {"section": section, "built_in": section in SECTIONS}))
