@@ -1,10 +1,11 @@
 """Renders a context into what the model should have been told."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
 import msgspec
-from pyrsistent import freeze
+from pyrsistent import freeze, thaw
 
 from turncontext.context import TurnContext, require_context
 from turncontext.fragments.base import Fragment, Role
@@ -50,6 +51,24 @@ def statements_of(context: TurnContext) -> dict[str, Statement]:
             statements[section], size = rendered
             context.check_size(section, size)
     return statements
+
+
+def context_of(statements: Mapping[str, Statement]) -> TurnContext:
+    """The values behind `statements`. A user's own fragment comes back as a `Section`."""
+    data: dict[str, Any] = {"extra": {}}
+    for section, statement in statements.items():
+        value = thaw(statement.value)
+        if kind := SECTIONS.get(section):
+            data[section] = {key: value[key] for key in kind.__struct_fields__ if key in value}
+        elif isinstance(value, dict) and value.keys() == set(Section.__struct_fields__):
+            data["extra"][section] = value
+        else:
+            body = statement.text[statement.body_at :].removesuffix(extra_frame(section)[1])
+            fields = (body, statement.role, statement.own_message)
+            data["extra"][section] = dict(zip(Section.__struct_fields__, fields, strict=True))
+    sizes = (len(statement.text.encode()) for statement in statements.values())
+    limit = max(TurnContext().max_section_bytes, max(sizes, default=0))
+    return TurnContext.from_dict({**data, "max_section_bytes": limit})
 
 
 def equality_implies_same_text(context: TurnContext) -> bool:

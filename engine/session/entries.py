@@ -1,0 +1,105 @@
+"""Turns what callers pass into entries with an author, and entries back into items."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from turncontext.fragments.base import Fragment, Item, message
+from turncontext.fragments.checks import invalid
+from turncontext.fragments.internal import InternalContext
+from turncontext.fragments.recognition import is_contextual_user_fragment
+from turncontext.fragments.wording import Wording
+from turncontext.items import as_dict, parts_of, require_items, texts_of
+from turncontext.session.records import Author, Entry, to_json
+from turncontext.visibility import HookPrompts, Summary, TurnItem, parse_turn_item, typed_by_user
+
+_PART_TYPES = ("input_text", "input_image", "input_file", "input_audio")
+
+
+def entry(by: Author, item: Item, durable: str | None = None) -> Entry:
+    return Entry(by, msgspec.Raw(to_json(item)), durable)
+
+
+def item_of(entry: Entry) -> Item:
+    item: Item = msgspec.json.decode(entry.item)
+    return item
+
+
+def items_of(entries: Iterable[Entry]) -> list[Item]:
+    """Fresh copies. One pass of the decoder is far cheaper than `copy.deepcopy`."""
+    items: list[Item] = msgspec.json.decode(msgspec.json.encode([entry.item for entry in entries]))
+    return items
+
+
+def from_fragment(fragment: object, wording: Wording) -> Entry:
+    if not isinstance(fragment, Fragment):
+        raise invalid("fragment", fragment, "a Fragment, such as InternalContext(source, text)")
+    durable = (
+        fragment.source if isinstance(fragment, InternalContext) and fragment.durable else None
+    )
+    return entry("harness", fragment.to_item(wording), durable)
+
+
+def from_input(given: object, wording: Wording) -> list[Entry]:
+    """A turn's input. Whatever has the user's role is the user's, however it looks (P6)."""
+    pieces = [] if given is None else _one_or_many(given)
+    if pieces and all(_is_content_part(piece) for piece in pieces):
+        parts = [{"type": "input_text", "text": p} if isinstance(p, str) else p for p in pieces]
+        return [entry("user", {"type": "message", "role": "user", "content": parts})]
+    entries = []
+    for piece in pieces:
+        if isinstance(piece, Fragment):
+            entries.append(from_fragment(piece, wording))
+        elif _is_content_part(piece):
+            entries += from_input(piece, wording)
+        else:
+            item = _checked_item(piece)
+            entries.append(entry("user" if item.get("role") == "user" else _author(item), item))
+    return entries
+
+
+def from_items(given: object) -> list[Entry]:
+    """Items whose authors have to be told from their roles and markers."""
+    return [entry(_author(item), item) for item in map(_checked_item, _one_or_many(given))]
+
+
+def summary_entry(text: str) -> Entry:
+    return entry("summary", message("user", [text]))
+
+
+def visible_item(entry: Entry) -> TurnItem | None:
+    item = item_of(entry)
+    if entry.by == "user":
+        return typed_by_user(item)
+    if entry.by == "summary":
+        return Summary("".join(texts_of(parts_of(item))))
+    shown = parse_turn_item(item)
+    return shown if entry.by == "model" or isinstance(shown, HookPrompts) else None
+
+
+def _one_or_many(given: Any) -> list[Any]:
+    is_one = isinstance(given, str | Mapping | Fragment) or hasattr(given, "model_dump")
+    return [given] if is_one else list(require_items(given))
+
+
+def _is_content_part(piece: object) -> bool:
+    return isinstance(piece, str) or (
+        isinstance(piece, Mapping) and piece.get("type") in _PART_TYPES
+    )
+
+
+def _checked_item(given: object) -> Item:
+    item = as_dict(given)
+    if not isinstance(item.get("type") or item.get("role"), str):
+        raise invalid(
+            "item", given, "an item with a type or a role, such as those of response.output"
+        )
+    return item
+
+
+def _author(item: Item) -> Author:
+    role = item.get("role")
+    if role == "user":
+        return "harness" if any(map(is_contextual_user_fragment, parts_of(item))) else "user"
+    return "harness" if role in ("developer", "system") else "model"

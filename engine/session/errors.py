@@ -1,0 +1,31 @@
+"""What can go wrong with a session. A call that raises one of these has changed nothing."""
+
+from turncontext.fragments.errors import InvalidValue, TurnContextError
+
+
+class SessionError(TurnContextError):
+    """The session cannot do what was asked, for instance because it is closed or read-only."""
+
+
+class SessionConflict(SessionError):
+    """Another writer holds this session or has advanced it. Open it again and retry."""
+
+
+class SessionNotFound(SessionError, FileNotFoundError):
+    """There is no such session to read."""
+
+
+class SessionExists(SessionError, FileExistsError):
+    """A fork or a copy would overwrite a session."""
+
+
+class UnreadableLog(SessionError, ValueError):
+    """This is not a turncontext log, or a newer release wrote it."""
+
+
+class NoSuchTurn(SessionError, InvalidValue):
+    """A turn was asked for that the session does not have."""
+
+
+class LogDamageWarning(UserWarning):
+    """A line of the log cannot be used. The session opened without it."""

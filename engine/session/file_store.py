@@ -1,0 +1,178 @@
+"""Keeps each log in a JSONL file. A session's name is the file's path."""
+
+import contextlib
+import io
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from turncontext.session.errors import (
+    SessionConflict,
+    SessionExists,
+    SessionNotFound,
+    UnreadableLog,
+)
+from turncontext.session.records import (
+    CHECKPOINT_START,
+    HEADER,
+    MAX_LINE_BYTES,
+    check_header,
+    is_torn,
+)
+from turncontext.session.store import Log, Store
+
+_CHUNK = 1 << 16
+
+
+class FileStore(Store):
+    """`sync=False` skips fsync: a killed process still loses nothing, but a power cut may."""
+
+    def __init__(self, *, sync: bool = True) -> None:
+        self._sync = sync
+
+    def open(self, name: str, *, read_only: bool = False) -> Log:
+        try:
+            file = io.FileIO(name, "r" if read_only else "a+", opener=_open_privately)
+        except FileNotFoundError:
+            what = "does not exist" if read_only else "cannot be created: its folder does not exist"
+            raise SessionNotFound(f"{name} {what}") from None
+        try:
+            return _FileLog(name, file, self._sync)
+        except BaseException:
+            file.close()
+            raise
+
+    def create(self, name: str, lines: Iterable[bytes]) -> None:
+        import tempfile
+
+        exists = SessionExists(f"{name} already exists")
+        if os.path.lexists(name):
+            raise exists
+        # The name appears only once the file is whole, and `link` never overwrites.
+        with tempfile.NamedTemporaryFile(dir=Path(name).parent, prefix=".turncontext-") as draft:
+            draft.writelines(line + b"\n" for line in lines)
+            draft.flush()
+            if self._sync:
+                os.fsync(draft.fileno())
+            try:
+                os.link(draft.name, name)
+            except FileExistsError:
+                raise exists from None
+        if self._sync:
+            _sync_folder_of(name)
+
+
+class _FileLog(Log):
+    def __init__(self, name: str, file: io.FileIO, sync: bool) -> None:
+        self._name, self._file, self._sync = name, file, sync
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            raise UnreadableLog(f"{name} is not a regular file")
+        if file.writable():
+            from filelock import lock_descriptor  # slow to import, and readers take no lock
+
+            if not lock_descriptor(file.fileno(), blocking=False):
+                raise SessionConflict(f"another writer has {name} open; use read_only=True to look")
+        # `_end` is where the log ends. The file is longer while a torn write remains in it.
+        self._size: int | None = file.seek(0, os.SEEK_END)
+        self._end = self._size
+        self._lacks_newline = False
+        opening = self._bytes(0, 1024)
+        if HEADER.startswith(opening):
+            self._end = 0
+            if file.writable():
+                self.append(HEADER)
+                if sync:
+                    _sync_folder_of(name)
+        else:
+            check_header(opening.partition(b"\n")[0], name)
+            self._inspect_tail()
+
+    def read(self, start: int = 0) -> Iterator[tuple[int, bytes]]:
+        if not self._end:  # its writer has not finished the header yet
+            yield 0, HEADER
+        position, end = start, self._end
+        pieces: list[bytes] = []
+        for offset in range(start, end, _CHUNK):
+            *finished, rest = self._bytes(offset, min(offset + _CHUNK, end)).split(b"\n")
+            for piece in finished:
+                line = b"".join((*pieces, piece))
+                yield position, line
+                position, pieces = position + len(line) + 1, []
+            pieces.append(rest)
+            self._check_length(offset - position)
+        if position < end:
+            yield position, b"".join(pieces)
+
+    def checkpoints(self) -> Iterator[int]:
+        return (found + 1 for found in self._find_backwards(b"\n" + CHECKPOINT_START))
+
+    def append(self, line: bytes) -> None:
+        status = os.fstat(self._file.fileno())
+        if status.st_nlink == 0 or self._size not in (None, status.st_size):
+            raise SessionConflict(f"{self._name} was changed or removed by someone else")
+        data = b"\n" * self._lacks_newline + line + b"\n"
+        self._size = None  # unknown, until the write has succeeded or been taken back
+        try:
+            if status.st_size != self._end:
+                self._file.truncate(self._end)
+            unwritten = memoryview(data)
+            while unwritten:
+                unwritten = unwritten[os.write(self._file.fileno(), unwritten) :]
+            if self._sync:
+                os.fsync(self._file.fileno())
+        except BaseException:
+            with contextlib.suppress(OSError):
+                self._size = self._file.truncate(self._end)
+            raise
+        self._size = self._end = self._end + len(data)
+        self._lacks_newline = False
+
+    def line_number(self, position: int) -> int:
+        chunks = (self._bytes(at, min(at + _CHUNK, position)) for at in range(0, position, _CHUNK))
+        return 1 + sum(chunk.count(b"\n") for chunk in chunks)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _inspect_tail(self) -> None:
+        start = next(self._find_backwards(b"\n"), -1) + 1
+        self._check_length(self._end - start)
+        if start < self._end:
+            if start and is_torn(self._bytes(start, self._end)):
+                self._end = start
+            else:
+                self._lacks_newline = True
+
+    def _find_backwards(self, needle: bytes) -> Iterator[int]:
+        end = self._end
+        for stop in range(end, 0, -_CHUNK):
+            start = max(0, stop - _CHUNK)
+            chunk = self._bytes(start, min(stop + len(needle) - 1, end))
+            found = len(chunk)
+            while (found := chunk.rfind(needle, 0, found)) >= 0:
+                yield start + found
+
+    def _bytes(self, start: int, stop: int) -> bytes:
+        self._file.seek(start)
+        return self._file.read(stop - start)
+
+    def _check_length(self, length: int) -> None:
+        if length > MAX_LINE_BYTES:
+            raise UnreadableLog(
+                f"{self._name} has a line past the limit of {MAX_LINE_BYTES:,} bytes"
+            )
+
+
+def _open_privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _sync_folder_of(name: str) -> None:
+    """A new file's name is durable only once its folder is synced."""
+    if os.name == "posix":
+        folder = os.open(Path(name).parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

@@ -1,0 +1,102 @@
+"""Reads a whole log from the outside, for the replay, timeline and audit commands.
+
+Each function takes the log's lines from the first on, so any source of lines will do.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from turncontext.changes import Change, changed_fields
+from turncontext.fragments.base import Item
+from turncontext.fragments.catalog import send_order
+from turncontext.fragments.wording import BUILT_IN_WORDING
+from turncontext.session.calls import Call
+from turncontext.session.entries import items_of
+from turncontext.session.errors import NoSuchTurn
+from turncontext.session.records import check_header, format_version
+from turncontext.session.replay import Step, first_request, replay
+from turncontext.session.state import State, apply
+from turncontext.session.window import Window, extend
+from turncontext.told import Update, updates_needed
+
+
+class LogLine(NamedTuple):
+    """One line of a log, and what a report may want to know of it."""
+
+    number: int
+    step: Step
+
+    @property
+    def turn_number(self) -> int:
+        """The latest turn in file order, rolled-back ones included. It is 0 before the first."""
+        return self.step.after.started
+
+    def changes(self) -> list[Change]:
+        """The settings that this line changes."""
+        old, new = self.step.before.settings, self.step.after.settings
+        either = {} if old is new else {**old, **new}
+        changes = []
+        for section in sorted(
+            either, key=lambda section: send_order(section, either[section].role)
+        ):
+            if section not in old or section not in new:
+                changes.append(Change(section, "added" if section in new else "withdrawn"))
+            elif old[section] != new[section]:
+                fields = changed_fields(old[section].value, new[section].value)
+                changes.append(Change(section, "changed", fields))
+        return changes
+
+    def untrue(self) -> list[Update]:
+        """What the request that this line completes still lacked. A sound log has none."""
+        record, damage, before = self.step.record, self.step.damage, self.step.before
+        if record is None or damage or record.op not in ("turn", "prompt"):
+            return []
+        # A user's look-alike is answered by a later line, and doubt is not falsehood.
+        ours = tuple(entry for entry in record.entries if entry.by != "user")
+        state = apply(before, msgspec.structs.replace(record, entries=ours))
+        updates = updates_needed(state.window.standing.told, state.settings)
+        return [update for update in updates if update.kind != "restated"]
+
+    def outputs_without_call(self) -> list[Item]:
+        if self.step.record is None or self.step.record.op != "record":
+            return []
+        return items_of(extend(self.step.before.window, self.step.record.entries)[1])
+
+    def open_calls(self) -> tuple[Call, ...]:
+        """The calls that have no output as of this line."""
+        return self.step.after.window.standing.open_calls
+
+
+def is_log(first_line: bytes) -> bool:
+    return format_version(first_line) is not None
+
+
+def turn_id(number: int) -> str:
+    return f"turn-{number}"
+
+
+def read_log(lines: Iterable[bytes], name: str) -> Iterator[LogLine]:
+    lines = iter(lines)
+    check_header(next(lines, b""), name)
+    for step in replay(enumerate((line.removesuffix(b"\n") for line in lines), start=1)):
+        yield LogLine(step.position + 1, step)
+
+
+def final_window(lines: Iterable[bytes], name: str) -> Window:
+    """What a resume starts from. For a plain file, opening a read-only `Session` is quicker."""
+    state = State()
+    for line in read_log(lines, name):
+        state = line.step.after
+    return state.window
+
+
+def request_of_turn(lines: Iterable[bytes], name: str, turn: str) -> Window:
+    """The first request of the turn with that file-order number or id."""
+    lines, number = iter(lines), 0
+    for line in read_log(lines, name):
+        number, record = line.turn_number, line.step.record
+        if record and record.op == "turn" and turn in (str(number), turn_id(number)):
+            return first_request(line.step, lines, BUILT_IN_WORDING)
+    raise NoSuchTurn(f"{name} has no turn {turn!r}; it has {number} turn(s)")

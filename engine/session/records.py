@@ -1,0 +1,146 @@
+"""The log format, version 1, which docs/log-format.md describes. It is a contract."""
+
+import codecs
+import re
+import zlib
+from collections.abc import Mapping
+from typing import Literal
+
+import msgspec
+from pyrsistent import PVector
+
+from turncontext.fragments.base import Role
+from turncontext.fragments.errors import InvalidValue
+from turncontext.items import as_dict
+from turncontext.session.errors import UnreadableLog
+from turncontext.statements import Statement
+
+VERSION = 1
+HEADER = b'{"format":"turncontext","version":%d}' % VERSION
+CHECKPOINT_START = b'{"op":"checkpoint",'
+MAX_LINE_BYTES = 256 * 1024 * 1024
+
+_CHECKSUM = b',"crc":"%08x"}'
+_CHECKSUM_LENGTH = len(_CHECKSUM % 0)
+# Where an intact record can start inside a damaged line: after NULs, or after a changed newline.
+_BURIED_START = re.compile(rb'(?:\0|"crc":"[0-9a-f]{8}"\}.?)(?=\{"op":")', re.DOTALL)
+
+Author = Literal["user", "model", "harness", "summary"]
+Op = Literal[
+    "turn",
+    "input",
+    "inject",
+    "record",
+    "prompt",
+    "settings",
+    "interrupt",
+    "release",
+    "rollback",
+    "checkpoint",
+]
+
+
+class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """An item and who wrote it. It stays encoded, so no caller can reach in and change it."""
+
+    by: Author
+    item: msgspec.Raw
+    durable: str | None = None  # the source under which it survives compaction
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One operation. It holds results and not requests, so a replay renders nothing."""
+
+    op: Op
+    seq: int
+    turns: int  # surviving turns, once this record is applied
+    started: int  # turns ever started, rolled-back ones included
+    reason: Literal["compaction", "mid_turn_compaction", "rollback", "adoption"] | None = None
+    settings: dict[str, Statement | None] = {}
+    entries: tuple[Entry, ...] = ()
+    released: tuple[str, ...] = ()
+    unknown: dict[str, Role] = {}
+
+
+class _Header(msgspec.Struct):
+    format: Literal["turncontext"]
+    version: int
+
+
+_RECORD = msgspec.json.Decoder(Record)
+
+
+def to_json(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value, enc_hook=_plain)
+    except UnicodeEncodeError as error:
+        bad = error.object[error.start]
+        raise InvalidValue(f"cannot store the lone surrogate {bad!r}; remove it first") from None
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidValue(f"cannot store this item: {error}") from None
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping) or hasattr(value, "model_dump"):
+        return as_dict(value)
+    if isinstance(value, PVector):
+        return list(value)
+    raise TypeError(f"JSON cannot hold a {type(value).__name__}")
+
+
+def encode_record(record: Record) -> bytes:
+    body = to_json(record)[:-1]
+    if len(body) + _CHECKSUM_LENGTH > MAX_LINE_BYTES:
+        raise InvalidValue(f"one operation may take at most {MAX_LINE_BYTES:,} bytes of log")
+    return body + _CHECKSUM % zlib.crc32(body)
+
+
+def decode_record(line: bytes) -> Record | None:
+    """The record on a line, or None if the line is damaged."""
+    line = line.strip()
+    if line[-_CHECKSUM_LENGTH:] != _CHECKSUM % zlib.crc32(memoryview(line)[:-_CHECKSUM_LENGTH]):
+        return None
+    try:
+        return _RECORD.decode(line)
+    except (ValueError, RecursionError):
+        return None
+
+
+def salvage_record(line: bytes) -> Record | None:
+    """An intact record at the end of a damaged line. Damage to a newline buries one there."""
+    start = max((match.end() for match in _BURIED_START.finditer(line)), default=None)
+    return None if start is None else decode_record(line[start:])
+
+
+def is_torn(tail: bytes) -> bool:
+    """Whether a last line with no newline is what an interrupted write leaves.
+
+    A whole record, one whose newline was changed, and a run of NULs may have been acknowledged.
+    """
+    return b"\0" not in tail and not decode_record(tail) and not decode_record(tail[:-1])
+
+
+def is_checkpoint(line: bytes) -> bool:
+    """Whether reading can start at this line."""
+    return line.startswith(CHECKPOINT_START)
+
+
+def format_version(first_line: bytes) -> int | None:
+    """The version that a log's first line declares, or None if it is no turncontext log."""
+    try:
+        return msgspec.json.decode(first_line.removeprefix(codecs.BOM_UTF8), type=_Header).version
+    except (ValueError, RecursionError):
+        return None
+
+
+def check_header(first_line: bytes, name: str) -> None:
+    version = format_version(first_line)
+    if version is None:
+        raise UnreadableLog(
+            f"{name} is not a turncontext log: its first line should be {HEADER.decode()}, in UTF-8"
+        )
+    if version != VERSION:
+        raise UnreadableLog(
+            f"{name} has log format {version}, and this release reads format {VERSION}; "
+            "upgrade turncontext"
+        )

@@ -1,0 +1,300 @@
+"""`Session`: runs the pure steps against a store. It holds no rules of its own."""
+
+import logging
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterable
+from itertools import chain, islice, takewhile
+from typing import Any, Self
+
+from turncontext.baseline import TurnContextItem, baseline_of
+from turncontext.context import TurnContext
+from turncontext.fragments.base import Fragment, Item
+from turncontext.fragments.checks import invalid
+from turncontext.fragments.errors import InvalidValue
+from turncontext.fragments.wording import BUILT_IN_WORDING, Wording
+from turncontext.session import compaction, entries, replay, steps
+from turncontext.session.calls import output_id
+from turncontext.session.errors import LogDamageWarning, NoSuchTurn, SessionError
+from turncontext.session.file_store import FileStore
+from turncontext.session.meter import TokenMeter
+from turncontext.session.records import Record, check_header, decode_record, encode_record
+from turncontext.session.state import State, apply
+from turncontext.session.store import Log, MemoryStore, Store
+from turncontext.session.window import extend
+from turncontext.statements import context_of, statements_of
+from turncontext.tokens import estimate_item_tokens
+from turncontext.visibility import TurnItem
+
+Name = str | os.PathLike[str]
+# Text, content parts, items, fragments, or a list of these.
+Input = Any
+# A summary, or a whole replacement history.
+Replacement = str | Iterable[Any]
+TokenCounter = Callable[[Item], int]
+
+_MOST_WARNINGS = 20  # finding a line's number means reading all that comes before it
+
+
+class Session:
+    """A conversation whose every request states the current settings.
+
+    `Session()` lives in memory and `Session.open` in a store. A call that raises has changed
+    nothing. `count_tokens` counts one item. A compaction keeps the user's recent messages up to
+    `keep_user_tokens`.
+    """
+
+    def __init__(
+        self, *, count_tokens: TokenCounter = estimate_item_tokens, keep_user_tokens: int = 20_000
+    ) -> None:
+        if type(keep_user_tokens) is not int or keep_user_tokens < 0:
+            raise invalid("keep_user_tokens", keep_user_tokens, "a whole number, 0 or more")
+        self._retention = compaction.Retention(keep_user_tokens, count_tokens)
+        self._meter = TokenMeter(count_tokens)
+        self._store: Store | None = None
+        self._log: Log | None = MemoryStore().open("session")
+        self._read_only = False
+        self._state = State()
+        self._wording: Wording = BUILT_IN_WORDING
+        self._lock = threading.RLock()
+
+    @classmethod
+    def open(
+        cls,
+        name: Name,
+        *,
+        store: Store | None = None,
+        read_only: bool = False,
+        count_tokens: TokenCounter = estimate_item_tokens,
+        keep_user_tokens: int = 20_000,
+    ) -> Self:
+        """Create or resume a session. In the default store its name is a file's path."""
+        session = cls(count_tokens=count_tokens, keep_user_tokens=keep_user_tokens)
+        session._store = FileStore() if store is None else store
+        session._log = log = session._store.open(os.fspath(name), read_only=read_only)
+        session._read_only = read_only
+        try:
+            check_header(next(log.read())[1], os.fspath(name))
+            session._state, damage = replay.latest(log)
+            for position, problem in damage[:_MOST_WARNINGS]:
+                where = f"{os.fspath(name)}, line {log.line_number(position)}"
+                message = f"{where} is damaged: {problem}. Every setting will be restated."
+                warnings.warn(message, LogDamageWarning, stacklevel=2)
+        except BaseException:
+            log.close()
+            raise
+        return session
+
+    def close(self) -> None:
+        with self._lock:
+            log, self._log = self._log, None
+            if log is not None:
+                log.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def start_turn(self, context: TurnContext, input: Input = None) -> None:
+        """Log `context`, then append the updates that it needs and the turn's input."""
+        wanted = statements_of(context)
+        given = entries.from_input(input, context.wording)
+        self._commit(lambda state: steps.start_turn(state, wanted, given, context.wording), context)
+
+    def prompt(self, context: TurnContext | None = None) -> list[Item]:
+        """Append what is missing, and return the request. A `context` replaces the logged one."""
+        with self._lock:
+            wanted = self._state.settings if context is None else statements_of(context)
+            wording = self._wording if context is None else context.wording
+            if self._read_only:
+                return entries.items_of(steps.ready_to_send(self._state, wanted, wording).entries)
+            self._commit(lambda state: steps.prompt(state, wanted, wording), context)
+            return entries.items_of(self._state.window.entries)
+
+    def record(self, items: Any) -> None:
+        """Append the model's output and tool results: one item, or several."""
+        output = entries.from_items(items)
+        with self._lock:
+            _, unpaired = extend(self._state.window, output)
+            if any(map(compaction.is_compaction_item, output)):
+                retention, wording = self._retention, self._wording
+                self._commit(
+                    lambda state: compaction.by_provider(state, output, retention, wording)
+                )
+            else:
+                self._commit(lambda state: steps.append(state, "record", output))
+        for item in entries.items_of(unpaired):
+            message = "the output for call %r answers no open call, and will not be sent"
+            logging.getLogger("turncontext").warning(message, output_id(item))
+
+    def add_input(self, input: Input) -> None:
+        """Append more from the user within the current turn."""
+        given = entries.from_input(input, self._wording)
+        self._commit(lambda state: steps.append(state, "input", given))
+
+    def inject(self, *fragments: Fragment) -> None:
+        """Append event fragments, a message each."""
+        given = [entries.from_fragment(fragment, self._wording) for fragment in fragments]
+        self._commit(lambda state: steps.append(state, "inject", given))
+
+    def release(self, source: str) -> None:
+        """Stop carrying the durable `InternalContext` of `source` through compactions."""
+        self._commit(lambda state: steps.release(state, source))
+
+    def update(self, context: TurnContext) -> None:
+        """Log new settings now. They are stated with the next request."""
+        wanted = statements_of(context)
+        self._commit(lambda state: steps.update(state, wanted), context)
+
+    def interrupt(self) -> None:
+        """Abort the open tool calls, and tell the model that the user stopped the turn."""
+        self._commit(lambda state: steps.interrupt(state, self._wording))
+
+    def compact(
+        self, summary: Replacement | Callable[[list[Item]], Replacement], *, mid_turn: bool = False
+    ) -> None:
+        """Replace the history with recent user messages and a summary, or with a list of items.
+
+        A callable gets `pending_request()` and returns either.
+        """
+        with self._lock:
+            self._writable_log()  # refuse before a summary is paid for
+            result = summary(self.pending_request()) if callable(summary) else summary
+            state, wording = self._state, self._wording
+            if isinstance(result, str):
+                record = compaction.with_summary(state, result, self._retention, mid_turn, wording)
+            else:
+                record = compaction.with_history(
+                    state, entries.from_items(result), mid_turn, wording
+                )
+            self._commit(lambda _: record)
+
+    def adopt(self, history: Iterable[Any], context: TurnContext) -> None:
+        """Replace the history with one that was kept elsewhere. The next request corrects it."""
+        given, wanted = entries.from_items(history), statements_of(context)
+        self._commit(lambda state: compaction.adopt(state, given, wanted), context)
+
+    def rollback(self, turns: int = 1) -> None:
+        """Restore the history as it was before the last `turns` turns. Settings stay current."""
+        with self._lock:
+            left = self.turns - self._checked_turn(turns, lowest=0, name="turns to roll back")
+            if left < self._state.turns_before_window:
+                earlier = replay.start_of_turn(self._writable_log(), left + 1).before.window
+                self._commit(lambda state: steps.rollback_to(state, left, earlier))
+            elif turns:
+                self._commit(lambda state: steps.rollback(state, left))
+
+    def fork(
+        self, name: Name | None = None, *, turn: int | None = None, store: Store | None = None
+    ) -> Self:
+        """A new session with the first `turn` turns, or all of them, and the current settings.
+
+        It lives in memory if it has no name, and otherwise in `store` or beside this one.
+        """
+        with self._lock:
+            log, state = self._open_log(), self._state
+            lines = log.read()
+            if turn is not None and self._checked_turn(turn, lowest=0) < self.turns:
+                cut = replay.start_of_turn(log, turn + 1)
+                lines, state = takewhile(lambda line: line[0] < cut.position, lines), cut.before
+            catch_up = filter(None, [steps.update(state, self._state.settings)])
+            if name is None and store is not None:
+                raise invalid("name", name, "a name for the fork in that store")
+            target = MemoryStore() if name is None else store or self._store or FileStore()
+            key = "fork" if name is None else os.fspath(name)
+            target.create(key, chain((line for _, line in lines), map(encode_record, catch_up)))
+        branch = self.open(
+            key,
+            store=target,
+            count_tokens=self._retention.count_tokens,
+            keep_user_tokens=self._retention.tokens,
+        )
+        branch._wording = self._wording
+        branch._store = None if name is None else target
+        return branch
+
+    @property
+    def turns(self) -> int:
+        """How many turns there are, compacted ones included and rolled-back ones not."""
+        return self._state.turns
+
+    @property
+    def baseline(self) -> TurnContextItem:
+        """What the history has told the model."""
+        state = self._state
+        return baseline_of(state.window.standing.told, state.settings)
+
+    @property
+    def context(self) -> TurnContext:
+        """The values of the last context given."""
+        return context_of(self._state.settings).replace(wording=self._wording)
+
+    def history(self) -> list[Item]:
+        """The items as they stand. Unlike a request, they may lack updates and tool outputs."""
+        return entries.items_of(self._state.window.everything())
+
+    def pending_request(self) -> list[Item]:
+        """What `prompt()` would return, with nothing logged."""
+        state = self._state
+        return entries.items_of(steps.ready_to_send(state, state.settings, self._wording).entries)
+
+    def request_at(self, turn: int) -> list[Item]:
+        """The first request of a turn, counting from 1 as `turns` does."""
+        with self._lock:
+            log = self._open_log()
+            start = replay.start_of_turn(log, self._checked_turn(turn, lowest=1))
+            later = (line for _, line in islice(log.read(start.position), 1, None))
+            return entries.items_of(replay.first_request(start, later, self._wording).entries)
+
+    def visible(self) -> list[TurnItem]:
+        """The live history as a person should see it, going by who wrote each item."""
+        shown = map(entries.visible_item, self._state.window.everything())
+        return [item for item in shown if item is not None]
+
+    def estimate_tokens(self, input: Input = None) -> int:
+        """The size of the next request, with the updates that it needs and any coming `input`."""
+        with self._lock:
+            window = steps.ready_to_send(self._state, self._state.settings, self._wording)
+            coming = [*window.entries[len(self._state.window.entries) :]]
+            coming += entries.from_input(input, self._wording)
+            return self._meter.total(self._state.window.entries) + self._meter.count(coming)
+
+    def should_compact(
+        self, context_window: int, input: Input = None, *, share: float = 0.9
+    ) -> bool:
+        """Whether the next request would fill at least `share` of the model's window."""
+        return self.estimate_tokens(input) >= context_window * share
+
+    def _commit(
+        self, step: Callable[[State], Record | None], context: TurnContext | None = None
+    ) -> None:
+        with self._lock:
+            log = self._writable_log()
+            if record := step(self._state):
+                line = encode_record(record)
+                # Apply what a replay would read, and not the record itself, so they cannot differ.
+                if (stored := decode_record(line)) is None:
+                    raise InvalidValue("cannot store this item: it is nested too deeply")
+                state = apply(self._state, stored)
+                log.append(line)
+                self._state = state
+            if context is not None:
+                self._wording = context.wording
+
+    def _open_log(self) -> Log:
+        if self._log is None:
+            raise SessionError("this session is closed")
+        return self._log
+
+    def _writable_log(self) -> Log:
+        if self._read_only:
+            raise SessionError("this session was opened read-only; fork it to continue")
+        return self._open_log()
+
+    def _checked_turn(self, number: int, lowest: int, name: str = "turn") -> int:
+        if type(number) is not int or not lowest <= number <= self.turns:
+            raise NoSuchTurn(f"{name}: got {number!r}, but the session has {self.turns} turn(s)")
+        return number
