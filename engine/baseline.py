@@ -61,8 +61,10 @@ class TurnContextItem:
 
     def observe(self, items: Iterable[object]) -> "TurnContextItem":
         """What has been told once `items` follow: look-alikes and compaction items count."""
-        told = after_reading(self._sections, items)
-        return self if told == dict(self._sections.items()) else _make(told, self._implied)
+        before = dict(self._sections.items())
+        # A compaction forgets withdrawals, but `cleared` needs them if it is later rolled back.
+        told = before | after_reading(before, items)
+        return self if told == before else _make(told, self._implied)
 
     def cleared(self) -> "TurnContextItem":
         """The baseline after you compact, trim or roll back: everything told becomes unknown."""

@@ -101,6 +101,8 @@ def _check_override(name: str, source: object) -> None:
         raise TemplateError(f"there is no template {name!r}; allowed: {', '.join(_built_in())}")
     if not isinstance(source, str):
         raise invalid(f"template {name}", source, "a string")
+    if "\0" in source:
+        raise TemplateError(f"template {name} holds NUL bytes, as UTF-16 does; save it as UTF-8")
     compile_source(name, source)
     allowed = template_variables(name)
     if unknown := _variables(source).difference(allowed):
