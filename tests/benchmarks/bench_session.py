@@ -1,0 +1,78 @@
+"""What long sessions and large logs cost. Whole runs, with garbage collection on."""
+
+import json
+import tempfile
+import time
+import tracemalloc
+from pathlib import Path
+
+from tests.benchmarks.bench_engine import context, prose
+from tests.benchmarks.timing import report, seconds_per_call
+from tests.items import assistant, call, output
+from turncontext import Session
+from turncontext.session import FileStore
+
+# Without fsync, whose fixed cost would hide any growth.
+STORE = FileStore(sync=False)
+
+
+def run(log, turns, *, compact_every=None, prompt=False, output_lines=4):
+    """Seconds for each turn of a whole run."""
+    contexts = [context(f"/{n}") for n in range(4)]
+    text = prose(output_lines)
+    start = time.process_time()
+    with Session.open(log, store=STORE) as session:
+        for turn in range(1, turns + 1):
+            session.start_turn(contexts[turn // 25 % 4], f"Question {turn}?")
+            if prompt:
+                session.prompt()
+            session.record([call(str(turn)), output(str(turn), text), assistant()])
+            if compact_every and turn % compact_every == 0 and turn < turns:
+                session.compact("Summary.")
+    return (time.process_time() - start) / turns
+
+
+def growth(folder):
+    for name, options in [
+        ("never compacted, without prompt()", {}),
+        ("compacted every 40 turns, with prompt()", {"compact_every": 40, "prompt": True}),
+    ]:
+        short, long = (run(folder / f"{n} {name}", n, **options) for n in (1000, 10_000))
+        report(f"a turn of 10,000 / of 1,000, {name}", long / short, at_most=2)
+        print(f"  {short * 1e6:.0f} µs and {long * 1e6:.0f} µs")
+    with Session.open(folder / "10000 never compacted, without prompt()") as session:
+        request = session.prompt()
+        ratio = seconds_per_call(session.prompt, 10) / seconds_per_call(
+            lambda: json.dumps(request), 10
+        )
+        report(f"prompt() / json.dumps of its {len(request):,} items", ratio, at_most=1)
+
+
+def reopening(folder):
+    def load_each_line():
+        with log.open("rb") as lines:
+            for line in lines:
+                json.loads(line)
+
+    def reopen():
+        with Session.open(log) as session:
+            session.prompt()
+
+    for turns in (1000, 10_000):
+        log = folder / f"large {turns}"
+        run(log, turns, compact_every=40, output_lines=140)
+        ratio = seconds_per_call(reopen) / seconds_per_call(load_each_line)
+        tracemalloc.start()
+        reopen()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        print(
+            f"reopening {log.stat().st_size / 1e6:.0f} MB allocates {peak / 1e6:.1f} MB at its peak"
+        )
+    report("reopening / json.loads of each line", ratio, at_most=0.2)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        growth(Path(scratch))
+        reopening(Path(scratch))

@@ -1,0 +1,81 @@
+import datetime
+import hashlib
+
+import pytest
+
+from tests.items import said
+from turncontext import (
+    InvalidValue,
+    SectionTooLarge,
+    Session,
+    TurnContext,
+    current_environment,
+    read_project_instructions,
+)
+
+
+@pytest.fixture
+def repo(tmp_path):
+    (tmp_path / "AGENTS.md").write_text("Outside the project.")
+    (tmp_path / "repo/.git").mkdir(parents=True)
+    (tmp_path / "repo/src/deep").mkdir(parents=True)
+    (tmp_path / "repo/AGENTS.md").write_text("Root.\nRules.\n")
+    return tmp_path / "repo"
+
+
+def test_the_current_environment(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SHELL", "/usr/bin/fish")
+    earlier, environment, later = (
+        datetime.date.today(),
+        current_environment(),
+        datetime.date.today(),
+    )
+    assert (environment.cwd, environment.shell) == (str(tmp_path), "fish")
+    assert environment.current_date in (str(earlier), str(later))
+    assert environment.timezone
+
+
+def test_files_are_joined_from_the_root_down(repo):
+    (repo / "src/deep/AGENTS.md").write_text("Shadowed.")
+    (repo / "src/deep/AGENTS.override.md").write_text("Deep.")
+    assert read_project_instructions(repo / "src/deep").text == "Root.\nRules.\n\nDeep."
+    assert read_project_instructions(repo / "src", root=repo / "src") is None
+    with pytest.raises(InvalidValue, match="root"):
+        read_project_instructions(repo, root=repo / "src")
+
+
+def test_a_file_saved_on_windows_reads_the_same(repo):
+    clean = read_project_instructions(repo)
+    (repo / "AGENTS.md").write_bytes(b"\xef\xbb\xbfRoot.\r\nRules.\r\n")
+    assert read_project_instructions(repo) == clean
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_another_encoding_is_named(repo, encoding):
+    (repo / "AGENTS.md").write_text("Cafe." if "16" in encoding else "Café.", encoding=encoding)
+    with pytest.raises(InvalidValue, match=r"AGENTS\.md.*UTF-8"):
+        read_project_instructions(repo)
+
+
+def test_a_huge_file_is_refused(repo):
+    with pytest.raises(SectionTooLarge, match=r"AGENTS\.md"):
+        read_project_instructions(repo, max_bytes=5)
+
+
+@pytest.mark.parametrize(("is_live", "text"), [(False, "Root.\nRules."), (True, "Edited.")])
+def test_pinned_and_live_instructions_both_record_path_and_digest(repo, is_live, text):
+    session, instructions = Session(), read_project_instructions(repo)
+    session.start_turn(TurnContext(user_instructions=instructions), "Hello.")
+    (repo / "AGENTS.md").write_text("Edited.")
+    session.compact("Summary.")
+    instructions = read_project_instructions(repo) if is_live else instructions
+    [stated] = said(
+        session.prompt(TurnContext(user_instructions=instructions)), "user_instructions"
+    )
+    assert text in stated
+    [file] = session.context.user_instructions.files
+    assert (file.path, file.sha256) == (
+        str(repo / "AGENTS.md"),
+        hashlib.sha256(text.encode()).hexdigest(),
+    )

@@ -1,0 +1,250 @@
+"""Every operation in any order, against a model that is a plain list (P1-P6)."""
+
+import copy
+import shutil
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from tests.checker import Checker, last_words, texts
+from tests.items import assistant, call, compaction, output, user
+from tests.strategies import any_settings, look_alikes, one_change
+from turncontext import InternalContext, Session, TurnContext
+from turncontext.fragments import TurnAborted
+from turncontext.session import FileStore, NoSuchTurn
+
+UNSYNCED = FileStore(sync=False)
+any_text = st.just("Hello.") | look_alikes
+maybe_change = st.just({}) | one_change
+
+
+@dataclass
+class History:
+    """The conversation without the settings, which the checker judges."""
+
+    entries: list = field(default_factory=list)  # (author, item)
+    waiting: list = field(default_factory=list)
+    held: list = field(default_factory=list)
+    goal: dict | None = None
+
+    def say(self, author, item):
+        (self.held if self.waiting else self.entries).append((author, item))
+
+    def answer(self, call_id, text):
+        self.entries.append(("model", output(call_id, text)))
+        self.waiting.remove(call_id)
+        if not self.waiting:
+            self.entries, self.held = self.entries + self.held, []
+
+    def abort_calls(self):
+        for call_id in list(self.waiting):
+            self.answer(call_id, "aborted")
+
+    def everything(self):
+        return self.entries + self.held
+
+    def user_messages(self):
+        return [entry for entry in self.everything() if entry[0] == "user"]
+
+    def carried_goal(self):
+        return [("harness", self.goal)] if self.goal else []
+
+
+class Sessions(RuleBasedStateMachine):
+    @initialize(first=any_settings)
+    def begin(self, first):
+        self.folder = Path(tempfile.mkdtemp())
+        self.path, self.count = self.folder / "0.jsonl", 0
+        self.session, self.wanted = Session.open(self.path, store=UNSYNCED), first
+        self.model, self.checker = History(), Checker()
+        self.session.update(self.context())
+        self.before_turns = []  # the model, the real history and what was owed, for each turn
+        self.first_requests = {}
+
+    def teardown(self):
+        if hasattr(self, "folder"):
+            self.session.close()
+            shutil.rmtree(self.folder)
+
+    def context(self, change=None):
+        self.wanted = self.wanted | (change or {})
+        self.checker.learn(self.wanted)
+        return TurnContext.from_dict(self.wanted)
+
+    def unique(self):
+        self.count += 1
+        return str(self.count)
+
+    def typed(self, text):
+        """The id tells a user's look-alike from a statement, for the model only."""
+        return user(text) | {"id": self.unique()}
+
+    @rule(change=maybe_change, text=any_text, answered=st.booleans())
+    def start_turn(self, change, text, answered):
+        before = (copy.deepcopy(self.model), self.session.history(), set(self.checker.owed))
+        self.before_turns.append(before)
+        item = self.typed(text)
+        self.session.start_turn(self.context(change), item)
+        self.model.abort_calls()
+        self.model.say("user", item)
+        history = self.session.history()
+        added = [i for i in range(len(before[1]), len(history)) if self.is_statement(history[i])]
+        self.checker.check_updates(history, self.wanted, added)
+        if answered:
+            self.first_requests[self.session.turns] = self.prompt({})
+            self.reply("Done.")
+
+    @rule(change=maybe_change)
+    def request(self, change):
+        self.prompt(change)
+
+    def prompt(self, change):
+        known = len(self.session.history())
+        request = self.session.prompt(self.context(change) if change else None)
+        self.model.abort_calls()
+        new = [i for i in range(known, len(request)) if self.is_statement(request[i])]
+        self.checker.check(request, self.wanted, new)
+        assert self.session.prompt() == request
+        return request
+
+    @rule(change=one_change)
+    def update(self, change):
+        self.session.update(self.context(change))
+
+    @rule(text=any_text)
+    def reply(self, text):
+        self.session.record([assistant(text)])
+        self.model.entries.append(("model", assistant(text)))
+
+    @rule()
+    def call_a_tool(self):
+        call_id = self.unique()
+        self.session.record(call(call_id))
+        self.model.entries.append(("model", call(call_id)))
+        self.model.waiting.append(call_id)
+
+    @rule(text=any_text)
+    def answer_a_call(self, text):
+        call_id = self.model.waiting[-1] if self.model.waiting else "never made"
+        self.session.record(output(call_id, text))
+        if self.model.waiting:
+            self.model.answer(call_id, text)
+
+    @rule(text=any_text)
+    def steer(self, text):
+        item = self.typed(text)
+        self.session.add_input(item)
+        self.model.say("user", item)
+
+    @rule(durable=st.booleans())
+    def inject(self, durable):
+        fragment = InternalContext("goal", self.unique(), durable)
+        self.session.inject(fragment)
+        self.model.say("harness", fragment.to_item())
+        self.model.goal = fragment.to_item() if durable else self.model.goal
+
+    @rule()
+    def release(self):
+        self.session.release("goal")
+        self.model.goal = None
+
+    @rule()
+    def interrupt(self):
+        self.session.interrupt()
+        self.model.abort_calls()
+        self.model.say("harness", TurnAborted().to_item())
+
+    def compacting(self):
+        self.checker.rewritten(summarised=self.session.history()[: -len(self.model.held) or None])
+
+    @rule(mid_turn=st.booleans(), text=any_text)
+    def compact(self, mid_turn, text):
+        self.compacting()
+        self.session.compact(f"[summary]{text}", mid_turn=mid_turn)
+        summary, kept = self.session.history()[-1], self.model.user_messages()
+        assert "[summary]" in texts(summary)[0]
+        at = len(kept) - (mid_turn and bool(kept))
+        entries = [*kept[:at], *self.model.carried_goal(), *kept[at:], ("summary", summary)]
+        self.model = History(entries, goal=self.model.goal)
+
+    @rule()
+    def replace_the_history(self):
+        self.compacting()
+        entries = [*self.model.user_messages()[-1:], ("model", assistant("In short."))]
+        self.session.compact([item for _, item in entries])
+        self.model = History(entries + self.model.carried_goal(), goal=self.model.goal)
+
+    @precondition(lambda self: not self.model.waiting)
+    @rule()
+    def provider_compacts(self):
+        self.compacting()
+        self.checker.owed |= set(last_words(item for _, item in self.model.user_messages()))
+        self.session.record([compaction(), assistant()])
+        entries = [*self.model.user_messages(), ("model", compaction()), ("model", assistant())]
+        self.model = History(entries + self.model.carried_goal(), goal=self.model.goal)
+
+    @rule(turns=st.integers(1, 3))
+    def roll_back(self, turns):
+        if turns > len(self.before_turns):
+            with pytest.raises(NoSuchTurn):
+                self.session.rollback(turns)
+        else:
+            self.session.rollback(turns)
+            self.go_back_to(len(self.before_turns) - turns)
+
+    def go_back_to(self, turns):
+        self.model, history, owed = self.before_turns[turns]
+        assert self.session.history() == history
+        self.checker.rewritten()
+        self.checker.owed = owed
+        del self.before_turns[turns:]
+        self.first_requests = {n: r for n, r in self.first_requests.items() if n <= turns}
+
+    @rule(drop=st.integers(0, 2))
+    def fork(self, drop):
+        keep = max(0, len(self.before_turns) - drop)
+        self.path = self.folder / f"{self.unique()}.jsonl"
+        with self.session as parent:
+            self.session = parent.fork(self.path, turn=keep)
+        if keep < len(self.before_turns):
+            self.go_back_to(keep)
+
+    @rule(torn=st.sampled_from([b"", b'{"op":"turn","se']))
+    def crash_and_resume(self, torn):
+        self.session.close()
+        with self.path.open("ab") as file:
+            file.write(torn)
+        self.session = Session.open(self.path, store=UNSYNCED)
+
+    @rule()
+    def look_back(self):
+        for turn, request in self.first_requests.items():
+            assert self.session.request_at(turn) == request
+
+    @staticmethod
+    def is_statement(item):
+        return "id" not in item and bool(last_words([item]))
+
+    @invariant()
+    def the_conversation_is_the_models(self):
+        conversation = [item for item in self.session.history() if not self.is_statement(item)]
+        assert conversation == [item for _, item in self.model.everything()]
+        assert self.session.turns == len(self.before_turns)
+        typed = [shown.id for shown in self.session.visible() if shown.kind == "user_message"]
+        assert typed == [item["id"] for _, item in self.model.user_messages()]
+
+    @invariant()
+    def a_reopened_session_equals_the_live_one(self):
+        with Session.open(self.path, read_only=True) as reopened:
+            assert reopened.prompt() == self.session.pending_request()
+            assert reopened.baseline == self.session.baseline
+            assert reopened.context == self.session.context == self.context()
+
+
+TestSessions = Sessions.TestCase
+TestSessions.settings = settings(max_examples=100, stateful_step_count=30)

@@ -1,0 +1,204 @@
+"""What was done to a real Codex, done to each usage mode, and what Codex injected, classified."""
+
+import json
+from pathlib import PurePosixPath
+
+import pytest
+
+from tests.items import assistant, call, output, user
+from tests.loops import KeepsBaseline, KeepsMessages, KeepsSession
+from turncontext import (
+    InternalContext,
+    Permissions,
+    TurnContext,
+    TurnContextItem,
+    build_settings_update_items,
+    is_contextual_user_fragment,
+)
+from turncontext.fragments import TurnAborted, UserShellCommand, is_contextual_developer_fragment
+from turncontext.fragments.recognition import section_of
+
+RELEASE = "0.177.3"
+WINDOW_FULL = 250_000
+SECTION_OF = {
+    "permissions.instructions": "permissions",
+    "agents_md.instructions": "user_instructions",
+    "environments.environment_context": "environment",
+    "model_switch.instructions": "model",
+    "model.instructions": "model",
+    "collaboration_mode.instructions": "collaboration_mode",
+    "host_skills.instructions": "skills",
+}
+UNMARKED = {
+    "compaction.summary",
+    "user.image",
+    "model.base_instructions",
+    "tools.incremental_update",
+    "tools.removed_definition",
+    "generic.developer_instructions",
+}
+
+
+class Player:
+    """Plays one `steps.json`."""
+
+    def __init__(self, loop):
+        self.loop = loop
+        self.files, self.day, self.zone = {}, 1, "Etc/UTC"
+        self.first_model = None
+        self.turns = self.calls = 0
+        self.is_full = False
+
+    def settings(self, recorded):
+        self.first_model = self.first_model or recorded["model"]
+        model, cwd = recorded["model"], recorded["cwd"]
+        rules = [text for path, text in sorted(self.files.items()) if text and applies(path, cwd)]
+        return {
+            "model": {
+                "name": model,
+                "instructions": f"Instructions for {model}.",
+                "in_system_prompt": model == self.first_model,
+            },
+            "permissions": {
+                "sandbox": recorded["sandbox"],
+                "approval": recorded["approval"],
+                "network_access": recorded["network"],
+                "writable_roots": [cwd, *recorded["writable_roots"]],
+            },
+            "collaboration_mode": recorded["mode"]
+            and {"name": recorded["mode"], "instructions": recorded["mode_instructions"]},
+            "personality": recorded["personality"] and {"name": recorded["personality"]},
+            "developer_instructions": (text := recorded["developer_instructions"])
+            and {"text": text},
+            "user_instructions": {"text": f"[{' '.join(rules)}]", "directory": cwd}
+            if rules
+            else None,
+            "environment": {
+                "cwd": cwd,
+                "current_date": f"2026-01-{self.day:02}",
+                "timezone": self.zone,
+            },
+        }
+
+    def play(self, step):
+        loop, op = self.loop, step["op"]
+        if op == "write":
+            self.files[step["path"]] = step["text"]
+        elif op == "clock":
+            self.day += bool(step.get("other_day"))
+            self.zone = step.get("zone", self.zone)
+        elif op == "turn":
+            self.turn(step, user(step.get("text", f"Step {step['step']}.")))
+        elif op == "goal":
+            self.turn(step, InternalContext("goal", "Keep going.").to_item())
+        elif op == "compact":
+            loop.compact(self.settings(step["settings"]))
+        elif op == "rollback":
+            if turns := min(step["n"], self.turns):
+                loop.rollback(turns)
+                self.turns -= turns
+        elif op == "fork":
+            loop.fork(step.get("drop", 0))
+            self.turns -= step.get("drop", 0)
+        elif op == "shell":
+            loop.add(UserShellCommand("ls", 0, 0.1, "README").to_item())
+        elif op == "inject":
+            loop.add(*step["items"])
+        elif op in ("resume", "compress", "migrate"):
+            loop.resume()
+        else:
+            assert op in ("start", "settings"), op
+
+    def turn(self, step, item):
+        loop, settings = self.loop, self.settings(step["settings"])
+        if self.is_full:
+            loop.compact(settings)
+        self.is_full = False
+        self.turns += 1
+        loop.start_turn(settings, item)
+        during = {event["op"]: event for event in step.get("during", [])}
+        if "settings" in during:
+            settings = self.settings(step["settings"] | during["settings"]["set"])
+        for reply in step.get("replies", []):
+            self.is_full = reply.get("tokens", 0) > WINDOW_FULL
+            if "call" in reply:
+                self.calls += 1
+                loop.add(call(f"c{self.calls}"), output(f"c{self.calls}"))
+                if self.is_full:
+                    loop.compact(settings, mid_turn=True)
+                self.is_full = False
+                loop.request(settings)
+        if "steer" in during:
+            loop.add(user("One more thing."))
+            loop.request(settings)
+        if "interrupt" in during:
+            loop.add(TurnAborted().to_item())
+        elif "kill" in during:
+            loop.add(call("unanswered"))
+            loop.resume()
+            loop.abort_call("unanswered")
+        else:
+            loop.add(assistant())
+
+
+def applies(path, cwd):
+    return PurePosixPath(path).parent.name == ".codex" or str(PurePosixPath(path).parent) == cwd
+
+
+@pytest.mark.parametrize("mode", [KeepsBaseline, KeepsMessages, KeepsSession])
+def test_every_request_of_every_recorded_sequence_keeps_p1_to_p4(corpus, tmp_path, mode):
+    sequences = sorted(corpus.glob(f"{RELEASE}/*/steps.json"))
+    assert len(sequences) > 50
+    for file in sequences:
+        folder = tmp_path / file.parent.name
+        folder.mkdir()
+        player = Player(mode(folder) if mode is KeepsSession else mode())
+        try:
+            for step in json.loads(file.read_text())["steps"]:
+                player.play(step)
+        except AssertionError as error:
+            error.add_note(f"in {file.parent.name}, step {step['step']}")
+            raise
+        assert player.first_model, "no turn was played"
+
+
+def labelled_parts(corpus):
+    """Each text part with the label that Codex itself stamped on it."""
+    for rollout in corpus.glob(f"{RELEASE}/*/sessions/**/*.jsonl"):
+        for line in rollout.read_text().splitlines():
+            payload = json.loads(line)["payload"]
+            for item in payload.get("replacement_history") or [payload]:
+                stamp = item.get("internal_chat_message_metadata_passthrough") or {}
+                if item.get("role") in ("user", "developer") and "content" in item:
+                    kinds = stamp.get("content_item_kinds", [])
+                    yield from (
+                        (item["role"], *pair) for pair in zip(kinds, item["content"], strict=False)
+                    )
+
+
+def test_every_block_that_codex_injected_is_classified_as_codex_labelled_it(corpus):
+    seen = set()
+    for role, label, part in labelled_parts(corpus):
+        if label in ("user.text", "unknown"):  # typed by the user or the client, look-alikes too
+            continue
+        seen.add(label)
+        is_contextual = (
+            is_contextual_user_fragment if role == "user" else is_contextual_developer_fragment
+        )
+        assert is_contextual(part) == (label not in UNMARKED), label
+        found = section_of(role, part.get("text", ""))
+        assert found == ((SECTION_OF[label], True) if label in SECTION_OF else None), label
+    assert seen >= set(SECTION_OF)
+
+
+def test_a_history_from_codex_needs_only_one_round_of_updates(corpus):
+    context = TurnContext(permissions=Permissions("read-only"))
+    for file in corpus.glob("*/*/expected.json"):
+        history = json.loads(file.read_text())["history"] or []
+        history += build_settings_update_items(TurnContextItem.from_history(history), context)
+        told = TurnContextItem.from_history(history)
+        in_force = [
+            section for section, last in told.sections.items() if last.status != "withdrawn"
+        ]
+        assert in_force == ["permissions"], file
+        assert build_settings_update_items(told, context) == []
