@@ -1,0 +1,68 @@
+"""Hands the engine what a history says, whichever provider or framework it comes from."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from turncontext.context import TurnContext, require_context
+from turncontext.fragments.base import Item, Role
+from turncontext.fragments.catalog import SECTIONS
+from turncontext.fragments.recognition import (
+    is_contextual_developer_fragment,
+    is_contextual_user_fragment,
+    section_of,
+)
+from turncontext.statements import statements_of
+from turncontext.told import after_reading, messages_for, updates_needed
+
+# The role in which developer sections travel.
+WireRole = Literal["developer", "system", "user"]
+
+
+class Said(NamedTuple):
+    """One text part of a history, or the point at which a provider compacted it."""
+
+    role: Role | Literal["compaction"]
+    text: str = ""
+
+
+COMPACTED = Said("compaction")
+
+
+def as_items(history: Iterable[Said], context: TurnContext, wire_role: WireRole) -> Iterator[Item]:
+    """The parts that may be statements, as items in the role that the engine gives them."""
+    require_context(context)
+    for role, text in history:
+        if role == "compaction":
+            yield {"type": "compaction"}
+        elif text.lstrip()[:1] in ("<", "#"):
+            own_role = _role_behind(text, context) if wire_role == "user" else role
+            yield {"role": own_role, "content": text}
+
+
+def missing_from(items: Iterable[object], context: TurnContext) -> list[Item]:
+    """`build_settings_update_items` for a history, without the cost of a baseline in between."""
+    updates = updates_needed(after_reading({}, items), statements_of(context))
+    return messages_for(updates, context.wording)
+
+
+def texts_in(item: Item) -> list[str]:
+    """The parts of a message that the engine built."""
+    return [part["text"] for part in item["content"]]
+
+
+def is_injected(text: str, wire_role: WireRole) -> bool:
+    """Whether user text is, by its markers, context that a UI should leave out."""
+    part = {"type": "input_text", "text": text}
+    return is_contextual_user_fragment(part) or (
+        wire_role == "user" and is_contextual_developer_fragment(part)
+    )
+
+
+def _role_behind(text: str, context: TurnContext) -> Role:
+    """With everything sent as user text, the marker tells which role a statement stands for."""
+    found = section_of("developer", text)
+    if found is None:
+        return "user"
+    if found.section in SECTIONS or found.section not in context.extra:
+        return "developer"
+    return context.extra[found.section].role  # extras have one marker for both roles

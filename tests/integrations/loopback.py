@@ -1,0 +1,127 @@
+"""A model provider on the loopback interface, for the real clients to talk to.
+
+It speaks four APIs, refuses a request that breaks that API's ordering rules, and keeps each request
+as it arrived. Its replies follow a script.
+"""
+
+import itertools
+import json
+import threading
+from collections import deque
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.integrations import wire_replies, wire_requests
+from tests.integrations.wire_requests import Refused
+
+KEY = "not-a-real-key"
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str = "Done."
+    calls: tuple[str, ...] = ()  # tools to call, with no arguments, in place of text
+    compacts: bool = False  # the provider compacts the history before it replies
+    status: int = 200
+
+
+FAILURE = Reply(status=500)
+
+
+def call(*tools):
+    return Reply(calls=tools)
+
+
+@dataclass
+class Request:
+    api: str
+    body: dict
+    system: object  # the system prompt, as sent
+    items: list  # the conversation as Responses items, each in the role it arrived in
+
+
+class Provider:
+    def __init__(self):
+        self.script = deque()
+        self.requests = []
+        self.refusals = []
+        self.reply_to = self.next_in_script
+        self._numbers = itertools.count(1)
+        self._held = {}  # the history behind each response id
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.provider = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def next_in_script(self, request):
+        return self.script.popleft() if self.script else Reply()
+
+    def answer(self, path, body):
+        """The status, and a JSON document or a list of server-sent events."""
+        api = _api_at(path)
+        try:
+            earlier = self._history_behind(body.get("previous_response_id"))
+            request = Request(api, body, *wire_requests.read(api, body, earlier))
+        except Refused as refusal:
+            self.refusals.append(f"{api}: {refusal}")
+            return 400, _error(400, str(refusal))
+        number = next(self._numbers)
+        if path.endswith("/compact"):
+            return 200, wire_replies.compacted(request.items, number)
+        self.requests.append(request)
+        reply = self.reply_to(request)
+        if reply.status != 200:
+            return reply.status, _error(reply.status, "the script says that this call fails")
+        whole, events = wire_replies.write(api, reply, number, body.get("model", "gemini"))
+        if api == "responses":
+            self._held[whole["id"]] = request.items + whole["output"]
+        return 200, events if body.get("stream") or "streamGenerate" in path else whole
+
+    def _history_behind(self, response_id):
+        if response_id is not None and response_id not in self._held:
+            raise Refused(f"no response has the id {response_id}")
+        return self._held.get(response_id, [])
+
+
+def _api_at(path):
+    endings = {"/responses": "responses", "/chat/": "chat", "/messages": "anthropic"}
+    return next((api for ending, api in endings.items() if ending in path), "gemini")
+
+
+def _error(status, message):
+    return {"type": "error", "error": {"type": "api_error", "code": status, "message": message}}
+
+
+class _Server(ThreadingHTTPServer):
+    block_on_close = False  # clients keep their connections open
+
+
+class _Handler(BaseHTTPRequestHandler):
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        status, answer = self.server.provider.answer(self.path.partition("?")[0], body)
+        streams = isinstance(answer, list)
+        payload = ("".join(map(_event, answer)) if streams else json.dumps(answer)).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "text/event-stream" if streams else "application/json")
+        self.send_header("Content-Length", str(len(payload)))
+        self.send_header("Retry-After-Ms", "1")
+        self.end_headers()
+        self.wfile.write(payload)
+
+    def log_message(self, *_):
+        pass
+
+
+def _event(data):
+    name = f"event: {data['type']}\n" if "type" in data else ""
+    return f"{name}data: {json.dumps(data)}\n\n"

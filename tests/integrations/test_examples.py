@@ -1,0 +1,51 @@
+"""Runs each example that needs a provider, unchanged, against the loopback server."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+from tests.checker import Checker, last_words
+from tests.integrations.loopback import KEY, Reply, call
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+PLANNING = {
+    "permissions": {"sandbox": "read-only", "approval": "on-request"},
+    "collaboration_mode": {"name": "plan"},
+}
+WORKING = {"permissions": {"sandbox": "workspace-write", "approval": "on-request"}}
+
+
+@pytest.fixture
+def run(provider, monkeypatch, capsys):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{provider.url}/v1")
+    monkeypatch.delenv("MODEL", raising=False)
+
+    def run_example(name, *script):
+        provider.script.extend(script)
+        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        return capsys.readouterr().out.splitlines()
+
+    return run_example
+
+
+def test_openai_loop(run, provider):
+    printed = run("openai_loop.py", Reply("A plan."), call("start_work"))
+    both = "told: ['<permissions instructions>', '<collaboration_mode>']"
+    assert [line for line in printed if "told" in line] == [both, "told: []", both, "told: []"]
+    checker = Checker()
+    settings = [PLANNING, PLANNING, WORKING, WORKING]
+    for request, wanted, injected in zip(
+        provider.requests, settings, [[1], [], [6], []], strict=True
+    ):
+        checker.check(request.items, wanted, injected)
+
+
+def test_previous_response_id(run, provider):
+    printed = run("previous_response_id.py", Reply(), Reply(), Reply(compacts=True))
+    assert [line[-11:-1] for line in printed] == [f"({n} updates" for n in (1, 1, 0, 1, 1)]
+    sandboxes = ["read-only", *["workspace-write"] * 4]
+    for request, sandbox in zip(provider.requests, sandboxes, strict=True):
+        assert f"`{sandbox}`" in last_words(request.items)["permissions"]
+        assert len(request.body["input"]) <= 2
