@@ -7,12 +7,14 @@ from turncontext.session.errors import (
     SessionError,
     SessionExists,
     SessionNotFound,
+    StoreUnavailable,
     UnreadableLog,
 )
 from turncontext.session.file_store import FileStore
 from turncontext.session.records import HEADER, is_checkpoint
 from turncontext.session.session import Session
 from turncontext.session.store import Log, MemoryStore, Store
+from turncontext.session.transfer import copy_session
 
 __all__ = [
     "HEADER",
@@ -27,6 +29,8 @@ __all__ = [
     "SessionExists",
     "SessionNotFound",
     "Store",
+    "StoreUnavailable",
     "UnreadableLog",
+    "copy_session",
     "is_checkpoint",
 ]

@@ -11,6 +11,13 @@ class SessionConflict(SessionError):
     """Another writer holds this session or has advanced it. Open it again and retry."""
 
 
+class StoreUnavailable(SessionError):
+    """The store's server cannot be reached.
+
+    Unlike the other errors, this one leaves a doubt: a write that was under way may be stored.
+    """
+
+
 class SessionNotFound(SessionError, FileNotFoundError):
     """There is no such session to read."""
 

@@ -1,4 +1,4 @@
-"""Keeps each log in a JSONL file. A session's name is the file's path."""
+"""Keeps each log in a JSONL file. A session's name is the file's path, or its name in a folder."""
 
 import contextlib
 import io
@@ -7,6 +7,8 @@ import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from turncontext.fragments.checks import invalid
+from turncontext.fragments.errors import InvalidValue
 from turncontext.session.errors import (
     SessionConflict,
     SessionExists,
@@ -18,20 +20,26 @@ from turncontext.session.records import (
     HEADER,
     MAX_LINE_BYTES,
     check_header,
+    format_version,
     is_torn,
 )
 from turncontext.session.store import Log, Store
 
 _CHUNK = 1 << 16
+_DRAFT_PREFIX = ".turncontext-"
 
 
 class FileStore(Store):
-    """`sync=False` skips fsync: a killed process still loses nothing, but a power cut may."""
+    """With a `folder`, names are file names in it and cannot lead out of it.
 
-    def __init__(self, *, sync: bool = True) -> None:
-        self._sync = sync
+    `sync=False` skips fsync: a killed process still loses nothing, but a power cut may.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None, *, sync: bool = True) -> None:
+        self._folder, self._sync = folder, sync
 
     def open(self, name: str, *, read_only: bool = False) -> Log:
+        name = self._path(name)
         try:
             file = io.FileIO(name, "r" if read_only else "a+", opener=_open_privately)
         except FileNotFoundError:
@@ -46,11 +54,14 @@ class FileStore(Store):
     def create(self, name: str, lines: Iterable[bytes]) -> None:
         import tempfile
 
+        name = self._path(name)
         exists = SessionExists(f"{name} already exists")
         if os.path.lexists(name):
             raise exists
+        if not Path(name).parent.is_dir():
+            raise SessionNotFound(f"{name} cannot be created: its folder does not exist")
         # The name appears only once the file is whole, and `link` never overwrites.
-        with tempfile.NamedTemporaryFile(dir=Path(name).parent, prefix=".turncontext-") as draft:
+        with tempfile.NamedTemporaryFile(dir=Path(name).parent, prefix=_DRAFT_PREFIX) as draft:
             draft.writelines(line + b"\n" for line in lines)
             draft.flush()
             if self._sync:
@@ -61,6 +72,28 @@ class FileStore(Store):
                 raise exists from None
         if self._sync:
             _sync_folder_of(name)
+
+    def names(self) -> Iterator[str]:
+        """The logs in the folder, or else in the current directory. Other files are left out."""
+        for path in sorted(Path(self._folder or ".").iterdir()):
+            if not path.name.startswith(_DRAFT_PREFIX) and _is_log(path):
+                yield path.name
+
+    def delete(self, name: str) -> None:
+        path = self._path(name)
+        self.open(name, read_only=True).close()  # refuses a file that is not a log
+        os.unlink(path)
+        if self._sync:
+            _sync_folder_of(path)
+
+    def _path(self, name: str) -> str:
+        if name.startswith(("postgresql://", "postgres://")):  # not shown: it may hold a password
+            raise InvalidValue("a database URL is not a session's name; pass it to PostgresStore")
+        if self._folder is None:
+            return name
+        if name in ("", "..") or Path(name).name != name or "\0" in name:
+            raise invalid("name", name, "a file's name, with no folder in it")
+        return os.path.join(self._folder, name)
 
 
 class _FileLog(Log):
@@ -162,6 +195,14 @@ class _FileLog(Log):
             raise UnreadableLog(
                 f"{self._name} has a line past the limit of {MAX_LINE_BYTES:,} bytes"
             )
+
+
+def _is_log(path: Path) -> bool:
+    with contextlib.suppress(FileNotFoundError):  # deleted since it was listed
+        if path.is_file():
+            with path.open("rb") as file:
+                return format_version(file.readline(1024)) is not None
+    return False
 
 
 def _open_privately(path: str, flags: int) -> int:

@@ -1,0 +1,79 @@
+"""Every statement that `PostgresStore` sends. None is assembled at run time.
+
+Names and lines are `bytea`: `text` and `jsonb` cannot hold NUL, `jsonb` would reorder the keys
+under a checksum, and a damaged line that is copied from a file need not be UTF-8.
+"""
+
+CREATE_TABLES = """
+CREATE TABLE turncontext_sessions (
+    id uuid PRIMARY KEY,
+    name bytea NOT NULL UNIQUE
+);
+CREATE TABLE turncontext_lines (
+    session uuid NOT NULL REFERENCES turncontext_sessions ON DELETE CASCADE,
+    position bigint NOT NULL,
+    writer uuid NOT NULL,
+    written timestamptz NOT NULL DEFAULT now(),
+    checkpoint boolean NOT NULL,
+    line bytea NOT NULL,
+    PRIMARY KEY (session, position)
+);
+CREATE INDEX turncontext_checkpoints ON turncontext_lines (session, position) WHERE checkpoint;
+"""
+
+NAMES = "SELECT name FROM turncontext_sessions WHERE name > %s ORDER BY name LIMIT 1000"
+FIND_SESSION = "SELECT id FROM turncontext_sessions WHERE name = %s"
+DELETE_SESSION = "DELETE FROM turncontext_sessions WHERE id = %s"
+ADD_SESSION = """
+INSERT INTO turncontext_sessions (id, name) VALUES (%s, %s) ON CONFLICT DO NOTHING RETURNING id
+"""
+ADD_EMPTY_SESSION = f"""
+WITH added AS ({ADD_SESSION})
+INSERT INTO turncontext_lines (session, position, writer, checkpoint, line)
+SELECT id, 0, id, false, %s FROM added
+"""
+COPY_LINES = """
+COPY turncontext_lines (session, position, writer, checkpoint, line) FROM STDIN (FORMAT binary)
+"""
+COPY_TYPES = ("uuid", "int8", "uuid", "bool", "bytea")
+
+APPEND = """
+INSERT INTO turncontext_lines (session, position, writer, checkpoint, line)
+VALUES (%s, %s, %s, %s, %s) ON CONFLICT DO NOTHING
+"""
+WHO_WROTE = "SELECT writer, line = %s FROM turncontext_lines WHERE session = %s AND position = %s"
+
+CHECKPOINTS = """
+SELECT position FROM turncontext_lines WHERE session = %s AND checkpoint AND position < %s
+ORDER BY position DESC LIMIT 100
+"""
+ONE_LINE = """
+SELECT position, line FROM turncontext_lines WHERE session = %s AND position BETWEEN %s AND %s
+ORDER BY position LIMIT 1
+"""
+
+# At most 1,000 lines, ending with the one that passes 1 MB. Measuring a line does not load it.
+_PAGE = """
+SELECT position, line FROM (
+    SELECT position, line,
+        sum(octet_length(line)) OVER (ORDER BY position) - octet_length(line) AS bytes_before
+    FROM turncontext_lines WHERE session = {} AND position BETWEEN {} AND {}
+    ORDER BY position LIMIT 1000
+) AS sized WHERE bytes_before < 1000000
+"""
+PAGE = _PAGE.format("%s", "%s", "%s") + "ORDER BY position"
+
+# All that opening usually needs, from one snapshot and in one round trip: where the log ends, its
+# newest checkpoint, its header, and a page from that checkpoint on.
+OPEN = f"""
+WITH found AS MATERIALIZED (
+    SELECT id,
+        (SELECT max(position) FROM turncontext_lines WHERE session = id) AS last,
+        (SELECT max(position) FROM turncontext_lines WHERE session = id AND checkpoint) AS newest
+    FROM turncontext_sessions WHERE name = %s
+)
+SELECT id, last, newest, position, line FROM found LEFT JOIN LATERAL (
+    SELECT position, line FROM turncontext_lines WHERE session = id AND position = 0
+    UNION ALL {_PAGE.format("id", "coalesce(newest, 1)", "last")}
+) AS lines ON true ORDER BY position
+"""

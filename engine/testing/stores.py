@@ -1,0 +1,259 @@
+"""The tests that every store must pass. To run them on your own, with pytest:
+
+class TestMyStore(StoreSuite):
+    @pytest.fixture
+    def store(self):
+        return MyStore(...)  # empty, and new for each test
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from typing import TypeVar
+
+import pytest
+
+from turncontext.context import TurnContext
+from turncontext.fragments.settings import CollaborationMode
+from turncontext.session import (
+    HEADER,
+    LogDamageWarning,
+    MemoryStore,
+    Session,
+    SessionConflict,
+    SessionExists,
+    SessionNotFound,
+    Store,
+    copy_session,
+    is_checkpoint,
+)
+from turncontext.session.records import CHECKPOINT_START
+
+__all__ = ["StoreSuite"]
+
+T = TypeVar("T")
+
+_PLANNING = TurnContext(collaboration_mode=CollaborationMode("plan"))
+_BUILDING = TurnContext(collaboration_mode=CollaborationMode("default"))
+_WRITERS = 4
+
+
+class StoreSuite:
+    """Subclass this under a name that starts with `Test`, and define the fixture `store`.
+
+    A store may turn a second writer away when it opens the log or when it appends.
+    """
+
+    @pytest.fixture
+    def store(self) -> Store:
+        pytest.fail(f"{type(self).__name__} needs a fixture `store` that gives an empty store")
+
+    def test_opening_creates_a_log_that_holds_the_header(self, store: Store) -> None:
+        with closing(store.open("a")) as log:
+            assert list(log.read()) == [(0, HEADER)]
+            assert list(log.checkpoints()) == []
+        assert list(store.lines("a")) == [HEADER]
+
+    def test_reading_creates_nothing(self, store: Store) -> None:
+        with pytest.raises(SessionNotFound):
+            store.open("a", read_only=True)
+        assert list(store.names()) == []
+
+    def test_closing_twice_is_harmless(self, store: Store) -> None:
+        with closing(store.open("a")) as log:
+            log.close()
+        assert list(store.lines("a")) == [HEADER]
+
+    def test_lines_come_back_byte_for_byte(self, store: Store) -> None:
+        every_byte = bytes(range(256)).replace(b"\n", b"")
+        lines = [every_byte, b"", b" same\r", b" same\r", b"\\N", every_byte * 10_000, b"last"]
+        _append(store, "appended", *lines)
+        store.create("created", iter([HEADER, *lines]))
+        assert list(store.lines("appended")) == [HEADER, *lines]
+        assert list(store.lines("created")) == [HEADER, *lines]
+
+    def test_reading_starts_at_any_position(self, store: Store) -> None:
+        _append(store, "a", b"one", b"two")
+        with closing(store.open("a")) as log:
+            log.append(b"three")
+            rows = list(log.read())
+            assert [line for _, line in rows] == [HEADER, b"one", b"two", b"three"]
+            positions = [position for position, _ in rows]
+            assert positions == sorted(set(positions))
+            for index, position in enumerate(positions):
+                assert list(log.read(position)) == rows[index:]
+                assert log.line_number(position) == index + 1
+
+    def test_two_reads_of_a_long_log_can_be_interleaved(self, store: Store) -> None:
+        lines = [HEADER, *(b"%d" % number * 20 for number in range(2500))]
+        store.create("a", lines)
+        with closing(store.open("a")) as log:
+            pairs = zip(log.read(), log.read(), strict=True)
+            assert [(one, other) for (_, one), (_, other) in pairs] == [(x, x) for x in lines]
+
+    def test_checkpoints_come_newest_first(self, store: Store) -> None:
+        store.create("a", [HEADER, *[CHECKPOINT_START, b"not " + CHECKPOINT_START] * 150])
+        with closing(store.open("a")) as log:
+            log.append(CHECKPOINT_START)
+            log.append(b"last")
+            expected = [position for position, line in log.read() if is_checkpoint(line)][::-1]
+            assert len(expected) == 151
+            assert list(log.checkpoints()) == expected
+        with closing(store.open("a", read_only=True)) as log:
+            assert list(log.checkpoints()) == expected
+
+    def test_a_reader_sees_the_log_as_it_was_when_opened(self, store: Store) -> None:
+        with closing(store.open("a")) as writer:
+            writer.append(b"before")
+            with closing(store.open("a", read_only=True)) as reader:
+                writer.append(CHECKPOINT_START)
+                assert [line for _, line in reader.read()] == [HEADER, b"before"]
+                assert list(reader.checkpoints()) == []
+
+    @pytest.mark.parametrize("second_line", [b"first", b"second"])
+    def test_a_second_writer_changes_nothing(self, store: Store, second_line: bytes) -> None:
+        with closing(store.open("a")) as first:
+            with pytest.raises(SessionConflict), closing(store.open("a")) as second:
+                first.append(b"first")
+                second.append(second_line)
+            first.append(b"more")
+            stored = [line for _, line in first.read()]
+        assert stored in ([HEADER, b"more"], [HEADER, b"first", b"more"])
+        assert list(store.lines("a")) == stored
+
+    def test_racing_writers_lose_and_repeat_nothing(self, store: Store) -> None:
+        def write(writer: int) -> list[bytes]:
+            acknowledged = []
+            for number in range(20):
+                with suppress(SessionConflict), closing(store.open("a")) as log:
+                    line = b"%d %d %d" % (len(list(log.read())), writer, number)
+                    log.append(line)
+                    acknowledged.append(line)
+            return acknowledged
+
+        acknowledged = [line for lines in _race(write) for line in lines]
+        header, *stored = store.lines("a")
+        assert header == HEADER
+        assert stored
+        assert sorted(stored) == sorted(acknowledged)
+        # Each writer had seen every line before its own.
+        assert [int(line.split()[0]) for line in stored] == list(range(1, len(stored) + 1))
+
+    def test_create_never_overwrites(self, store: Store) -> None:
+        _append(store, "a", b"kept")
+        with pytest.raises(SessionExists):
+            store.create("a", [HEADER, b"other"])
+        assert list(store.lines("a")) == [HEADER, b"kept"]
+
+    def test_one_of_several_racing_creators_wins(self, store: Store) -> None:
+        def create(writer: int) -> list[bytes] | None:
+            lines = [HEADER, *[b"%d" % writer] * 50]
+            try:
+                store.create("a", lines)
+            except SessionExists:
+                return None
+            return lines
+
+        assert list(filter(None, _race(create))) == [list(store.lines("a"))]
+
+    def test_a_create_that_fails_leaves_nothing(self, store: Store) -> None:
+        def lines() -> Iterator[bytes]:
+            yield from (HEADER, b"one")
+            raise ZeroDivisionError
+
+        with pytest.raises(ZeroDivisionError):
+            store.create("a", lines())
+        assert list(store.names()) == []
+        store.create("a", [HEADER])
+
+    def test_names_are_sorted_and_are_only_names(self, store: Store) -> None:
+        names = ["b", "a", "a.b", "a%", "a_", "%s", "'; DROP TABLE x; --", "Z 日本"]
+        for name in names:
+            _append(store, name, name.encode())
+        assert list(store.names()) == sorted(names)
+        for name in names:
+            assert list(store.lines(name)) == [HEADER, name.encode()]
+
+    def test_delete_removes_one_log(self, store: Store) -> None:
+        for name in ("a", "ab"):
+            _append(store, name, b"old")
+        store.delete("a")
+        assert list(store.names()) == ["ab"]
+        assert list(store.lines("ab")) == [HEADER, b"old"]
+        with pytest.raises(SessionNotFound):
+            store.delete("a")
+        _append(store, "a", b"new")
+        assert list(store.lines("a")) == [HEADER, b"new"]
+
+    def test_a_writer_cannot_revive_a_deleted_log_or_join_its_successor(self, store: Store) -> None:
+        with closing(store.open("a")) as log:
+            store.delete("a")
+            with pytest.raises(SessionConflict):
+                log.append(b"late")
+            assert list(store.names()) == []
+            store.create("a", [HEADER])
+            with pytest.raises(SessionConflict):
+                log.append(b"late")
+        assert list(store.lines("a")) == [HEADER]
+
+    def test_a_session_reopened_for_each_call_equals_a_live_one(self, store: Store) -> None:
+        calls: list[Callable[[Session], object]] = [
+            lambda session: session.start_turn(_PLANNING, "NUL \0, line \n, 🙂"),
+            lambda session: session.record({"type": "function_call", "call_id": "c1"}),
+            lambda session: session.start_turn(_BUILDING, "Second."),
+            lambda session: session.compact("Summary."),
+            lambda session: session.start_turn(_PLANNING, "Third."),
+            lambda session: session.compact("Another.", mid_turn=True),
+            lambda session: session.rollback(2),
+            lambda session: session.start_turn(_BUILDING, "Again."),
+        ]
+        live = Session()
+        for call in calls:
+            call(live)
+            with Session.open("a", store=store) as session:
+                call(session)
+            with Session.open("a", store=store, read_only=True) as session:
+                assert session.prompt() == live.pending_request()
+                assert session.baseline == live.baseline
+                assert session.request_at(1) == live.request_at(1)
+
+    def test_a_fork_outlives_its_parent(self, store: Store) -> None:
+        with Session.open("a", store=store) as session:
+            session.start_turn(_PLANNING, "First.")
+            expected = session.prompt()
+            session.start_turn(_PLANNING, "Second.")
+            session.fork("b", turn=1).close()
+        store.delete("a")
+        with Session.open("b", store=store) as branch:
+            assert branch.prompt() == expected
+
+    def test_a_copy_there_and_back_is_exact_and_keeps_damage(self, store: Store) -> None:
+        memory = MemoryStore()
+        with Session.open("sound", store=memory) as session:
+            for text in ("First.", "Second.", "Third."):
+                session.start_turn(_PLANNING, text)
+        lines = [line.replace(b"Second.", b"\0\xff") for line in memory.lines("sound")]
+        memory.create("a", lines)
+        copy_session("a", source=memory, target=store)
+        copy_session("a", "back", source=store, target=memory)
+        assert list(memory.lines("back")) == lines
+        with pytest.warns(LogDamageWarning, match="line 3"):
+            Session.open("a", store=store).close()
+
+
+def _append(store: Store, name: str, *lines: bytes) -> None:
+    with closing(store.open(name)) as log:
+        for line in lines:
+            log.append(line)
+
+
+def _race(work: Callable[[int], T]) -> list[T]:
+    start = threading.Barrier(_WRITERS)
+
+    def run(writer: int) -> T:
+        start.wait()
+        return work(writer)
+
+    with ThreadPoolExecutor(_WRITERS) as threads:
+        return list(threads.map(run, range(_WRITERS)))
