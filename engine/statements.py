@@ -76,6 +76,11 @@ def equality_implies_same_text(context: TurnContext) -> bool:
     return all(type(fragment) in _BUILT_IN_TYPES for _, fragment in context.sections())
 
 
+def notice_for(section: str, wording: Wording) -> str:
+    """The line that makes a statement its replacing form."""
+    return _sentence("supersedes", section, wording) + "\n"
+
+
 def withdrawal(section: str, wording: Wording) -> str:
     head, tail = _withdrawal_frame(section)
     return head + _sentence("withdrawal", section, wording) + tail
@@ -111,7 +116,7 @@ def _render(section: str, fragment: Fragment, wording: Wording) -> tuple[Stateme
     statement = Statement(
         role=fragment.role,
         text=text,
-        notice=_sentence("supersedes", section, wording) + "\n",
+        notice=notice_for(section, wording),
         body_at=len(head),
         value=freeze(value),
         implied=isinstance(fragment, Setting) and fragment.is_implied(),
