@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from turncontext.fragments.wording import Wording
     from turncontext.fragments.workspace import Environment, UserInstructions
     from turncontext.host import current_environment, read_project_instructions
+    from turncontext.session.aio import AsyncSession
     from turncontext.session.errors import SessionConflict
     from turncontext.session.session import Session
     from turncontext.settings_file import load_settings
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Apps",
+    "AsyncSession",
     "Change",
     "CollaborationMode",
     "DeveloperInstructions",
@@ -105,6 +107,7 @@ _HOMES = {
     "fragments.wording": ("Wording",),
     "fragments.workspace": ("Environment", "UserInstructions"),
     "host": ("current_environment", "read_project_instructions"),
+    "session.aio": ("AsyncSession",),
     "session.errors": ("SessionConflict",),
     "session.session": ("Session",),
     "settings_file": ("load_settings",),

@@ -1,0 +1,239 @@
+"""`AsyncSession`: a `Session` whose calls run in threads. It holds no rules of its own."""
+
+import asyncio
+import contextlib
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterable
+from contextvars import ContextVar, copy_context
+from typing import Any, Generic, Self, TypeVar
+
+from turncontext.baseline import TurnContextItem
+from turncontext.context import TurnContext
+from turncontext.fragments.base import Fragment, Item
+from turncontext.session.session import Input, Name, Replacement, Session, TokenCounter
+from turncontext.session.store import Store
+from turncontext.tokens import estimate_item_tokens
+from turncontext.visibility import TurnItem
+
+T = TypeVar("T")
+S = TypeVar("S", bound="AsyncSession")
+Summariser = Callable[[list[Item]], Replacement | Awaitable[Replacement]]
+
+# The compactions whose summariser the current task is, or was started by.
+_WITHIN: ContextVar[tuple[object, ...]] = ContextVar("turncontext_compactions", default=())
+
+
+class AsyncSession:
+    """`Session` for asyncio: the same methods, awaited, with any store.
+
+    Calls that write run one at a time, in the order in which they were made. A cancelled call has
+    happened wholly or not at all by the time it raises `CancelledError`.
+    """
+
+    def __init__(
+        self, *, count_tokens: TokenCounter = estimate_item_tokens, keep_user_tokens: int = 20_000
+    ) -> None:
+        self._session = Session(count_tokens=count_tokens, keep_user_tokens=keep_user_tokens)
+        self._lock = asyncio.Lock()
+        self._compaction: object = None  # stands for the one that is waiting for its summary
+
+    @classmethod
+    def open(
+        cls,
+        name: Name,
+        *,
+        store: Store | None = None,
+        read_only: bool = False,
+        count_tokens: TokenCounter = estimate_item_tokens,
+        keep_user_tokens: int = 20_000,
+    ) -> "_Opening[Self]":
+        """Create or resume a session. Await the result, or use it in `async with`."""
+        return _Opening(
+            cls._made_by(
+                lambda: Session.open(
+                    name,
+                    store=store,
+                    read_only=read_only,
+                    count_tokens=count_tokens,
+                    keep_user_tokens=keep_user_tokens,
+                )
+            )
+        )
+
+    async def close(self) -> None:
+        """Wait for earlier calls, then close. It closes even if it is cancelled."""
+        try:
+            async with self._turn_to_write():
+                pass
+        finally:
+            await _in_thread(self._session.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def start_turn(self, context: TurnContext, input: Input = None) -> None:
+        await self._write(lambda: self._session.start_turn(context, input))
+
+    async def prompt(self, context: TurnContext | None = None) -> list[Item]:
+        return await self._write(lambda: self._session.prompt(context))
+
+    async def record(self, items: Any) -> None:
+        await self._write(lambda: self._session.record(items))
+
+    async def add_input(self, input: Input) -> None:
+        await self._write(lambda: self._session.add_input(input))
+
+    async def inject(self, *fragments: Fragment) -> None:
+        await self._write(lambda: self._session.inject(*fragments))
+
+    async def release(self, source: str) -> None:
+        await self._write(lambda: self._session.release(source))
+
+    async def update(self, context: TurnContext) -> None:
+        await self._write(lambda: self._session.update(context))
+
+    async def interrupt(self) -> None:
+        await self._write(self._session.interrupt)
+
+    async def compact(self, summary: Replacement | Summariser, *, mid_turn: bool = False) -> None:
+        """As `Session.compact`, and the callable may be async. A plain one runs in a thread.
+
+        Other tasks' writes wait for the summary, so that it cannot swallow them unread.
+        """
+        async with self._turn_to_write():
+            result = await self._summarise(summary) if callable(summary) else summary
+            await _in_thread(lambda: self._session.compact(result, mid_turn=mid_turn))
+
+    async def adopt(self, history: Iterable[Any], context: TurnContext) -> None:
+        await self._write(lambda: self._session.adopt(history, context))
+
+    async def rollback(self, turns: int = 1) -> None:
+        await self._write(lambda: self._session.rollback(turns))
+
+    def fork(
+        self, name: Name | None = None, *, turn: int | None = None, store: Store | None = None
+    ) -> "_Opening[Self]":
+        """As `Session.fork`. Await the result, or use it in `async with`."""
+
+        async def branch() -> Self:
+            async with self._turn_to_write():
+                return await self._made_by(lambda: self._session.fork(name, turn=turn, store=store))
+
+        return _Opening(branch())
+
+    @property
+    def turns(self) -> int:
+        return self._session.turns
+
+    @property
+    def baseline(self) -> TurnContextItem:
+        return self._session.baseline
+
+    @property
+    def context(self) -> TurnContext:
+        return self._session.context
+
+    async def history(self) -> list[Item]:
+        return await _in_thread(self._session.history)
+
+    async def pending_request(self) -> list[Item]:
+        return await _in_thread(self._session.pending_request)
+
+    async def request_at(self, turn: int) -> list[Item]:
+        return await _in_thread(lambda: self._session.request_at(turn))
+
+    async def visible(self) -> list[TurnItem]:
+        return await _in_thread(self._session.visible)
+
+    async def estimate_tokens(self, input: Input = None) -> int:
+        return await _in_thread(lambda: self._session.estimate_tokens(input))
+
+    async def should_compact(
+        self, context_window: int, input: Input = None, *, share: float = 0.9
+    ) -> bool:
+        return await _in_thread(
+            lambda: self._session.should_compact(context_window, input, share=share)
+        )
+
+    @classmethod
+    async def _made_by(cls, make: Callable[[], Session]) -> Self:
+        made = cls()
+        try:
+            await _in_thread(lambda: setattr(made, "_session", make()))
+        except asyncio.CancelledError:
+            await made.close()  # nobody else can, and it may hold a file's lock
+            raise
+        return made
+
+    async def _write(self, call: Callable[[], T]) -> T:
+        async with self._turn_to_write():
+            return await _in_thread(call)
+
+    @contextlib.asynccontextmanager
+    async def _turn_to_write(self) -> AsyncIterator[None]:
+        """A summariser may use its own session, as with `Session`, and must not wait for itself."""
+        async with contextlib.nullcontext() if self._compaction in _WITHIN.get() else self._lock:
+            yield
+
+    async def _summarise(self, summariser: Summariser) -> Replacement:
+        self._session._writable_log()  # refuse before a summary is paid for
+        request = await self.pending_request()
+        outer, self._compaction = self._compaction, object()
+        token = _WITHIN.set((*_WITHIN.get(), self._compaction))
+        result: Replacement | Awaitable[Replacement]
+        try:
+            if inspect.iscoroutinefunction(summariser):
+                result = summariser(request)
+            else:  # if cancelled, it is left to finish and its result is dropped
+                result = await asyncio.to_thread(summariser, request)
+            return await result if isinstance(result, Awaitable) else result
+        finally:
+            self._compaction = outer
+            _WITHIN.reset(token)
+
+
+class _Opening(Coroutine[Any, Any, S], Generic[S]):
+    """A coroutine that gives a session, and that `async with` also accepts."""
+
+    def __init__(self, opening: Coroutine[Any, Any, S]) -> None:
+        self._opening = opening
+
+    def __await__(self) -> Generator[Any, None, S]:
+        return self._opening.__await__()
+
+    def send(self, value: Any, /) -> Any:
+        return self._opening.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._opening.throw(*error)
+
+    def close(self) -> None:
+        self._opening.close()
+
+    async def __aenter__(self) -> S:
+        self._session = await self._opening
+        return self._session
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+
+async def _in_thread(call: Callable[[], T]) -> T:
+    """Run `call` in the loop's default executor. A cancellation is held back until it has ended.
+
+    A thread cannot be stopped, so `asyncio.to_thread` would leave it changing the session behind
+    the caller's back.
+    """
+    running = asyncio.get_running_loop().run_in_executor(None, copy_context().run, call)
+    cancellation = None
+    while not running.done():
+        try:
+            await asyncio.wait([running])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    if cancellation is not None:
+        raise cancellation from running.exception()
+    return running.result()
