@@ -1,0 +1,160 @@
+"""Finds what a request says of each section, in our markers or in a harness's own words."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from turncontext.context import TurnContext
+from turncontext.fragments.base import Item
+from turncontext.fragments.recognition import section_of
+from turncontext.fragments.wording import BUILT_IN_WORDING
+from turncontext.items import COMPACTION_TYPES, as_dict, parts_of, require_items, texts_of
+from turncontext.statements import Statement, is_withdrawal, notice_for, statements_of
+
+# Whether a text states this value of a section. A value of None asks whether it withdraws it.
+States = Callable[[str, str, Any], bool]
+
+WITHDRAWAL = "withdrawal"
+
+
+class Mention(NamedTuple):
+    """One text about one section.
+
+    meanings: the statements that it can stand for, in their first form, or `WITHDRAWAL`.
+        Empty if it is cut short, or if it marks where a compaction hid the section.
+    value: the setting behind it as plain data, where known.
+    """
+
+    section: str
+    at: int
+    role: str
+    text: str
+    meanings: frozenset[str]
+    value: Any = None
+
+    @property
+    def withdraws(self) -> bool:
+        return WITHDRAWAL in self.meanings
+
+    @property
+    def is_compaction(self) -> bool:
+        return not self.text
+
+    def repeats(self, earlier: "Mention") -> bool:
+        # Where a text could mean several values, only the same text is surely the same value.
+        is_certain = len(self.meanings) == 1 or self.text == earlier.text
+        return bool(self.meanings) and self.meanings == earlier.meanings and is_certain
+
+
+def items_of(request: Iterable[object]) -> list[Item]:
+    return [as_dict(item) for item in require_items(request)]
+
+
+def texts_in(item: Item) -> tuple[str, ...]:
+    return texts_of(parts_of(item))
+
+
+def latest(mentions: Iterable[Mention]) -> dict[str, Mention]:
+    return {mention.section: mention for mention in mentions}
+
+
+class Reader:
+    """Reads turncontext's markers. `contexts` are the settings whose values it can name."""
+
+    roles: tuple[str, ...] = ("developer", "user")
+
+    def __init__(self, contexts: Iterable[TurnContext] = ()) -> None:
+        self._known: dict[str, Statement] = {}
+        for context in contexts:
+            for statement in statements_of(context).values():
+                self._known.setdefault(statement.text, statement)
+                self._known.setdefault(statement.replacing, statement)
+
+    def mentions(self, request: list[Item]) -> list[Mention]:
+        found: list[Mention] = []
+        in_force: dict[str, Mention] = {}
+        for index, item in enumerate(request):
+            role = item.get("role")
+            if item.get("type") in COMPACTION_TYPES:
+                hidden = latest(found).values()
+                found += [
+                    Mention(last.section, index, last.role, "", self._after_compaction(last))
+                    for last in hidden
+                ]
+            for text in texts_in(item) if role in self.roles else ():
+                for mention in self._read(index, str(role), text.strip()):
+                    if not self._is_outranked(mention, in_force.get(mention.section)):
+                        found.append(mention)
+                        in_force[mention.section] = mention
+        return found
+
+    def is_true(self, told: Mention | None, wanted: Statement | None) -> bool:
+        """Whether a model that was last `told` this has the right picture."""
+        needs_no_saying = wanted is None or wanted.implied
+        if told is None or (told.withdraws and needs_no_saying):
+            return needs_no_saying
+        return wanted is not None and wanted.text in told.meanings and self._in_role(told, wanted)
+
+    def _in_role(self, told: Mention, wanted: Statement) -> bool:
+        return told.role == wanted.role
+
+    def _after_compaction(self, last: Mention) -> frozenset[str]:
+        return frozenset({WITHDRAWAL} if last.withdraws else ())
+
+    def _is_outranked(self, mention: Mention, last: Mention | None) -> bool:
+        """User text cannot displace a developer statement (P6)."""
+        return (
+            last is not None
+            and not last.withdraws
+            and (last.role, mention.role) == ("developer", "user")
+        )
+
+    def _read(self, index: int, role: str, text: str) -> Iterator[Mention]:
+        found = section_of(role, text)
+        if found is None:
+            return
+        known = self._known.get(text)
+        if not found.whole:
+            meanings = []
+        elif is_withdrawal(found.section, text):
+            meanings = [WITHDRAWAL]
+        else:
+            notice = notice_for(found.section, BUILT_IN_WORDING)
+            meanings = [known.text if known else text.replace(notice, "", 1)]
+        yield Mention(found.section, index, role, text, frozenset(meanings), known and known.value)
+
+
+class OwnWordsReader(Reader):
+    """Asks the harness which of the values in `contexts` a text states."""
+
+    roles = ("system", "developer", "user")
+
+    def __init__(self, contexts: Iterable[TurnContext], states: States) -> None:
+        super().__init__()
+        self._states = states
+        self._values: dict[str, dict[str, tuple[object, Any]]] = {}
+        for context in contexts:
+            fragments = dict(context.sections())
+            for section, statement in statements_of(context).items():
+                values = self._values.setdefault(section, {WITHDRAWAL: (None, None)})
+                values.setdefault(statement.text, (fragments[section], statement.value))
+
+    def _in_role(self, told: Mention, wanted: Statement) -> bool:
+        return True
+
+    def _is_outranked(self, mention: Mention, last: Mention | None) -> bool:
+        return False
+
+    def _read(self, index: int, role: str, text: str) -> Iterator[Mention]:
+        for section, values in self._values.items():
+            stated = {
+                meaning: value
+                for meaning, (fragment, value) in values.items()
+                if self._states(text, section, fragment)
+            }
+            if stated:
+                value = next(iter(stated.values())) if len(stated) == 1 else None
+                yield Mention(section, index, role, text, frozenset(stated), value)
+
+
+def reader_for(contexts: Iterable[TurnContext], states: States | None) -> Reader:
+    return Reader(contexts) if states is None else OwnWordsReader(contexts, states)

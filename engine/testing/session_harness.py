@@ -1,0 +1,71 @@
+"""`Session` as a harness: the reference, and the default for a scenario."""
+
+from collections.abc import Callable
+from copy import copy
+from pathlib import Path
+from typing import Self
+from uuid import uuid4
+
+from turncontext.context import TurnContext
+from turncontext.fragments.base import Fragment, Item
+from turncontext.session import Session, Store
+from turncontext.testing.turn import Turn
+
+
+class SessionHarness:
+    """A `Session` in a file in `folder`, or in `store`."""
+
+    strict = True
+
+    def __init__(self, folder: Path, store: Store | None = None) -> None:
+        self._folder, self._store = folder, store
+        self.name = self._new_name()
+        self.session = Session.open(self.name, store=store)
+
+    def run_turn(self, turn: Turn) -> None:
+        session = self.session
+        session.start_turn(turn.context, turn.text)
+        while True:
+            [reply] = turn.respond(session.prompt(turn.context))
+            session.record(reply)
+            if reply["type"] != "function_call":
+                return
+            output = {"call_id": reply["call_id"], "output": turn.run_tool()}
+            if text := turn.take_input():
+                session.add_input(text)
+            session.record({"type": "function_call_output", **output})
+            if summary := turn.take_summary():
+                session.update(turn.context)
+                session.compact(summary, mid_turn=True)
+
+    def compact(self, summary: str) -> None:
+        self.session.compact(summary)
+
+    def rewrite(self, edit: Callable[[list[Item]], list[Item]]) -> None:
+        self.session.compact(edit(self.session.history()))
+
+    def rollback(self, turns: int) -> None:
+        self.session.rollback(turns)
+
+    def inject(self, fragment: Fragment) -> None:
+        self.session.inject(fragment)
+
+    def fork(self) -> Self:
+        branch = copy(self)
+        branch.name = self._new_name()
+        branch.session = self.session.fork(branch.name)
+        return branch
+
+    def resume(self) -> None:
+        self.session.close()
+        self.session = Session.open(self.name, store=self._store)
+
+    def saved_context(self) -> TurnContext:
+        return self.session.context
+
+    def close(self) -> None:
+        self.session.close()
+
+    def _new_name(self) -> str:
+        name = uuid4().hex  # a store may outlive the folder
+        return str(self._folder / f"{name}.jsonl") if self._store is None else name

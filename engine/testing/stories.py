@@ -1,0 +1,135 @@
+"""Random scenarios for the explorer, and how to make a failing one short."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import combinations
+
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from turncontext.testing import samples
+from turncontext.testing import steps as s
+from turncontext.testing.edits import add_compaction_item, drop_statements, keep_tail
+from turncontext.testing.harness import Traits
+from turncontext.testing.needs import unmet_needs
+from turncontext.testing.scenario import Scenario, live_turns, why_not
+
+
+@st.composite
+def stories(draw: st.DrawFn, traits: Traits, length: int) -> Scenario:
+    """A fault needs one section and one operation to meet several times. So a story changes many
+    sections at a time, and leaves out some of the operations.
+    """
+    random = draw(st.randoms(use_true_random=True))
+    sections = [section for section in samples.PAIRS if section in traits.sections]
+    operations = [
+        supported
+        for kind in _operations()
+        if (supported := [step for step in kind if not unmet_needs([step], traits)])
+    ]
+    chosen = random.sample(operations, min(len(operations), random.randint(1, 4)))
+    steps: list[s.Step] = []
+    while len(steps) < length:
+        share = random.choice((0.15, 0.6))
+        settings = {
+            section: random.choice((None, *samples.PAIRS[section]))
+            for section in sections
+            if random.random() < share
+        }
+        step = random.choice((s.StartTurn(), s.Change(settings), None))
+        step = step or random.choice(random.choice(chosen or [[s.StartTurn()]]))
+        if isinstance(step, s.ToolCall) and random.random() < 0.5:
+            step = replace(step, settings=settings)
+        steps.append(step)
+    return _story(steps)
+
+
+def shortened(scenario: Scenario, fails: Callable[[Scenario], bool]) -> Scenario:
+    """Take the first simpler story that still fails, until there is none.
+
+    Hypothesis would shrink its draws, and play many more stories to get no further.
+    """
+    while True:
+        simpler = (_story(steps) for steps in _simpler(scenario.steps))
+        smaller = (story for story in simpler if _size(story) < _size(scenario))
+        if (found := next(filter(fails, smaller), None)) is None:
+            return scenario
+        scenario = found
+
+
+def _operations() -> list[list[s.Step]]:
+    return [
+        [s.Compact()],
+        [s.Rollback(1), s.Rollback(2)],
+        [s.Resume(), s.Resume(), s.Resume(bare=True)],
+        [s.ToolCall(), s.ToolCall(steer=True)],
+        [s.ToolCall(compact=True)],
+        [s.Fork(), s.Switch()],
+        [s.FailRequest(), s.Die()],
+        [s.Rewrite(edit) for edit in (drop_statements, keep_tail, add_compaction_item)],
+        [s.StartTurn(value.render()) for value in (samples.FULL_ACCESS, samples.ELSEWHERE)],
+    ]
+
+
+def _story(drawn: Iterable[s.Step]) -> Scenario:
+    """The steps that make sense where they stand, ending with a request."""
+    steps: list[s.Step] = []
+    for step in drawn:
+        if steps and isinstance(steps[-1], s.Die) and not isinstance(step, s.Resume):
+            steps.append(s.Resume())
+        if isinstance(step, s.InTurn) and why_not(steps, step):
+            steps.append(s.StartTurn())
+        if not why_not(steps, step) and _is_fair(steps, step):
+            steps.append(step)
+    if steps and isinstance(steps[-1], s.Die):
+        steps.append(s.Resume())
+    if not steps or not isinstance(steps[-1], s.StartTurn | s.InTurn):
+        steps.append(s.StartTurn())
+    return Scenario(steps=tuple(steps))
+
+
+def _is_fair(steps: Sequence[s.Step], step: s.Step) -> bool:
+    """Whether every correct harness would agree on what `step` does here."""
+    match step:
+        case s.Change():
+            return bool(step.settings)
+        case s.Rollback():  # a turn that failed may or may not count
+            return all(live_turns(steps)[-step.turns :])
+        case s.Compact() | s.Rewrite() | s.Resume() | s.Fork():
+            return bool(live_turns(steps))
+    return True
+
+
+def _simpler(steps: Sequence[s.Step]) -> Iterator[list[s.Step]]:
+    """The boldest cuts first."""
+    width = len(steps)
+    while width := width // 2:
+        for start in reversed(range(0, len(steps), width)):
+            yield [*steps[:start], *steps[start + width :]]
+    for index, step in enumerate(steps):
+        for plainer in _plainer(step):
+            yield [*steps[:index], plainer, *steps[index + 1 :]]
+    # Some steps can only go together, as a turn and the rollback that takes it back.
+    for pair in combinations(range(len(steps)), 2):
+        yield [step for index, step in enumerate(steps) if index not in pair]
+    for index, step in enumerate(steps):
+        if isinstance(step, s.Change):
+            for earlier in range(index):
+                yield [*steps[:earlier], step, *steps[earlier + 1 : index], *steps[index + 1 :]]
+
+
+def _plainer(step: s.Step) -> Iterator[s.Step]:
+    if isinstance(step, s.Change | s.ToolCall):
+        settings = step.settings
+        yield from (replace(step, settings={key: settings[key]}) for key in settings)
+        for key in settings:
+            yield replace(step, settings={k: v for k, v in settings.items() if k != key})
+    if isinstance(step, s.ToolCall):
+        yield replace(step, compact=False)
+        yield replace(step, steer=False)
+        yield s.Change(step.settings)
+    elif isinstance(step, s.StartTurn | s.Rollback | s.Resume):
+        yield type(step)()
+
+
+def _size(scenario: Scenario) -> tuple[int, int]:
+    return len(scenario.steps), len(str(scenario))

@@ -1,0 +1,243 @@
+"""Harnesses with one deliberate fault each. `breaks` is the promise that the kit must name."""
+
+from tests.items import developer, output, sections, user
+from tests.testing.harnesses import KeepsBaseline, KeepsMessages, OwnWords
+from turncontext import TurnContextItem, build_initial_context, build_settings_update_items
+
+
+def without(items, unwanted):
+    """The messages without the parts for which `unwanted(section, text)` holds."""
+    kept = []
+    for item in items:
+        parts = zip(sections([item]), item["content"], strict=True)
+        if content := [part for section, part in parts if not unwanted(section, part["text"])]:
+            kept.append({**item, "content": content})
+    return kept
+
+
+class BaselineKeptThroughCompaction(KeepsBaseline):
+    breaks = "P1"
+
+    def compact(self, summary):
+        self.messages = [user(summary)]
+
+
+class BaselineKeptThroughMidTurnCompaction(KeepsBaseline):
+    breaks = "P1"
+    in_turn = False
+
+    def run_turn(self, turn):
+        self.in_turn = True
+        try:
+            super().run_turn(turn)
+        finally:
+            self.in_turn = False
+
+    def compact(self, summary):
+        baseline = self.baseline
+        super().compact(summary)
+        if self.in_turn:
+            self.baseline = baseline
+
+
+class BaselineNotRewound(KeepsBaseline):
+    breaks = "P1"
+
+    def rollback(self, turns):
+        baseline = self.baseline
+        super().rollback(turns)
+        self.baseline = baseline
+
+
+class ModeNeverWithdrawn(KeepsMessages):
+    breaks = "P1"
+
+    def updates(self, context):
+        items = super().updates(context)
+        return without(items, lambda s, text: s == "collaboration_mode" and "<withdrawn/>" in text)
+
+
+class ModelSwitchLostAtCompaction(KeepsBaseline):
+    breaks = "P1"
+    told_model = None
+
+    def updates(self, context):
+        unchanged, self.told_model = context.model == self.told_model, context.model
+        after_compaction = unchanged and self.messages[0]["content"][0]["text"].startswith(
+            "Summary"
+        )
+        return without(super().updates(context), lambda s, _: s == "model" and after_compaction)
+
+
+class ChangeWaitsForTheNextTurn(KeepsMessages):
+    breaks = "P1"
+
+    def run_turn(self, turn):
+        self.context = turn.context
+        super().run_turn(turn)
+
+    def updates(self, context):
+        return super().updates(self.context)
+
+
+class ResumeAssumesTheNewSettingsWereTold(KeepsBaseline):
+    breaks = "P1"
+    resumed = False
+
+    def resume(self):
+        super().resume()
+        self.resumed = bool(self.messages)
+
+    def updates(self, context):
+        if self.resumed:
+            self.baseline, self.resumed = self.baseline.advance(context), False
+        return super().updates(context)
+
+
+class ForkSharesItsBaseline(KeepsMessages):
+    breaks = "P1"
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.shared = [TurnContextItem()]
+
+    def add(self, *items):
+        super().add(*items)
+        self.shared[0] = self.shared[0].observe(items)
+
+    def replace_history(self, messages):
+        super().replace_history(messages)
+        self.shared[0] = TurnContextItem.from_history(messages)
+
+    def updates(self, context):
+        return build_settings_update_items(self.shared[0], context)
+
+
+class TrustsTheUsersLookAlike(KeepsMessages):
+    breaks = "P2"
+
+    def updates(self, context):
+        promoted = [
+            {**m, "role": "developer"} if "<permissions" in str(m) else m for m in self.messages
+        ]
+        return build_settings_update_items(TurnContextItem.from_history(promoted), context)
+
+
+class ReadsPastACompactionItem(KeepsMessages):
+    breaks = "P1"
+
+    def updates(self, context):
+        seen = [item for item in self.messages if item["type"] != "compaction"]
+        return build_settings_update_items(TurnContextItem.from_history(seen), context)
+
+
+class BundleOnEveryResume(KeepsBaseline):
+    breaks = "P2"
+
+    def resume(self):
+        super().resume()
+        self.baseline = self.baseline.cleared()
+
+
+class BundleTwiceAfterRollback(KeepsMessages):
+    breaks = "P2"
+    copies = 1
+
+    def rollback(self, turns):
+        super().rollback(turns)
+        self.copies = 2
+
+    def updates(self, context):
+        copies, self.copies = self.copies, 1
+        return super().updates(context) * copies
+
+
+class RemindsAfterEveryToolCall(KeepsMessages):
+    breaks = "P2"
+
+    def updates(self, context):
+        if self.messages[-1]["type"] == "function_call_output":
+            return super().updates(context) or build_initial_context(context)
+        return super().updates(context)
+
+
+class RewritesThePrefix(KeepsMessages):
+    breaks = "P3"
+
+    def updates(self, context):
+        return []
+
+    def ask(self, turn):
+        return turn.respond([*build_initial_context(turn.context), *self.messages])
+
+    rewrite = None
+    lacks = {"look_alike"}
+
+
+class ReordersKeysOnResume(KeepsMessages):
+    breaks = "P3"
+
+    def resume(self):
+        super().resume()
+        self.messages = [dict(sorted(item.items())) for item in self.messages]
+
+
+class UserMessageBeforeDeveloperMessage(KeepsMessages):
+    breaks = "P4"
+
+    def updates(self, context):
+        return super().updates(context)[::-1]
+
+
+class SplitsAToolPair(KeepsMessages):
+    breaks = "pairs"
+
+    def run_tool(self, turn, call_id):
+        result = turn.run_tool()
+        self.add(*self.updates(turn.context), output(call_id, result))
+
+
+class LeavesACrashedCallOpen(KeepsMessages):
+    breaks = "pairs"
+
+    def resume(self):
+        pass
+
+
+class RollsBackOneTurnTooMany(KeepsMessages):
+    breaks = "history"
+
+    def rollback(self, turns):
+        self.replace_history(self.before_turns[max(0, len(self.before_turns) - turns - 1)])
+        self.before_turns = self.before_turns[:-turns]
+
+
+class CountsEveryUserMessageAsATurn(KeepsMessages):
+    breaks = "history"
+
+    def rollback(self, turns):
+        starts = [i for i, item in enumerate(self.messages) if item.get("role") == "user"]
+        self.replace_history(self.messages[: starts[-turns]] if len(starts) >= turns else [])
+
+
+class LosesTheLastReplyOnResume(KeepsMessages):
+    breaks = "history"
+
+    def resume(self):
+        super().resume()
+        if self.messages and self.messages[-1].get("role") == "assistant":
+            self.messages = self.messages[:-1]
+
+
+class OwnWordsNeverEndsPlanMode(OwnWords):
+    breaks = "P1"
+
+    def updates(self, context):
+        ending = self.sentence("collaboration_mode", None)
+        texts = [m["content"][0]["text"].replace(ending, "") for m in super().updates(context)]
+        return [developer(text) for text in texts if text.strip()]
+
+
+FAULTY = [
+    kind for kind in list(globals().values()) if isinstance(kind, type) and hasattr(kind, "breaks")
+]

@@ -1,0 +1,152 @@
+"""Correct harnesses that do without `Session`: usage modes 1 and 2, and one in its own words."""
+
+import json
+from copy import copy
+
+from tests.items import developer, output, user
+from turncontext import TurnContextItem, build_settings_update_items
+from turncontext.testing import ModelError
+
+
+class KeepsMessages:
+    """Mode 2: the baseline is read from the messages before every request."""
+
+    def __init__(self, folder):
+        self.messages, self.before_turns = [], []
+
+    def run_turn(self, turn):
+        self.before_turns = [*self.before_turns, self.messages]
+        self.add(user(turn.text))
+        while True:
+            self.add(*self.updates(turn.context))
+            [reply] = self.ask(turn)
+            self.add(reply)
+            if reply["type"] != "function_call":
+                return
+            self.run_tool(turn, reply["call_id"])
+            if text := turn.take_input():
+                self.add(user(text))
+            if summary := turn.take_summary():
+                self.compact(summary)
+
+    def ask(self, turn):
+        return turn.respond(self.messages)
+
+    def run_tool(self, turn, call_id):
+        self.add(output(call_id, turn.run_tool()))
+
+    def add(self, *items):
+        self.messages = [*self.messages, *items]
+
+    def updates(self, context):
+        return build_settings_update_items(TurnContextItem.from_history(self.messages), context)
+
+    def replace_history(self, messages):
+        self.messages = messages
+
+    def compact(self, summary):
+        self.replace_history([user(summary)])
+
+    def rewrite(self, edit):
+        edited = edit(self.messages)
+        calls = {item["call_id"] for item in edited if item["type"] == "function_call"}
+        self.replace_history([i for i in edited if "call_id" not in i or i["call_id"] in calls])
+
+    def rollback(self, turns):
+        self.replace_history(self.before_turns[-turns])
+        self.before_turns = self.before_turns[:-turns]
+
+    def fork(self):
+        return copy(self)
+
+    def resume(self):
+        self.messages = json.loads(json.dumps(self.messages))
+        if self.messages and self.messages[-1]["type"] == "function_call":
+            self.add(output(self.messages[-1]["call_id"], "aborted"))
+
+
+class KeepsBaseline(KeepsMessages):
+    """Mode 1: the baseline is kept beside the messages."""
+
+    baseline = TurnContextItem()
+
+    def add(self, *items):
+        super().add(*items)
+        self.baseline = self.baseline.observe(items)
+
+    def updates(self, context):
+        items = build_settings_update_items(self.baseline, context)
+        self.baseline = self.baseline.advance(context)
+        return items
+
+    def replace_history(self, messages):
+        super().replace_history(messages)
+        self.baseline = self.baseline.cleared().observe(messages)
+
+    def resume(self):
+        super().resume()
+        self.baseline = TurnContextItem.from_json(self.baseline.to_json())
+
+
+class OnlyClearsItsBaseline(KeepsBaseline):
+    """Mode 1 at its simplest: after a rewrite it restates even what survived."""
+
+    def replace_history(self, messages):
+        self.messages, self.baseline = messages, self.baseline.cleared()
+
+
+class Retries(KeepsMessages):
+    """Like a framework: a failed request is sent again, and its updates are kept with the reply."""
+
+    def ask(self, turn):
+        try:
+            return super().ask(turn)
+        except ModelError:
+            return super().ask(turn)
+
+
+class ForgetsAFailedTurn(KeepsMessages):
+    def run_turn(self, turn):
+        self.saved = self.messages
+        try:
+            super().run_turn(turn)
+        except ModelError:
+            self.messages = self.saved
+            raise
+
+    def ask(self, turn):
+        reply = super().ask(turn)
+        self.saved = self.messages
+        return reply
+
+
+class OwnWords(KeepsMessages):
+    """Uses nothing of turncontext but the values, and knows two settings."""
+
+    sections = {"permissions", "collaboration_mode"}
+
+    def sentence(self, section, value):
+        if section == "permissions":
+            return f"[sandbox: {value.sandbox if value else 'unset'}]"
+        return f"[mode: {value.name if value else 'unset'}]"
+
+    def states(self, text, section, value):
+        return self.sentence(section, value) in text
+
+    def updates(self, context):
+        said = "".join(
+            m["content"][0]["text"]
+            for m in self.messages[self.window_start() :]
+            if m.get("role") == "developer"
+        )
+        news = []
+        for section in sorted(self.sections):
+            value = getattr(context, section)
+            sentence = self.sentence(section, value)
+            at = said.rfind(sentence.split(":")[0])
+            if (at >= 0 or value or self.window_start()) and not said[at:].startswith(sentence):
+                news.append(sentence)
+        return [developer(" ".join(news))] if news else []
+
+    def window_start(self):
+        return max((i for i, m in enumerate(self.messages) if m["type"] == "compaction"), default=0)
