@@ -71,6 +71,11 @@ def context_of(statements: Mapping[str, Statement]) -> TurnContext:
     return TurnContext.from_dict({**data, "max_section_bytes": limit})
 
 
+def frozen_value(value: Any) -> Any:
+    """`freeze` for JSON values. Equal ones usually share a result, which makes `==` immediate."""
+    return _frozen_json(msgspec.json.encode(value, order="sorted"))
+
+
 def equality_implies_same_text(context: TurnContext) -> bool:
     """False if a user's class takes part: 1 equals True, and its template may read anything."""
     return all(type(fragment) in _BUILT_IN_TYPES for _, fragment in context.sections())
@@ -118,7 +123,7 @@ def _render(section: str, fragment: Fragment, wording: Wording) -> tuple[Stateme
         text=text,
         notice=notice_for(section, wording),
         body_at=len(head),
-        value=freeze(value),
+        value=frozen_value(value),
         implied=isinstance(fragment, Setting) and fragment.is_implied(),
         own_message=fragment.own_message,
     )
@@ -126,6 +131,11 @@ def _render(section: str, fragment: Fragment, wording: Wording) -> tuple[Stateme
 
 
 _render_cached = lru_cache(maxsize=256)(_render)
+
+
+@lru_cache(maxsize=256)
+def _frozen_json(text: bytes) -> Any:
+    return freeze(msgspec.json.decode(text))
 
 
 @lru_cache(maxsize=256)

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import msgspec
 from msgspec.structs import replace
-from pyrsistent import PVector, freeze, pvector
+from pyrsistent import PVector, pvector
 
 from turncontext.session.records import Record
 from turncontext.session.window import Standing, Window, extend
-from turncontext.statements import Statement
+from turncontext.statements import Statement, frozen_value
 from turncontext.told import Told, in_doubt
 
 
@@ -73,6 +73,7 @@ def _with_settings(
     if not changes:
         return settings
     frozen = {
-        section: new and replace(new, value=freeze(new.value)) for section, new in changes.items()
+        section: new and replace(new, value=frozen_value(new.value))
+        for section, new in changes.items()
     }
     return {section: new for section, new in {**settings, **frozen}.items() if new is not None}
