@@ -15,7 +15,7 @@ from turncontext import (
     build_settings_update_items,
 )
 
-MODEL = os.environ.get("MODEL", "gpt-5")
+MODEL = os.environ.get("MODEL", "gpt-6.1-sol")
 START_WORK = {
     "type": "function",
     "name": "start_work",

@@ -9,7 +9,7 @@ from openai import OpenAI
 
 from turncontext import Permissions, TurnContext, TurnContextItem, build_settings_update_items
 
-MODEL = os.environ.get("MODEL", "gpt-5")
+MODEL = os.environ.get("MODEL", "gpt-6.1-sol")
 client = OpenAI()
 baselines = {None: TurnContextItem().to_json()}  # in an application, a column of your database
 

@@ -58,7 +58,7 @@ class AnthropicMessages(Dialect):
 
 def _unanswered(messages: list[Any], kinds: tuple[str, ...]) -> list[str]:
     """The calls of those kinds in the last assistant turn that nothing answers."""
-    answered = set()
+    answered: set[str] = set()
     for message in reversed(messages):
         blocks = blocks_of(field(message, "content"))
         answered.update(field(block, "tool_use_id") for block in blocks)

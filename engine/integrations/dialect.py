@@ -79,7 +79,7 @@ class Dialect(ABC):
             for text in texts_of(field(message, "content")):
                 yield Said("user" if role == "user" else "developer", text)
 
-    def _as_items(self, messages: Iterable[Any], context: TurnContext) -> Iterator[Item]:
+    def _as_items(self, messages: Iterable[Any], context: TurnContext) -> Iterable[Any]:
         said = (part for message in messages for part in self._said(message))
         return as_items(said, context, self.role)
 

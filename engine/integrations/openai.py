@@ -1,8 +1,9 @@
 """The dialects of OpenAI's two APIs, which other servers speak too."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from turncontext.context import TurnContext
 from turncontext.fragments.base import Item, message
 from turncontext.integrations.dialect import Dialect, field
 from turncontext.integrations.reading import COMPACTED, Said
@@ -22,6 +23,10 @@ class Responses(Dialect):
             return iter((COMPACTED,))
         return super()._said(message)
 
+    def _as_items(self, messages: Iterable[Any], context: TurnContext) -> Iterable[Any]:
+        # The engine reads its own shape as it is.
+        return messages if self.role == "developer" else super()._as_items(messages, context)
+
     def _open_calls(self, messages: list[Any]) -> list[str]:
         calls, answered = [], set()
         for item in reversed(messages):
@@ -30,7 +35,7 @@ class Responses(Dialect):
             kind, call_id = field(item, "type") or "", field(item, "call_id")
             if kind.endswith("_output"):
                 answered.add(call_id or field(item, "id"))  # a local shell output has only `id`
-            elif kind.endswith("_call") and call_id and field(item, "execution") != "server":
+            elif kind.endswith("_call") and call_id and _is_awaited(item):
                 calls.append(call_id)
         return [call for call in reversed(calls) if call not in answered]
 
@@ -51,3 +56,9 @@ class ChatCompletions(Dialect):
                 return [call for call in calls if call not in answered]
             answered.add(field(last, "tool_call_id"))
         return []
+
+
+def _is_awaited(call: object) -> bool:
+    """False for a call that the server runs, or whose output may come in a later turn."""
+    is_async = field(call, "async") or field(call, "async_")
+    return not is_async and field(call, "execution") != "server"

@@ -1,6 +1,6 @@
 """Hands the engine what a history says, whichever provider or framework it comes from."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from turncontext.context import TurnContext, require_context
@@ -12,7 +12,7 @@ from turncontext.fragments.recognition import (
     section_of,
 )
 from turncontext.statements import statements_of
-from turncontext.told import after_reading, messages_for, updates_needed
+from turncontext.told import Told, after_compaction, after_reading, messages_for, updates_needed
 
 # The role in which developer sections travel.
 WireRole = Literal["developer", "system", "user"]
@@ -39,10 +39,22 @@ def as_items(history: Iterable[Said], context: TurnContext, wire_role: WireRole)
             yield {"role": own_role, "content": text}
 
 
-def missing_from(items: Iterable[object], context: TurnContext) -> list[Item]:
-    """`build_settings_update_items` for a history, without the cost of a baseline in between."""
-    updates = updates_needed(after_reading({}, items), statements_of(context))
-    return messages_for(updates, context.wording)
+def missing_from(
+    items: Iterable[object], context: TurnContext, earlier: Mapping[str, Role] | None = None
+) -> list[Item]:
+    """`build_settings_update_items` for a history, without the cost of a baseline in between.
+
+    `earlier` is what was in force before the history was trimmed or summarised. A summary may
+    still speak of those sections, so each one that `items` have lost is restated or withdrawn.
+    """
+    told = after_reading(_in_doubt(earlier), items)
+    return messages_for(updates_needed(told, statements_of(context)), context.wording)
+
+
+def in_force(items: Iterable[object], earlier: Mapping[str, Role] | None = None) -> dict[str, Role]:
+    """The role of each section that has been spoken of and not withdrawn."""
+    told = after_compaction(after_reading(_in_doubt(earlier), items))
+    return {section: last.role for section, last in told.items()}
 
 
 def texts_in(item: Item) -> list[str]:
@@ -66,3 +78,7 @@ def _role_behind(text: str, context: TurnContext) -> Role:
     if found.section in SECTIONS or found.section not in context.extra:
         return "developer"
     return context.extra[found.section].role  # extras have one marker for both roles
+
+
+def _in_doubt(sections: Mapping[str, Role] | None) -> dict[str, Told]:
+    return {section: Told("unknown", role) for section, role in (sections or {}).items()}

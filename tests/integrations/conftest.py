@@ -9,8 +9,15 @@ from tests.integrations.offline import NO_TELEMETRY
 os.environ.update(NO_TELEMETRY)
 
 
-@pytest.fixture
-def provider():
+@pytest.fixture(scope="session")
+def running_provider():
     with Provider() as running:
         yield running
-    assert running.refusals == []
+
+
+@pytest.fixture
+def provider(running_provider):
+    """The loopback server with nothing scripted. The test fails if it refuses a request."""
+    running_provider.reset()
+    yield running_provider
+    assert running_provider.refusals == []

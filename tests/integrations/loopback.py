@@ -42,12 +42,8 @@ class Request:
 
 class Provider:
     def __init__(self):
-        self.script = deque()
-        self.requests = []
-        self.refusals = []
-        self.reply_to = self.next_in_script
+        self.reset()
         self._numbers = itertools.count(1)
-        self._held = {}  # the history behind each response id
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.provider = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -60,11 +56,21 @@ class Provider:
         self._server.shutdown()
         self._server.server_close()
 
+    def reset(self):
+        self.script = deque()
+        self.requests = []
+        self.refusals = []
+        self.reply_to = self.next_in_script
+        self._stored = []
+        self._held = {}  # the history behind each response id
+
     def next_in_script(self, request):
         return self.script.popleft() if self.script else Reply()
 
     def answer(self, path, body):
         """The status, and a JSON document or a list of server-sent events."""
+        if "/conversations" in path:
+            return 200, self._conversation(body.get("items", []))
         api = _api_at(path)
         try:
             earlier = self._history_behind(body.get("previous_response_id"))
@@ -83,6 +89,14 @@ class Provider:
         if api == "responses":
             self._held[whole["id"]] = request.items + whole["output"]
         return 200, events if body.get("stream") or "streamGenerate" in path else whole
+
+    def _conversation(self, items):
+        """There is one stored conversation. Its items come back with ids, as OpenAI's do."""
+        for item in items:
+            if isinstance(item.get("content"), str):
+                item = wire_requests.message(item["role"], [item["content"]])
+            self._stored.append({"id": f"item_{next(self._numbers)}", "status": "completed"} | item)
+        return {"id": "conv_1", "object": "list", "data": self._stored, "has_more": False}
 
     def _history_behind(self, response_id):
         if response_id is not None and response_id not in self._held:
@@ -107,7 +121,7 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
         status, answer = self.server.provider.answer(self.path.partition("?")[0], body)
         streams = isinstance(answer, list)
         payload = ("".join(map(_event, answer)) if streams else json.dumps(answer)).encode()
@@ -117,6 +131,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Retry-After-Ms", "1")
         self.end_headers()
         self.wfile.write(payload)
+
+    do_GET = do_POST
 
     def log_message(self, *_):
         pass

@@ -1,0 +1,79 @@
+"""What the framework adapters share: the user's callable, and checks of their options."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Generic, TypeAlias, TypeVar
+
+from turncontext.context import TurnContext
+from turncontext.fragments.checks import invalid
+from turncontext.fragments.errors import InvalidValue
+from turncontext.integrations.reading import WireRole
+
+RunT = TypeVar("RunT")
+_Result: TypeAlias = TurnContext | Awaitable[TurnContext]
+GetContext: TypeAlias = Callable[[RunT], _Result] | Callable[[], _Result]
+
+# The key under which an adapter keeps its data in a framework's metadata.
+TAG = "turncontext"
+
+
+class ContextSource(Generic[RunT]):
+    """Calls `get_context`, which may be async, with the framework's run context if it takes one."""
+
+    def __init__(self, get_context: GetContext[RunT]) -> None:
+        if not callable(get_context):
+            raise invalid("get_context", get_context, "a function that returns the TurnContext")
+        self._function: Callable[..., _Result] = get_context
+        self._takes_run = _accepts(get_context, None)
+        if not self._takes_run and not _accepts(get_context):
+            raise invalid("get_context", get_context, "a function of one argument, or of none")
+
+    def get(self, run: RunT) -> TurnContext:
+        context = self._call(run)
+        if inspect.iscoroutine(context):
+            context.close()
+            raise InvalidValue("get_context is async, so the agent must be run asynchronously")
+        return _checked(context)
+
+    async def aget(self, run: RunT) -> TurnContext:
+        context = self._call(run)
+        return _checked(await context if inspect.isawaitable(context) else context)
+
+    def _call(self, run: RunT) -> _Result:
+        return self._function(run) if self._takes_run else self._function()
+
+
+def checked_role(role: WireRole | None, *allowed: WireRole) -> WireRole | None:
+    if role is not None and role not in allowed:
+        raise invalid("role", role, " or ".join(allowed))
+    return role
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Surrounds an adapter's imports of its framework, which may be missing or too old."""
+    try:
+        yield
+    except ImportError as error:
+        raise type(error)(
+            f"{error}. This adapter needs the extra turncontext[{extra}]: "
+            f'in a clone of turncontext, run pip install ".[{extra}]"',
+            name=error.name,
+        ) from error
+
+
+def _accepts(function: Callable[..., object], *arguments: object) -> bool:
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError:
+        return False
+    except ValueError:  # a built-in with no signature, such as the `get` of a ContextVar
+        return not arguments
+    return True
+
+
+def _checked(context: object) -> TurnContext:
+    if not isinstance(context, TurnContext):
+        raise invalid("the result of get_context", context, "a TurnContext")
+    return context

@@ -1,0 +1,198 @@
+"""A runner for the OpenAI Agents SDK.
+
+No one hook of the SDK is enough. `call_model_input_filter` sees every request, but what it adds is
+forgotten at once. So each run also gets a session that stores those additions, and hooks that tell
+its own requests from those of an agent used as a tool, which inherits the filter.
+"""
+
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from turncontext.fragments.errors import InvalidValue
+from turncontext.integrations.adapter import ContextSource, GetContext, needs_extra
+from turncontext.integrations.insertions import Insertions, position_after
+from turncontext.integrations.openai import Responses
+from turncontext.integrations.reading import WireRole
+
+with needs_extra("openai-agents"):
+    from agents import Agent, RunConfig, RunHooks, Runner, RunResult, RunResultStreaming, RunState
+    from agents.run_config import CallModelData, ModelInputData
+
+__all__ = ["TurnContextRunner"]
+
+_Input = str | list[Any] | RunState[Any]
+_ResultT = TypeVar("_ResultT", RunResult, RunResultStreaming)
+_SERVER_HELD = ("previous_response_id", "auto_previous_response_id", "conversation_id")
+
+
+class TurnContextRunner:
+    """Stands in for `agents.Runner`, and tells the model what has changed before each call.
+
+    get_context: returns the current `TurnContext`. It may take the SDK's `CallModelData`, which
+        has the `agent` about to run and your `context`.
+    role: the role of developer sections. Pass "user" for a model that has no developer role.
+    """
+
+    def __init__(
+        self, get_context: GetContext[CallModelData[Any]], *, role: WireRole | None = None
+    ) -> None:
+        self._source = ContextSource[CallModelData[Any]](get_context)
+        self._dialect = Responses(role=role)
+
+    async def run(self, starting_agent: Agent[Any], input: _Input, **options: Any) -> RunResult:
+        run = _Run(self._source, self._dialect, input, options)
+        return run.completed(await Runner.run(starting_agent, input, **run.options))
+
+    def run_sync(self, starting_agent: Agent[Any], input: _Input, **options: Any) -> RunResult:
+        run = _Run(self._source, self._dialect, input, options)
+        return run.completed(Runner.run_sync(starting_agent, input, **run.options))
+
+    def run_streamed(
+        self, starting_agent: Agent[Any], input: _Input, **options: Any
+    ) -> RunResultStreaming:
+        run = _Run(self._source, self._dialect, input, options)
+        return run.completed(Runner.run_streamed(starting_agent, input, **run.options))
+
+    def visible(self, items: Iterable[Any]) -> list[Any]:
+        """A session's items, or a result's input list, without injected context."""
+        return self._dialect.visible(items)
+
+
+class _Run:
+    """What one run has added to its requests."""
+
+    def __init__(
+        self,
+        source: ContextSource[CallModelData[Any]],
+        dialect: Responses,
+        input: _Input,
+        options: dict[str, Any],
+    ) -> None:
+        _refuse_server_held_history(options)
+        self._source, self._dialect = source, dialect
+        config = options.get("run_config") or RunConfig()
+        config = RunConfig(**config) if isinstance(config, dict) else config
+        self._users_filter = config.call_model_input_filter
+        self._session = options.get("session")
+        self._resumed = isinstance(input, RunState)
+        self._own = Insertions()  # as of this run's last request
+        self._others: list[Insertions] = []  # one for each agent that has run as a tool
+        self._latest: tuple[Insertions, list[Any]] = Insertions(), []
+        self._handed_off = False
+        self._unsaved: list[Any] = []
+        self.options: dict[str, Any] = options | {
+            "run_config": replace(config, call_model_input_filter=self._filter),
+            "hooks": _hooks(options.get("hooks"), self._on_request, self._on_handoff),
+            "session": None if self._session is None else _Saving(self._session, self._to_save),
+        }
+
+    def completed(self, result: _ResultT) -> _ResultT:
+        """Make `to_input_list` include the updates, for callers who keep the history themselves."""
+        plain = result.to_input_list
+
+        @functools.wraps(plain)
+        def to_input_list(**options: Any) -> list[Any]:
+            items = plain(**options)
+            return self._own.put_into(items) if self._own.fit(items) else items
+
+        result.to_input_list = to_input_list  # type: ignore[method-assign]
+        return result
+
+    async def _filter(self, data: CallModelData[Any]) -> ModelInputData:
+        given = data.model_data.input
+        insertions = await self._insertions_for(given)
+        history = insertions.put_into(given)
+        # What a handoff's filter or the user's has taken out may live on in a summary.
+        earlier = self._own.request() if self._handed_off else []
+        request = ModelInputData(history, data.model_data.instructions)
+        if self._users_filter is not None:
+            earlier += history
+            filtered = self._users_filter(replace(data, model_data=request))
+            request = await filtered if inspect.isawaitable(filtered) else filtered
+        context = await self._source.aget(replace(data, model_data=request))
+        read = [*earlier, {"type": "compaction"}, *request.input]
+        updates = self._dialect.prepare(read, context)[len(read) :]
+        self._latest = insertions.extended(given, updates), updates
+        self._others = [*(o for o in self._others if o is not insertions), self._latest[0]]
+        return ModelInputData([*request.input, *updates], request.instructions)
+
+    async def _insertions_for(self, given: list[Any]) -> Insertions:
+        known = (each for each in (self._own, *self._others) if each.items and each.fit(given))
+        if found := next(known, None):
+            return found
+        if self._resumed and self._session is not None and not self._own.items:
+            # A `RunState` lacks what was added before the interruption, but the session has it.
+            stored = await self._session.get_items()
+            return Insertions.recovered(
+                given, stored, lambda item: not self._dialect.visible([item])
+            )
+        return Insertions()
+
+    def _on_request(self) -> None:
+        """Follows the filter directly, and only for a request of this run's own."""
+        self._own, updates = self._latest
+        self._others.pop()
+        self._unsaved += updates
+        self._handed_off = False
+
+    def _on_handoff(self) -> None:
+        self._handed_off = True
+
+    def _to_save(self, items: list[Any]) -> list[Any]:
+        """A streamed run saves the user's input after the filter, and the updates follow that."""
+        unsaved, self._unsaved = self._unsaved, []
+        at = position_after(self._own.items[-1], items) if unsaved and self._own.items else 0
+        return [*items[:at], *unsaved, *items[at:]]
+
+
+class _Saving:
+    """A session that saves the updates along with the SDK's next write.
+
+    A write of their own would make `OpenAIResponsesCompactionSession` skip its compaction.
+    """
+
+    def __init__(self, session: Any, to_save: Callable[[list[Any]], list[Any]]) -> None:
+        @functools.wraps(session.add_items)  # the SDK reads the signature
+        async def add_items(items: list[Any], **options: Any) -> None:
+            await session.add_items(to_save(items), **options)
+
+        self._session = session
+        self.add_items = add_items
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._session, name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # the SDK treats some kinds of session differently
+        return type(self._session)
+
+
+def _hooks(
+    users: RunHooks[Any] | None, on_request: Callable[[], None], on_handoff: Callable[[], None]
+) -> RunHooks[Any]:
+    hooks: RunHooks[Any] = RunHooks()
+    for name in dir(hooks) if users is not None else ():
+        if name.startswith("on_"):
+            setattr(hooks, name, getattr(users, name))
+    for name, first in (("on_llm_start", on_request), ("on_handoff", on_handoff)):
+        setattr(hooks, name, _preceded(getattr(hooks, name), first))
+    return hooks
+
+
+def _preceded(hook: Callable[..., Awaitable[None]], first: Callable[[], None]) -> Any:
+    def both(*arguments: Any, **named: Any) -> Awaitable[None]:
+        first()  # before any other task can run
+        return hook(*arguments, **named)
+
+    return both
+
+
+def _refuse_server_held_history(options: dict[str, Any]) -> None:
+    for name in filter(options.get, _SERVER_HELD):
+        raise InvalidValue(
+            f"{name}: the server would hold the history, so the runner could not read what the "
+            "model was told. Use a session or to_input_list() instead"
+        )

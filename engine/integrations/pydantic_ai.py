@@ -1,0 +1,186 @@
+"""A capability for pydantic-ai.
+
+Updates are worked out as the request goes to the model, after history processors and compaction.
+They are stored as tagged user text, and developer sections become system prompt parts only on the
+way out: a stored one would make `ReinjectSystemPrompt` believe that the agent's prompt is there.
+"""
+
+import copy
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from turncontext.context import TurnContext
+from turncontext.fragments.base import Item, Role
+from turncontext.integrations.adapter import (
+    TAG,
+    ContextSource,
+    GetContext,
+    checked_role,
+    needs_extra,
+)
+from turncontext.integrations.reading import (
+    COMPACTED,
+    Said,
+    WireRole,
+    as_items,
+    in_force,
+    missing_from,
+    texts_in,
+)
+
+with needs_extra("pydantic-ai"):
+    from pydantic_ai import RunContext
+    from pydantic_ai.capabilities import AbstractCapability, WrapModelRequestHandler
+    from pydantic_ai.messages import (
+        CompactionPart,
+        ModelMessage,
+        ModelRequest,
+        ModelRequestPart,
+        ModelResponse,
+        SystemPromptPart,
+        TextContent,
+        UserPromptPart,
+    )
+    from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters
+    from pydantic_ai.models.wrapper import WrapperModel
+
+__all__ = ["TurnContextCapability", "visible"]
+
+_OPENAI_PROVIDERS = ("openai", "azure")
+
+
+@dataclass
+class _Step:
+    """One model request, over all the attempts at it."""
+
+    context: TurnContext
+    earlier: dict[str, Role]  # in force before this step's trimming or compaction
+    sent: list[ModelRequestPart] = field(default_factory=list)
+
+
+class TurnContextCapability(AbstractCapability[Any]):
+    """Tells the model what has changed before each request.
+
+    get_context: returns the current `TurnContext`. It may take the `RunContext`.
+    role: the role of developer sections. By default "system" for OpenAI, otherwise "user".
+    """
+
+    def __init__(
+        self, get_context: GetContext[RunContext[Any]], *, role: WireRole | None = None
+    ) -> None:
+        super().__init__()
+        self._source = ContextSource[RunContext[Any]](get_context)
+        self._role = checked_role(role, "system", "user")
+        self._step: _Step | None = None
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        """It holds a function, so an agent spec cannot describe it."""
+
+    async def for_run(self, ctx: RunContext[Any]) -> "TurnContextCapability":
+        return copy.copy(self)
+
+    async def wrap_model_request(
+        self,
+        ctx: RunContext[Any],
+        *,
+        request_context: ModelRequestContext,
+        handler: WrapModelRequestHandler,
+    ) -> ModelResponse:
+        context = await self._source.aget(ctx)
+        earlier = in_force(as_items(_said(ctx.messages), context, "system"))
+        step = self._step = _Step(context, earlier)
+        try:
+            return await handler(request_context)
+        finally:
+            # Only now, since a compaction replaces the history when its attempt succeeds.
+            ctx.messages[:] = _extended(ctx.messages, step.sent)
+
+    def get_wrapper_model(self, model: Model) -> Model | None:
+        if self._step is None:  # a durable execution's worker, which gets the finished request
+            return None
+        role = self._role or ("system" if model.system in _OPENAI_PROVIDERS else "user")
+        return _Updating(model, self._step, role)
+
+
+class _Updating(WrapperModel):
+    def __init__(self, wrapped: Model, step: _Step, role: WireRole) -> None:
+        super().__init__(wrapped)
+        self._step = step
+        self._role: WireRole = role
+
+    def prepare_messages(
+        self,
+        messages: list[ModelMessage],
+        model_request_parameters: ModelRequestParameters | None = None,
+    ) -> list[ModelMessage]:
+        step = self._step
+        items = as_items(_said(messages), step.context, self._role)
+        step.sent = list(map(_stored_part, missing_from(items, step.context, step.earlier)))
+        messages = _extended(messages, step.sent)
+        if self._role == "system":
+            messages = list(map(_with_system_parts, messages))
+        return super().prepare_messages(messages, model_request_parameters)
+
+
+def visible(messages: Iterable[ModelMessage]) -> list[ModelMessage]:
+    """`messages` without what the capability added. Pass the agent the whole history, not this."""
+    shown = []
+    for message in messages:
+        if isinstance(message, ModelRequest) and any(map(_tagged_role, message.parts)):
+            message = replace(message, parts=[p for p in message.parts if not _tagged_role(p)])
+        shown.append(message)
+    return shown
+
+
+def _extended(messages: list[ModelMessage], parts: list[ModelRequestPart]) -> list[ModelMessage]:
+    # A history that ends in a response is a paused turn, which has to go back as it came.
+    if not parts or not messages or not isinstance(last := messages[-1], ModelRequest):
+        return messages
+    return [*messages[:-1], replace(last, parts=[*last.parts, *parts])]
+
+
+def _stored_part(update: Item) -> ModelRequestPart:
+    tag = {TAG: update["role"]}
+    return UserPromptPart([TextContent(text, metadata=tag) for text in texts_in(update)])
+
+
+def _tagged_role(part: object) -> Any:
+    """The role of an update, or None for any other part."""
+    if not isinstance(part, UserPromptPart) or isinstance(part.content, str) or not part.content:
+        return None
+    metadata = getattr(part.content[0], "metadata", None)
+    return metadata.get(TAG) if isinstance(metadata, dict) else None
+
+
+def _texts(part: UserPromptPart) -> list[str]:
+    if isinstance(part.content, str):
+        return [part.content]
+    texts = (each.content if isinstance(each, TextContent) else each for each in part.content)
+    return [text for text in texts if isinstance(text, str)]
+
+
+def _said(messages: list[ModelMessage]) -> Iterator[Said]:
+    for message in messages:
+        for part in message.parts:
+            if isinstance(part, UserPromptPart):
+                role: Role = _tagged_role(part) or "user"
+                for text in _texts(part):
+                    yield Said(role, text)
+            elif isinstance(part, SystemPromptPart):
+                yield Said("developer", part.content)
+            elif isinstance(part, CompactionPart) and (part.content or part.encrypted_content):
+                yield COMPACTED
+
+
+def _with_system_parts(message: ModelMessage) -> ModelMessage:
+    if not isinstance(message, ModelRequest) or not any(map(_tagged_role, message.parts)):
+        return message
+    parts: list[ModelRequestPart] = []
+    for part in message.parts:
+        if isinstance(part, UserPromptPart) and _tagged_role(part) == "developer":
+            parts += (SystemPromptPart(text, timestamp=part.timestamp) for text in _texts(part))
+        else:
+            parts.append(part)
+    return replace(message, parts=parts)
