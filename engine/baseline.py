@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from pyrsistent import PMap, freeze, pmap, thaw
 
-from turncontext.context import TurnContext
+from turncontext.context import TurnContext, require_context
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
@@ -35,7 +35,7 @@ class TurnContextItem:
     def __init__(self) -> None:
         self._sections: PMap[str, Told] = _EMPTY
         # Values that went without saying, so that `diff` can name what they changed from.
-        self._implied: PMap[str, Any] = _EMPTY
+        self._implied: Mapping[str, Any] = _EMPTY
         # A context known to need nothing, which makes an unchanged turn one comparison.
         self._settled: TurnContext | None = None
 
@@ -48,14 +48,15 @@ class TurnContextItem:
         """What has been told once `build_settings_update_items(self, context)` is sent."""
         if is_settled(self, context):
             return self
-        wanted = statements_of(context)
-        told = dict(self._sections.items())
+        told, wanted, open_sections = unsettled(self, context)
         for update in updates_needed(told, wanted):
             if update.statement is None:
                 told[update.section] = Told("withdrawn", update.role)
             else:
                 told[update.section] = Told("stated", update.role, update.text(context.wording))
-        advanced = baseline_of(told, wanted)
+        told, implied = _with_values(told, wanted)
+        kept = {key: value for key, value in self._implied.items() if key not in open_sections}
+        advanced = _make(self._sections.update(told), kept | implied)
         advanced._settled = context if equality_implies_same_text(context) else None
         return advanced
 
@@ -64,11 +65,11 @@ class TurnContextItem:
         before = dict(self._sections.items())
         # A compaction forgets withdrawals, but `cleared` needs them if it is later rolled back.
         told = before | after_reading(before, items)
-        return self if told == before else _make(told, self._implied)
+        return self if told == before else _make(pmap(told), self._implied)
 
     def cleared(self) -> "TurnContextItem":
         """The baseline after you compact, trim or roll back: everything told becomes unknown."""
-        return _make(in_doubt(self._sections), {})
+        return _make(pmap(in_doubt(self._sections)), {})
 
     @classmethod
     def from_history(cls, items: Iterable[object]) -> "TurnContextItem":
@@ -94,7 +95,7 @@ class TurnContextItem:
             if not EXTRA_ID.fullmatch(section) or (kind and kind.role != last.role):
                 raise invalid("baseline section", section, "a section's id, in that section's role")
             told[section] = msgspec.structs.replace(last, value=freeze(last.value))
-        return _make(told, freeze(stored.implied))
+        return _make(pmap(told), freeze(stored.implied))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, TurnContextItem):
@@ -113,6 +114,13 @@ class TurnContextItem:
 
 def baseline_of(told: Mapping[str, Told], wanted: Mapping[str, Statement]) -> TurnContextItem:
     """A baseline of `told`, with the value of each section whose text is current."""
+    sections, implied = _with_values(told, wanted)
+    return _make(pmap(sections), implied)
+
+
+def _with_values(
+    told: Mapping[str, Told], wanted: Mapping[str, Statement]
+) -> tuple[dict[str, Told], dict[str, Any]]:
     sections = dict(told.items())
     implied = {}
     for section, statement in wanted.items():
@@ -121,7 +129,7 @@ def baseline_of(told: Mapping[str, Told], wanted: Mapping[str, Statement]) -> Tu
             implied[section] = statement.value
         elif last is not None and is_current(last, statement):
             sections[section] = Told("stated", last.role, last.text, statement.value)
-    return _make(sections, implied)
+    return sections, implied
 
 
 def require_baseline(baseline: object) -> TurnContextItem:
@@ -137,14 +145,35 @@ def is_settled(baseline: TurnContextItem, context: TurnContext) -> bool:
     return baseline._settled is not None and baseline._settled == context
 
 
+def unsettled(
+    baseline: TurnContextItem, context: TurnContext
+) -> tuple[dict[str, Told], dict[str, Statement], set[str]]:
+    """What is told and wanted of the sections that may need an update, and their ids.
+
+    A section that equals its settled value is left out, and so is never rendered or hashed.
+    """
+    told, settled = baseline._sections, baseline._settled
+    new = dict(require_context(context).sections())
+    if (
+        settled is None
+        or settled.max_section_bytes != context.max_section_bytes
+        or settled.wording != context.wording
+    ):
+        sections = {*told, *baseline._implied, *new}
+    else:
+        old = dict(settled.sections())
+        sections = {section for section in old | new if old.get(section) != new.get(section)}
+    wanted = statements_of(context, only=sections)
+    return {section: told[section] for section in sections if section in told}, wanted, sections
+
+
 def last_value(baseline: TurnContextItem, section: str) -> Any:
     """The value that the model believes a section has, or None if that is not known."""
     last = baseline.sections.get(section)
     return baseline._implied.get(section) if last is None else last.value
 
 
-def _make(sections: Mapping[str, Told], implied: Mapping[str, Any]) -> TurnContextItem:
+def _make(sections: PMap[str, Told], implied: Mapping[str, Any]) -> TurnContextItem:
     baseline = TurnContextItem()
-    baseline._sections = pmap(sections)
-    baseline._implied = pmap(implied)
+    baseline._sections, baseline._implied = sections, implied
     return baseline

@@ -2,10 +2,9 @@
 
 import copy
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
-from pyrsistent import pmap
 
 from turncontext.fragments.base import Fragment
 from turncontext.fragments.catalog import SECTIONS
@@ -24,7 +23,23 @@ from turncontext.fragments.settings import (
 from turncontext.fragments.wording import BUILT_IN_WORDING, Wording
 from turncontext.fragments.workspace import Environment, UserInstructions
 
-_NO_EXTRAS: Mapping[str, Fragment] = pmap()
+
+class _Extras(dict[str, Fragment]):
+    """Read-only. Comparing two PMaps would take longer than all the rest of an unchanged turn."""
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("a TurnContext is immutable; use context.replace(extra=…)")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Extras, (dict(self),)
+
+
+_NO_EXTRAS: Mapping[str, Fragment] = _Extras()
 _DATA_KEYS = (*SECTIONS, "extra", "max_section_bytes")
 
 
@@ -130,7 +145,7 @@ def _checked_extras(extra: object) -> Mapping[str, Fragment]:
             raise invalid(f"TurnContext.extra[{section!r}]", fragment, "a Section or a Fragment")
         # The user's own class may hold lists that its caller goes on changing.
         checked[section] = fragment if type(fragment) is Section else copy.deepcopy(fragment)
-    return pmap(checked) if checked else _NO_EXTRAS
+    return _Extras(checked) if checked else _NO_EXTRAS
 
 
 def require_context(context: object) -> TurnContext:

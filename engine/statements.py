@@ -1,6 +1,6 @@
 """Renders a context into what the model should have been told."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -42,10 +42,12 @@ class Statement(msgspec.Struct, frozen=True, omit_defaults=True):
         return text == self.text or text == self.replacing
 
 
-def statements_of(context: TurnContext) -> dict[str, Statement]:
+def statements_of(context: TurnContext, only: Container[str] | None = None) -> dict[str, Statement]:
     """The statement of each section that has something to say."""
     statements = {}
     for section, fragment in require_context(context).sections():
+        if only is not None and section not in only:
+            continue
         render = _render_cached if type(fragment) in _BUILT_IN_TYPES else _render
         if rendered := render(section, fragment, context.wording):
             statements[section], size = rendered

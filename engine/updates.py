@@ -1,6 +1,6 @@
 """The messages to append before a request."""
 
-from turncontext.baseline import TurnContextItem, is_settled, require_baseline
+from turncontext.baseline import TurnContextItem, is_settled, require_baseline, unsettled
 from turncontext.context import TurnContext
 from turncontext.fragments.base import Item, group_into_messages
 from turncontext.fragments.catalog import send_order
@@ -31,4 +31,5 @@ def build_settings_update_items(
         return []
     if not baseline.sections:
         return build_initial_context(context)
-    return messages_for(updates_needed(baseline.sections, statements_of(context)), context.wording)
+    told, wanted, _ = unsettled(baseline, context)
+    return messages_for(updates_needed(told, wanted), context.wording)

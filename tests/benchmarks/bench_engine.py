@@ -1,9 +1,9 @@
 """The cost of a turn, and the tokens and prefix reuse of a 200-turn conversation."""
 
+import bisect
 import datetime
 import itertools
 import json
-import os
 
 import msgspec
 from deepdiff import DeepDiff
@@ -73,7 +73,8 @@ def turn_costs():
         return [seconds_per_call(function, 200) for function in (items_only, turn)]
 
     for name, target, contexts in [
-        ("unchanged turn", 200, [context() for _ in range(2000)]),
+        # Few enough to be in the processor's cache, as a context that was just built is.
+        ("unchanged turn", 200, itertools.cycle([context() for _ in range(10)])),
         ("one never-seen change", 10, [context(f"/new/{n}") for n in range(2000)]),
     ]:
         items_only, with_advance = per_turn(contexts)
@@ -116,6 +117,10 @@ def rewrite_the_system_prompt(messages, settings):
     return [{"role": "system", "content": system}, *messages]
 
 
+def shared_prefix(old, new):
+    return bisect.bisect(range(1, len(old) + 1), False, key=lambda n: not new.startswith(old[:n]))
+
+
 def conversations():
     """Mode and permissions change every 20 turns, the cwd every 30 and the date every 50."""
     print(
@@ -129,16 +134,13 @@ def conversations():
             requests.append(json.dumps(request))
             tokens.append(estimate_tokens(request))
             messages.append(assistant(prose(24)))
-        shares = [
-            len(os.path.commonprefix(pair)) / len(pair[1]) for pair in itertools.pairwise(requests)
-        ]
+        shares = [shared_prefix(old, new) / len(new) for old, new in itertools.pairwise(requests)]
         fresh = tokens[0] + sum(
             n * (1 - share) for n, share in zip(tokens[1:], shares, strict=True)
         )
         mean = sum(shares) / len(shares)
-        print(
-            f"{strategy.__name__:26} {sum(tokens):12,} {fresh:13,.0f} {mean:18.1%} {min(shares):6.1%}"
-        )
+        counts = f"{sum(tokens):12,} {fresh:13,.0f}"
+        print(f"{strategy.__name__:26} {counts} {mean:18.1%} {min(shares):6.1%}")
 
 
 if __name__ == "__main__":

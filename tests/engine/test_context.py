@@ -1,5 +1,7 @@
+import copy
 import datetime
 import enum
+import operator
 import pickle
 from pathlib import PurePosixPath
 from zoneinfo import ZoneInfo
@@ -95,3 +97,21 @@ def test_the_limit_counts_the_bytes_of_the_rendered_text():
 def test_text_that_cannot_be_sent_is_refused():
     with pytest.raises(InvalidValue, match=r"environment.*surrogate"):
         build_initial_context(TurnContext(environment=Environment("/caf\udce9")))
+
+
+def test_extras_cannot_be_changed_in_place():
+    context = TurnContext(extra={"todo": Section("Ship.")})
+    for change in (
+        lambda extra: extra.update(other=Section("x")),
+        lambda extra: extra.pop("todo"),
+        lambda extra: operator.setitem(extra, "todo", Section("x")),
+        lambda extra: operator.ior(extra, {}),
+    ):
+        with pytest.raises(TypeError, match=r"context\.replace"):
+            change(context.extra)
+    assert context.extra == {"todo": Section("Ship.")}
+
+
+def test_a_context_can_be_copied_pickled_and_hashed():
+    context = TurnContext(permissions=Permissions(), extra={"todo": Section("Ship.")})
+    assert len({context, copy.deepcopy(context), pickle.loads(pickle.dumps(context))}) == 1

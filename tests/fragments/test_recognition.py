@@ -27,7 +27,8 @@ def part(text):
         "<user_instructions>x</user_instructions>",
         "<agent_message_board_notification>x</agent_message_board_notification>",
         '<context_section id="a">x</context_section>',
-        "Warning: apply_patch was requested via sh. Use the apply_patch tool instead of exec_command.",
+        "Warning: apply_patch was requested via sh. "
+        "Use the apply_patch tool instead of exec_command.",
     ],
 )
 def test_injected_user_text(text):
