@@ -1,5 +1,7 @@
 """Turns what callers pass into entries with an author, and entries back into items."""
 
+import gc
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -28,7 +30,17 @@ def item_of(entry: Entry) -> Item:
 
 def items_of(entries: Iterable[Entry]) -> list[Item]:
     """Fresh copies. One pass of the decoder is far cheaper than `copy.deepcopy`."""
-    items: list[Item] = msgspec.json.decode(msgspec.json.encode([entry.item for entry in entries]))
+    encoded = msgspec.json.encode([entry.item for entry in entries])
+    # Nothing that the decoder makes is garbage, yet on a long history Python 3.11 spends as long
+    # collecting as decoding. From 3.12 on, Python itself waits for the end of such a call.
+    pause = sys.version_info < (3, 12) and gc.isenabled()
+    try:
+        if pause:
+            gc.disable()
+        items: list[Item] = msgspec.json.decode(encoded)
+    finally:
+        if pause:
+            gc.enable()
     return items
 
 

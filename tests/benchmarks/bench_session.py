@@ -19,11 +19,11 @@ STORE = FileStore(sync=False)
 def run(log, turns, *, compact_every=None, prompt=False, output_lines=4):
     """Seconds for each turn of a whole run."""
     contexts = [context(f"/{n}") for n in range(4)]
-    text = prose(output_lines)
+    text, question = prose(output_lines), prose(2)
     start = time.process_time()
     with Session.open(log, store=STORE) as session:
         for turn in range(1, turns + 1):
-            session.start_turn(contexts[turn // 25 % 4], f"Question {turn}?")
+            session.start_turn(contexts[turn // 25 % 4], f"{turn}. {question}")
             if prompt:
                 session.prompt()
             session.record([call(str(turn)), output(str(turn), text), assistant()])
@@ -40,12 +40,23 @@ def growth(folder):
         short, long = (run(folder / f"{n} {name}", n, **options) for n in (1000, 10_000))
         report(f"a turn of 10,000 / of 1,000, {name}", long / short, at_most=2)
         print(f"  {short * 1e6:.0f} µs and {long * 1e6:.0f} µs")
-    with Session.open(folder / "10000 never compacted, without prompt()") as session:
-        request = session.prompt()
-        ratio = seconds_per_call(session.prompt, 10) / seconds_per_call(
-            lambda: json.dumps(request), 10
-        )
-        report(f"prompt() / json.dumps of its {len(request):,} items", ratio, at_most=1)
+
+
+def prompting(folder):
+    """The cost of a copy goes by the number of items, and that of json.dumps by their bytes."""
+
+    def measure(output_lines):
+        log = folder / f"outputs of {output_lines} lines"
+        run(log, 10_000, output_lines=output_lines)
+        with Session.open(log) as session:
+            request = session.prompt()
+            dumps = seconds_per_call(lambda: json.dumps(request), 5)
+            ratio = seconds_per_call(session.prompt, 5) / dumps
+        size = len(json.dumps(request)) // len(request)
+        report(f"prompt() / json.dumps, {len(request):,} items of {size} bytes", ratio, at_most=1)
+
+    for output_lines in (4, 20, 70):
+        measure(output_lines)
 
 
 def reopening(folder):
@@ -75,4 +86,5 @@ def reopening(folder):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         growth(Path(scratch))
+        prompting(Path(scratch))
         reopening(Path(scratch))
