@@ -1,8 +1,10 @@
 import asyncio
 import inspect
 import random
+import runpy
 import threading
 from contextvars import ContextVar
+from pathlib import Path
 
 import pytest
 
@@ -302,3 +304,10 @@ async def test_many_tasks_share_a_database_and_one_of_each_pair_wins(database):
     with PostgresStore(database) as store:
         outcomes = await asyncio.gather(*(race(str(number)) for number in range(40)))
     assert outcomes == [{type(None), SessionConflict}] * 40
+
+
+def test_the_example(capsys):
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/async_session.py"))
+    shown = capsys.readouterr().out
+    assert "Unchanged after the timeout: True" in shown
+    assert shown.index("We planned a fix in 3 items.") < shown.index("<collaboration_mode>")

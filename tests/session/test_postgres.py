@@ -9,13 +9,14 @@ import traceback
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 from uuid import uuid4
 
 import pytest
 from psycopg.conninfo import make_conninfo
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
-from tests.databases import execute
+from tests.databases import execute, server_url
 from tests.samples import FIRST, SECOND
 from turncontext import InvalidValue, Session, SessionConflict
 from turncontext.session import (
@@ -28,6 +29,7 @@ from turncontext.session import (
 )
 from turncontext.session.postgres import PostgresStore
 
+ROOT = Path(__file__).parents[2]
 TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema() ORDER BY 1"
 
 
@@ -235,3 +237,33 @@ import turncontext.session.postgres
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout == "0\n"
     assert '".[postgres]"' in done.stderr.splitlines()[-1]
+
+
+def test_the_example(database):
+    command = [sys.executable, ROOT / "examples/postgres_worker.py", database]
+    assert subprocess.check_output(command).startswith(b"20 messages sent, 20 turns stored\n")
+    assert execute(database, "SELECT count(*) FROM turncontext_sessions") == [(0,)]
+
+
+def test_the_script_gives_a_command_a_cluster_and_removes_it():
+    server_url()  # this runs where the other database tests do
+    program = """
+import os, psycopg
+with psycopg.connect(os.environ["TURNCONTEXT_TEST_POSTGRES"]) as connection:
+    print(*connection.execute("SELECT current_setting('data_directory')").fetchone())
+    assert connection.execute("SHOW listen_addresses").fetchone() == ("",)
+raise SystemExit(7)
+"""
+    command = [ROOT / ".ci/postgres", sys.executable, "-c", program]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (7, "")
+    assert not Path(done.stdout.strip()).parent.exists()
+
+
+@pytest.mark.parametrize(("ci", "outcome"), [("", pytest.skip), ("true", pytest.fail)])
+def test_without_a_server_tests_skip_but_not_in_ci(monkeypatch, ci, outcome):
+    monkeypatch.delenv("TURNCONTEXT_TEST_POSTGRES", raising=False)
+    monkeypatch.setenv("CI", ci)
+    with pytest.raises((pytest.skip.Exception, pytest.fail.Exception)) as caught:
+        server_url()
+    assert caught.type is outcome.Exception
