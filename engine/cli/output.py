@@ -14,6 +14,11 @@ def printable(text: str) -> str:
     return re.sub(_UNPRINTABLE, lambda match: ascii(match[0])[1:-1], text)
 
 
+def one_line(text: str) -> str:
+    """Like `printable`, and a line break cannot start a line that looks like one of ours."""
+    return printable(text).replace("\n", "\\n")
+
+
 def print_json(document: object) -> None:
     sys.stdout.flush()
     sys.stdout.buffer.write(msgspec.json.encode(document) + b"\n")
