@@ -8,9 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from turncontext.changes import Change, changed_fields
 from turncontext.fragments.base import Item
-from turncontext.fragments.catalog import send_order
 from turncontext.fragments.wording import BUILT_IN_WORDING
 from turncontext.session.calls import Call
 from turncontext.session.entries import items_of
@@ -32,21 +30,6 @@ class LogLine(NamedTuple):
     def turn_number(self) -> int:
         """The latest turn in file order, rolled-back ones included. It is 0 before the first."""
         return self.step.after.started
-
-    def changes(self) -> list[Change]:
-        """The settings that this line changes."""
-        old, new = self.step.before.settings, self.step.after.settings
-        either = {} if old is new else {**old, **new}
-        changes = []
-        for section in sorted(
-            either, key=lambda section: send_order(section, either[section].role)
-        ):
-            if section not in old or section not in new:
-                changes.append(Change(section, "added" if section in new else "withdrawn"))
-            elif old[section] != new[section]:
-                fields = changed_fields(old[section].value, new[section].value)
-                changes.append(Change(section, "changed", fields))
-        return changes
 
     def untrue(self) -> list[Update]:
         """What the request that this line completes still lacked. A sound log has none."""
@@ -84,12 +67,12 @@ def read_log(lines: Iterable[bytes], name: str) -> Iterator[LogLine]:
         yield LogLine(step.position + 1, step)
 
 
-def final_window(lines: Iterable[bytes], name: str) -> Window:
-    """What a resume starts from. For a plain file, opening a read-only `Session` is quicker."""
-    state = State()
+def final_window(lines: Iterable[bytes], name: str) -> tuple[Window, int]:
+    """What a resume starts from, and how many lines are damaged."""
+    state, damaged = State(), 0
     for line in read_log(lines, name):
-        state = line.step.after
-    return state.window
+        state, damaged = line.step.after, damaged + bool(line.step.damage)
+    return state.window, damaged
 
 
 def request_of_turn(lines: Iterable[bytes], name: str, turn: str) -> Window:

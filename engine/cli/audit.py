@@ -1,0 +1,78 @@
+"""`turncontext audit [PATH…]`."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+
+from turncontext.cli.findings import counted, finding_lines
+from turncontext.cli.output import one_line, print_json, print_problem
+from turncontext.codex import FileReport, NotARollout
+from turncontext.codex.folders import Found, Unusable, audit_files, codex_folders, find_files
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "paths", metavar="PATH", nargs="*", help="files or folders (default: $CODEX_HOME)"
+    )
+    parser.add_argument(
+        "--redact", action="store_true", help="leave out paths and all conversation text"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    paths = arguments.paths or codex_folders()
+    files = find_files(paths)
+    if not files:
+        where = "(redacted)" if arguments.redact else ", ".join(paths)
+        raise NotARollout(where, "found no .jsonl or .jsonl.zst file")
+    finished = dict(_with_progress(files, arguments.redact))
+    results = [finished[file] for file in files]
+    if arguments.redact:
+        for number, result in enumerate(results, 1):
+            result.path = f"file {number}"
+    reports = [result for result in results if isinstance(result, FileReport)]
+    unusable = [result for result in results if isinstance(result, Unusable)]
+    for file in unusable:
+        print_problem(one_line(f"{file.path}: {file.problem}"))
+    if arguments.json:
+        print_json({"files": reports, "unusable": unusable})
+    elif reports:
+        _print_reports(reports)
+    if not reports or not all(file.is_stray for file in unusable):
+        return 2
+    return 1 if any(report.findings for report in reports) else 0
+
+
+def _with_progress(
+    files: list[Found], redact: bool
+) -> Iterator[tuple[Found, FileReport | Unusable]]:
+    results = audit_files(files, redact=redact)
+    if len(files) == 1 or not sys.stderr.isatty():
+        yield from results
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    # No refresh thread: the workers are forked, which is not safe beside one.
+    with Progress(console=Console(stderr=True), transient=True, auto_refresh=False) as progress:
+        total = sum(file.size for file in files)
+        task = progress.add_task(f"Auditing {counted(len(files), 'file')}", total=total)
+        for file, result in results:
+            progress.update(task, advance=file.size, refresh=True)
+            yield file, result
+
+
+def _print_reports(reports: list[FileReport]) -> None:
+    faulty = [report for report in reports if report.findings]
+    for report in faulty:
+        facts = [f"Codex {report.release}"] if report.release else []
+        facts.append(counted(report.turns, "turn"))
+        print(one_line(f"{report.path} ({', '.join(facts)})"))
+        print(*finding_lines(report.findings), "", sep="\n")
+    findings = sum(len(report.findings) for report in faulty)
+    if faulty:
+        print(
+            f"{counted(findings, 'finding')} in {len(faulty):,} of {counted(len(reports), 'file')}."
+        )
+    else:
+        print(f"No findings in {counted(len(reports), 'file')}.")

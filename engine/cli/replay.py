@@ -1,0 +1,29 @@
+"""`turncontext replay FILE`."""
+
+import argparse
+
+from turncontext.cli.output import print_json, print_problem
+from turncontext.codex import replay
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a Codex rollout or a turncontext log")
+    parser.add_argument("--turn", metavar="N_OR_ID", help="show this turn's first request")
+    parser.add_argument("--visible", action="store_true", help="show only what a person saw")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    result = replay(arguments.file, arguments.turn)
+    if result.damaged_lines:
+        count = result.damaged_lines
+        print_problem(f"left out {count} damaged line(s); `turncontext audit` names them")
+    if arguments.json:
+        print_json({"history": result.visible() if arguments.visible else result.history})
+        return 0
+    from turncontext.cli.transcript import print_items, print_visible
+
+    if arguments.visible:
+        print_visible(result.visible())
+    else:
+        print_items(result.history)
+    return 0

@@ -1,0 +1,158 @@
+"""Audits a rollout: judges every request of every turn, and finds the likely cause."""
+
+from typing import NamedTuple
+
+from turncontext.codex.beliefs import Beliefs, Mismatch
+from turncontext.codex.entries import Entry, Statement
+from turncontext.codex.findings import Findings, add_turn, damaged_line
+from turncontext.codex.reports import FileReport, Finding
+from turncontext.codex.rollout import Rollout
+from turncontext.codex.sentences import Sentences, describe_unpaired
+from turncontext.codex.settings import Settings
+from turncontext.codex.thread import Event, Observer, Thread, Turn
+
+_USER_SECTIONS = ("environment", "user_instructions")
+# The keys of `History.last_told` whose loss can explain a section's mismatch.
+_KEYS = (("personality", "style"), ("environment", "environment.cwd"))
+
+
+class _Fault(NamedTuple):
+    mismatch: Mismatch
+    cause: Event | None
+    position: int
+    line: int
+
+
+class Auditor(Observer):
+    def __init__(self, rollout: Rollout, *, redact: bool = False) -> None:
+        self.thread = Thread(rollout, self)
+        self._redact = redact
+        self._sentences = Sentences(rollout, redact=redact)
+        self._findings = Findings()
+        self._beliefs = Beliefs(rollout.header)
+        self._shown: set[str] = set()  # the sections that the file states somewhere
+        self._faults: list[_Fault] = []  # of the turn in progress
+        self._repeats: list[tuple[Statement, Statement, Event | None]] = []
+        self._events: list[Event] = []  # since the last request
+        self._causes: dict[str, tuple[Mismatch, Event | None]] = {}  # at the last request
+        self._told: dict[str, Statement] = {}  # at the last request
+        self._judged: Settings | None = None  # what `_mismatches` holds for, if it still does
+        self._mismatches: list[Mismatch] = []
+        self._waiting: dict[str | None, tuple[Entry, Turn | None]] = {}
+        self._paired: set[str | None] = set()
+
+    def report(self) -> FileReport:
+        self.thread.read()
+        self._report_unpaired()
+        findings = list(filter(self._can_be_judged, self._findings.in_order()))
+        rollout = self.thread.rollout
+        return FileReport(rollout.path, rollout.header.release, self.thread.turns, findings)
+
+    def on_statement(self, statement: Statement, previous: Statement | None) -> None:
+        self._judged = None
+        self._beliefs.learn(statement)
+        self._shown.add(statement.section)
+        is_in_environment = statement.section == "permissions" and statement.facts
+        if previous and previous.text == statement.text and not is_in_environment:
+            self._repeats.append((statement, previous, self._events[-1] if self._events else None))
+
+    def on_tool_item(self, entry: Entry) -> None:
+        waiting = self._waiting.get(entry.pair)
+        if waiting is None:
+            if entry.kind == "call" or entry.pair not in self._paired:
+                self._waiting[entry.pair] = entry, self.thread.turn
+        elif waiting[0].kind != entry.kind:
+            del self._waiting[entry.pair]
+            self._paired.add(entry.pair)
+
+    def on_event(self, event: Event) -> None:
+        self._judged = None
+        self._events = [*(e for e in self._events if e.kind != event.kind), event]
+        if event.kind == "damage":
+            if self._is_own(event.position):
+                self._findings.add(event.position, damaged_line(event.line, event.problem))
+        elif event.kind != "rollback":
+            self._report_unpaired()
+        if event.kind == "session":
+            self._beliefs = Beliefs(self.thread.header)
+            self._events, self._causes, self._told, self._repeats = [], {}, {}, []
+            self._findings.end_runs()
+
+    def on_request(self, turn: Turn) -> None:
+        if turn.requests == 1:
+            self._faults = []
+        history, first, now = self.thread.history, self.thread.first_settings, turn.settings
+        if now is None or first is None:
+            return
+        if now is self._judged:
+            told = self._told
+        else:
+            self._judged, told = now, history.told()
+            self._mismatches = self._beliefs.mismatches(history, first, now)
+        causes = {m.section: (m, self._cause(m, told)) for m in self._mismatches}
+        for mismatch, cause in causes.values():
+            since = turn.settings_position, turn.settings_line
+            is_new_loss = cause is not None and cause in self._events and cause.kind != "damage"
+            if cause and is_new_loss and self._is_own(cause.position):
+                since = cause.position, cause.line
+            self._faults.append(_Fault(mismatch, cause, *since))
+        if turn.has_input:
+            self._told, self._causes, self._events = told, causes, []
+        else:  # perhaps the summariser's request, which must not hide a cause
+            self._judged = None
+
+    def on_turn(self, turn: Turn) -> None:
+        faults, repeats, self._faults, self._repeats = self._faults, self._repeats, [], []
+        if not turn.number:
+            return
+        for mismatch, cause, position, line in faults:
+            kind, section = mismatch.kind, mismatch.section
+            values = mismatch.believed, mismatch.actual
+            finding = self._findings.running(kind, section, values, turn.number)
+            if finding is None:
+                message = self._sentences.mismatch(mismatch, line, cause)
+                finding = Finding(kind, section, line, message)
+                self._findings.start_run(position, finding, values)
+            add_turn(finding, turn.number, turn.id)
+        for repeat, earlier, cause in repeats:
+            finding = self._findings.running("duplicate", repeat.section, None, turn.number)
+            if finding is None:
+                message = self._sentences.duplicate(repeat, earlier, cause)
+                finding = Finding("duplicate", repeat.section, repeat.line, message)
+                self._findings.start_run(repeat.position, finding, None)
+            add_turn(finding, turn.number, turn.id)
+
+    def _cause(self, mismatch: Mismatch, told: dict[str, Statement]) -> Event | None:
+        """What took the section's statement away, if anything did."""
+        earlier, cause = self._causes.get(mismatch.section, (None, None))
+        if earlier and (earlier.believed, earlier.actual) == (mismatch.believed, mismatch.actual):
+            return cause
+        key = dict(_KEYS).get(mismatch.section, mismatch.section)
+        was_lost = key in self._told and self._told[key] != told.get(key)
+        causes = [event for event in self._events if was_lost or event.kind == "damage"]
+        return causes[-1] if causes else None
+
+    def _report_unpaired(self) -> None:
+        for pair, (entry, turn) in self._waiting.items():
+            call_id = (pair or "").partition(":")[2]
+            message = describe_unpaired(entry.kind, entry.line, call_id, self._redact)
+            finding = Finding("unpaired", None, entry.line, message)
+            if turn and turn.counts:
+                add_turn(finding, turn.number, turn.id)
+            if self._is_own(entry.position):
+                self._findings.add(entry.position, finding)
+        self._waiting, self._paired = {}, set()
+
+    def _is_own(self, position: int) -> bool:
+        """A fault in a parent's lines is reported once, by the audit of that parent."""
+        return self.thread.rollout.parent_at(position) is None
+
+    def _can_be_judged(self, finding: Finding) -> bool:
+        """A section can be switched off, and a shared file may have lost its text or items."""
+        if finding.kind not in ("stale", "missing"):
+            return True
+        if not self._shown & {"permissions", "environment"}:
+            return False
+        if finding.kind == "missing":
+            return finding.section in self._shown
+        return finding.section in _USER_SECTIONS or bool(self._shown.difference(_USER_SECTIONS))

@@ -1,0 +1,195 @@
+"""Compares what a history has told the model with the settings that were true."""
+
+import html
+import re
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from turncontext.codex.entries import Statement
+from turncontext.codex.header import Header
+from turncontext.codex.history import History
+from turncontext.codex.settings import Settings
+
+Fields = dict[str, Any]
+
+_ABSOLUTE_PATH = re.compile(r"[/\\]|[A-Za-z]:[/\\]")
+_BUILT_IN_DEFAULT_MODE = "# Collaboration Mode: Default"
+
+
+class Mismatch(NamedTuple):
+    """The fields that differ. `believed` is empty if the model was told nothing."""
+
+    kind: Literal["stale", "missing"]
+    section: str
+    believed: Fields
+    actual: Fields
+    source: Statement | None = None  # None for the base instructions
+
+
+class Beliefs:
+    """A statement that has no `turn_context` after it yet is given the benefit of the doubt."""
+
+    def __init__(self, header: Header) -> None:
+        self._header = header
+        self._instructions: dict[str | None, str] = {}  # by model, as far as the file shows
+        self._unfiled: list[Statement] = []
+
+    def learn(self, statement: Statement) -> None:
+        if statement.section == "model":
+            self._unfiled.append(statement)
+
+    def instructions_of(self, model: str | None) -> str | None:
+        while self._unfiled and (settings := self._unfiled[0].stands_for):
+            self._instructions[settings.model] = _model_instructions(self._unfiled.pop(0))
+        return self._instructions.get(model)
+
+    def mismatches(self, history: History, first: Settings, now: Settings) -> list[Mismatch]:
+        found = (
+            self._model(history.last_told("model"), first, now),
+            _permissions(history.last_told("permissions"), now),
+            _mode(history.last_told("collaboration_mode"), now),
+            _realtime(history.last_told("realtime"), now),
+            _personality(history.last_told("style"), first, now),
+            _user_instructions(history.last_told("user_instructions"), now),
+            *_environment(history, now),
+        )
+        return [mismatch for mismatch in found if mismatch]
+
+    def _model(self, told: Statement | None, first: Settings, now: Settings) -> Mismatch | None:
+        if told is None:
+            name = self._header.base_model or first.model
+        else:
+            name = told.stands_for.model if told.stands_for else None
+        if not name or not now.model or name == now.model:
+            return None
+        held = _model_instructions(told) if told else (self._header.base_instructions or "").strip()
+        wanted = self.instructions_of(now.model)
+        if held == wanted or (wanted is None and self._header.has_custom_instructions):
+            return None  # the two models share their instructions
+        return Mismatch("stale", "model", {"name": name}, {"name": now.model}, told)
+
+
+def _model_instructions(statement: Statement) -> str:
+    """Without the markers and the paragraph that leads in."""
+    text = statement.text.strip()
+    if text.startswith("<model_"):
+        text = text.partition("\n\n")[2].rpartition("</")[0]
+    return text.strip()
+
+
+def _permissions(told: Statement | None, now: Settings) -> Mismatch | None:
+    if told is None:
+        actual = {"sandbox": now.sandbox, "approval": now.approval}
+        return Mismatch("missing", "permissions", {}, actual) if now.sandbox else None
+    if told.stands_for is None or told.stands_for is now:
+        return None
+    # Early releases state permissions in the environment block, apart from the cwd.
+    with_cwd = "cwd" not in told.facts
+    believed, actual = (_permission_fields(s, with_cwd) for s in (told.stands_for, now))
+    return _stale("permissions", believed, actual, told)
+
+
+def _permission_fields(settings: Settings, with_cwd: bool) -> Fields:
+    roots = None
+    if settings.sandbox == "workspace-write" and settings.cwd:
+        roots = sorted({*settings.writable_roots, *([settings.cwd] if with_cwd else [])})
+    return {
+        "sandbox": settings.sandbox,
+        "approval": settings.approval,
+        "approval_categories": settings.approval_categories or None,
+        "network_access": settings.network_access,
+        "writable_roots": roots,
+    }
+
+
+def _mode(told: Statement | None, now: Settings) -> Mismatch | None:
+    body = told.text.partition(">")[2].rpartition("</")[0].strip() if told else ""
+    if told is None or not body:  # an empty pair of tags withdraws
+        if now.mode in (None, "default") or not now.mode_instructions:
+            return None
+        if told is not None and told.stands_for in (None, now):
+            return None
+        return Mismatch("missing", "collaboration_mode", {}, {"name": now.mode})
+    then = told.stands_for
+    if then is None or then.mode is None or now.mode is None:
+        return None
+    if then.mode_instructions and then.mode_instructions == now.mode_instructions:
+        return None
+    if then.mode != now.mode:
+        return Mismatch(
+            "stale", "collaboration_mode", {"name": then.mode}, {"name": now.mode}, told
+        )
+    if not now.mode_instructions and body.startswith(_BUILT_IN_DEFAULT_MODE):
+        return None
+    believed, actual = ({"instructions": s.mode_instructions or ""} for s in (then, now))
+    return _stale("collaboration_mode", believed, actual, told)
+
+
+def _realtime(told: Statement | None, now: Settings) -> Mismatch | None:
+    if told is None:
+        return Mismatch("missing", "realtime", {}, {"active": True}) if now.realtime else None
+    if (then := told.stands_for) is None:
+        return None
+    return _stale("realtime", {"active": then.realtime}, {"active": now.realtime}, told)
+
+
+def _personality(told: Statement | None, first: Settings, now: Settings) -> Mismatch | None:
+    then = told.stands_for if told else first
+    if then is None:
+        return None
+    believed, actual = {"name": then.personality or "none"}, {"name": now.personality}
+    return _stale("personality", believed, actual, told)
+
+
+def _user_instructions(told: Statement | None, now: Settings) -> Mismatch | None:
+    actual = {"text": now.user_instructions}
+    if told is None:
+        return Mismatch("missing", "user_instructions", {}, actual) if actual["text"] else None
+    if (then := told.stands_for) is None:
+        return None
+    return _stale("user_instructions", {"text": then.user_instructions}, actual, told)
+
+
+def _environment(history: History, now: Settings) -> Iterator[Mismatch]:
+    believed, wrong, unsaid, source = {}, {}, {}, None
+    for fact in ("cwd", "current_date", "timezone"):
+        actual, told = getattr(now, fact), history.last_told(f"environment.{fact}")
+        if not actual:
+            continue
+        if told is None:
+            unsaid[fact] = actual
+            continue
+        value = told.facts[fact] or (told.stands_for and getattr(told.stands_for, fact))
+        if value and value != actual and not _may_be_same(fact, value, actual):
+            believed[fact], wrong[fact], source = html.unescape(value), actual, told
+    if wrong:
+        yield Mismatch("stale", "environment", believed, wrong, source)
+    elif "cwd" in unsaid:  # a release may record a date that it does not yet state
+        yield Mismatch("missing", "environment", {}, unsaid)
+
+
+def _may_be_same(fact: str, told: str, actual: str) -> bool:
+    if fact == "cwd" and not (_ABSOLUTE_PATH.match(told) and _ABSOLUTE_PATH.match(actual)):
+        return True  # one of them is redacted
+    return _plain_path(actual) in (_plain_path(told), _plain_path(html.unescape(told)))
+
+
+def _plain_path(path: str) -> str:
+    path = path.strip().removeprefix("\\\\?\\")
+    is_windows = path[1:2] == ":" or path.startswith("\\")
+    return (path.replace("\\", "/").lower() if is_windows else path).rstrip("/")
+
+
+def _stale(
+    section: str, believed: Fields, actual: Fields, told: Statement | None
+) -> Mismatch | None:
+    names = [
+        name
+        for name, value in actual.items()
+        if value is not None and believed[name] is not None and value != believed[name]
+    ]
+    if not names:
+        return None
+    return Mismatch(
+        "stale", section, {n: believed[n] for n in names}, {n: actual[n] for n in names}, told
+    )

@@ -1,0 +1,98 @@
+"""Takes a Codex thread over as a `Session`."""
+
+import html
+import os
+import re
+from typing import Any, NamedTuple
+
+from turncontext.codex.beliefs import Beliefs
+from turncontext.codex.entries import Statement
+from turncontext.codex.files import LineFile
+from turncontext.codex.request import request_items
+from turncontext.codex.rollout import Rollout
+from turncontext.codex.settings import Settings
+from turncontext.codex.sources import Path
+from turncontext.codex.thread import Observer, Thread
+from turncontext.context import TurnContext
+from turncontext.fragments.base import Item
+from turncontext.fragments.errors import InvalidValue
+from turncontext.session.session import Session
+from turncontext.session.store import Store
+
+_CODEX_ONLY = "internal_chat_message_metadata_passthrough"
+_PROJECT_TEXT = re.compile(r"<(INSTRUCTIONS|user_instructions)>(.*)</\1>", re.DOTALL)
+
+
+class Imported(NamedTuple):
+    session: Session
+    context: TurnContext
+    base_instructions: str | None  # the system prompt, which is not part of the history
+
+
+class _Reader(Observer):
+    def __init__(self, rollout: Rollout) -> None:
+        self.thread = Thread(rollout, self)
+        self.beliefs = Beliefs(rollout.header)
+        # The last of each section, even if a compaction has since dropped it.
+        self.stated: dict[str, Statement] = {}
+        self.shell: str | None = None
+
+    def on_statement(self, statement: Statement, previous: Statement | None) -> None:
+        self.beliefs.learn(statement)
+        self.stated[statement.section] = statement
+        self.shell = statement.facts.get("shell") or self.shell
+
+
+def import_rollout(path: Path, name: Path | None = None, *, store: Store | None = None) -> Imported:
+    """A session with the rollout's history and its last recorded settings.
+
+    It lives in memory unless it has a `name`, which is as for `Session.open` and must be new.
+    Its next request states whatever the history lacks or has wrong.
+    """
+    rollout = Rollout(LineFile(os.fspath(path)))
+    reader = _Reader(rollout)
+    thread = reader.thread
+    thread.read()
+    items = request_items(rollout, thread.history.entries, thread.settings)
+    try:
+        context = TurnContext.from_dict(_sections(reader, thread.settings or Settings()))
+    except InvalidValue as error:
+        raise InvalidValue(f"{rollout.path} has a setting that cannot be used: {error}") from None
+    session = Session()
+    session.adopt(map(_sendable, items), context)
+    if name is not None or store is not None:
+        with session:
+            session = session.fork(name, store=store)
+    return Imported(session, context, thread.header.base_instructions)
+
+
+def _sections(reader: _Reader, settings: Settings) -> dict[str, Any]:
+    sections = settings.sections()
+    if settings.model:
+        thread = reader.thread
+        base_model = thread.header.base_model or (thread.first_settings or settings).model
+        is_base = settings.model == base_model
+        instructions = reader.beliefs.instructions_of(settings.model)
+        sections["model"] = {
+            "name": settings.model,
+            "instructions": thread.header.base_instructions if is_base else instructions,
+            "in_system_prompt": is_base,
+        }
+    else:
+        sections.pop("model", None)
+    sections.get("permissions", {}).pop("approval_categories", None)
+    if reader.shell:
+        sections.setdefault("environment", {})["shell"] = html.unescape(reader.shell)
+    # Some releases record the project's instructions nowhere but in the history.
+    stated = reader.stated.get("user_instructions")
+    if (
+        settings.user_instructions is None
+        and stated
+        and (found := _PROJECT_TEXT.search(stated.text))
+    ):
+        sections["user_instructions"] = {"text": found[2].strip()}
+    return sections
+
+
+def _sendable(item: Item) -> Item:
+    return {key: value for key, value in item.items() if value is not None and key != _CODEX_ONLY}

@@ -1,0 +1,197 @@
+"""Reduces an item to where it is, what part it plays and what it states.
+
+An entry leaves the item's content in the file, which keeps a history small.
+"""
+
+import re
+from collections.abc import Iterator
+from types import MappingProxyType
+from typing import Literal
+
+import msgspec
+
+from turncontext.codex.records import Part, Payload
+from turncontext.codex.settings import Settings
+from turncontext.fragments.events import TurnAborted
+from turncontext.fragments.recognition import (
+    is_contextual_developer_fragment,
+    is_contextual_user_fragment,
+    section_of,
+)
+
+Kind = Literal[
+    "user",  # a rollback counts these three
+    "summary",
+    "agent",
+    "context",  # a rollback trims these two from before a turn
+    "aborted",
+    "developer",
+    "model",
+    "call",
+    "output",
+    "other",
+]
+BOUNDARIES = frozenset({"user", "summary", "agent"})
+
+# An item's type, then its kind and the family within which calls pair. Others are dropped.
+ITEM_TYPES: MappingProxyType[str | None, tuple[Kind, str | None]] = MappingProxyType(
+    {
+        "function_call": ("call", "function:"),
+        "local_shell_call": ("call", "function:"),
+        "custom_tool_call": ("call", "custom:"),
+        "tool_search_call": ("call", "search:"),
+        "function_call_output": ("output", "function:"),
+        "custom_tool_call_output": ("output", "custom:"),
+        "tool_search_output": ("output", "search:"),
+        "reasoning": ("model", None),
+        "web_search_call": ("model", None),
+        "image_generation_call": ("model", None),
+        "agent_message": ("agent", None),
+        "compaction": ("other", None),
+        "compaction_summary": ("other", None),
+        "context_compaction": ("other", None),
+        "additional_tools": ("other", None),
+        "configuration_update": ("other", None),
+    }
+)
+ENVIRONMENT_FACTS = ("cwd", "shell", "current_date", "timezone")
+
+_SUMMARY_OPENING = "Another language model started to solve this problem"
+_EARLY_PERMISSIONS = re.compile("<(?:approval_policy|sandbox_mode|network_access)>")
+_CHILD = re.compile(f"<({'|'.join(ENVIRONMENT_FACTS)})>([^<]*+)</\\1>")
+_MESSAGE_BYTES, _IMAGE_BYTES = 80, 7_373
+# Codex cuts a tool's output to about this before sending it, and an image counts for less.
+_MOST_ITEM_BYTES = 48_000
+
+
+class Statement(msgspec.Struct, gc=False):
+    """A part that tells the model a setting.
+
+    Its wording changes between releases, so it is taken to stand for the settings of the next
+    `turn_context`. Only an environment block's `facts` are read from the text.
+    """
+
+    section: str
+    text: str
+    position: int
+    line: int
+    facts: dict[str, str | None] = {}  # None: it is stated, in a form that cannot be read
+    stands_for: Settings | None = None
+    turn_id: str | None = None
+
+
+class Entry(msgspec.Struct, gc=False, array_like=True):
+    kind: Kind
+    position: int
+    line: int
+    size: int  # roughly the bytes that the model reads
+    index: int | None = None  # within a replacement history
+    pair: str | None = None  # the same for a call and its output
+    text_bytes: int = 0
+    statements: tuple[Statement, ...] = ()
+    turn_id: str | None = None  # as stamped on the item
+    # How the history's item differs from the recorded one.
+    form: Literal["recorded", "text", "no_model_switch"] = "recorded"
+    tokens_kept: int | None = None
+
+    def text_tokens(self) -> int:
+        """Of a message, once it is reduced to its text."""
+        return self.tokens_kept or -(-self.text_bytes // 4)
+
+
+class _AgentMail(msgspec.Struct):
+    author: str
+    recipient: str
+    content: str
+
+
+def entry_of(
+    item: Payload, position: int, line: int, size: int, index: int | None = None
+) -> Entry | None:
+    """None for an item that Codex does not keep."""
+    if item.type == "message":
+        return _message_entry(item, position, line, index)
+    known = ITEM_TYPES.get(item.type)
+    if known is None:
+        return None
+    kind, family = known
+    pair = family + item.call_id if family and item.call_id and item.execution != "server" else None
+    size = size if size < _MOST_ITEM_BYTES else _MOST_ITEM_BYTES
+    return Entry(kind, position, line, size, index, pair)
+
+
+def _message_entry(item: Payload, position: int, line: int, index: int | None) -> Entry | None:
+    role, parts = item.role, item.content or []
+    if role == "system":
+        return None
+    if isinstance(parts, str):
+        parts = [Part("input_text", parts)]
+    size, text_bytes, may_be_marked = _MESSAGE_BYTES, 0, False
+    for part in parts:
+        if (text := part.text) is None:
+            size += _IMAGE_BYTES
+        else:
+            text_bytes += len(text) if text.isascii() else len(text.encode())
+            may_be_marked = may_be_marked or text.lstrip()[:1] in "<#WA{"
+    size += text_bytes
+    if role == "assistant":
+        is_mail = may_be_marked and _is_agent_mail(parts)
+        return Entry("agent" if is_mail else "model", position, line, size, index)
+    kind: Kind = "user" if role == "user" else "developer"
+    entry = Entry(kind, position, line, size, index, None, text_bytes)
+    if item.stamp:
+        entry.turn_id = item.stamp.turn_id
+    if role == "developer" or (role == "user" and may_be_marked):
+        entry.kind = _user_kind(parts) if role == "user" else _developer_kind(parts)
+        entry.statements = tuple(_statements(item, parts, entry))
+    return entry
+
+
+def _user_kind(parts: list[Part]) -> Kind:
+    if any(map(is_contextual_user_fragment, parts)):
+        return "aborted" if TurnAborted.matches(parts[0].text or "") else "context"
+    return "summary" if (parts[0].text or "").startswith(_SUMMARY_OPENING) else "user"
+
+
+def _developer_kind(parts: list[Part]) -> Kind:
+    if parts and TurnAborted.matches(parts[0].text or ""):
+        return "aborted"
+    return "context" if any(map(is_contextual_developer_fragment, parts)) else "developer"
+
+
+def _is_agent_mail(parts: list[Part]) -> bool:
+    if len(parts) != 1 or not (parts[0].text or "").startswith("{"):
+        return False
+    try:
+        msgspec.json.decode(parts[0].text or "", type=_AgentMail)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _statements(item: Payload, parts: list[Part], entry: Entry) -> Iterator[Statement]:
+    labels = (item.stamp and item.stamp.content_item_kinds) or []
+    for index, part in enumerate(parts):
+        if part.type != "input_text" or not part.text:
+            continue
+        found = section_of(item.role or "", part.text)
+        if found and (found.whole or item.role == "developer"):
+            section = found.section
+        elif labels[index : index + 1] == ["model.base_instructions"]:
+            section = "model"
+        else:
+            continue
+        facts = _environment_facts(part.text) if section == "environment" else {}
+        if section == "environment" and _EARLY_PERMISSIONS.search(part.text):
+            yield Statement("permissions", part.text, entry.position, entry.line, {"cwd": None})
+        if facts or section != "environment":
+            yield Statement(
+                section, part.text, entry.position, entry.line, facts, turn_id=entry.turn_id
+            )
+
+
+def _environment_facts(block: str) -> dict[str, str | None]:
+    facts: dict[str, str | None] = dict(_CHILD.findall(block))
+    if "<environments>" in block and "cwd" in facts:  # several, of which any may be the turn's
+        facts["cwd"] = None
+    return facts

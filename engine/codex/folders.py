@@ -1,0 +1,87 @@
+"""Finds the files under some paths, and audits them on every core."""
+
+import os
+import signal
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+
+from turncontext.codex.errors import NotARollout, UnreadableRollout
+from turncontext.codex.reports import FileReport
+from turncontext.codex.rollout import SESSION_FOLDERS, rollouts_under
+from turncontext.codex.sources import Path, audit
+from turncontext.fragments.errors import TurnContextError
+
+_WORTH_WORKERS = 1 << 22  # bytes; less is done before the workers would have started
+
+
+class Unusable(msgspec.Struct):
+    """A file that could not be audited. `is_stray` if it merely lay in a folder of rollouts."""
+
+    path: str
+    problem: str
+    is_stray: bool = False
+
+
+class Found(NamedTuple):
+    path: str
+    size: int
+    in_folder: bool
+
+
+def codex_folders() -> list[str]:
+    """Where Codex keeps rollouts: under $CODEX_HOME, or else ~/.codex."""
+    home = os.environ.get("CODEX_HOME") or os.path.expanduser(os.path.join("~", ".codex"))
+    folders = [os.path.join(home, name) for name in SESSION_FOLDERS]
+    return list(filter(os.path.isdir, folders)) or [home]
+
+
+def find_files(paths: Iterable[Path]) -> list[Found]:
+    """Each file once, however many of the paths lead to it."""
+    found: dict[str, Found] = {}
+    for path in (os.fspath(given) for given in paths):
+        is_folder = os.path.isdir(path)
+        for file in rollouts_under(path) if is_folder else [path]:
+            size = os.path.getsize(file) if os.path.isfile(file) else 0
+            found.setdefault(os.path.realpath(file), Found(file, size, is_folder))
+    return list(found.values())
+
+
+def audit_files(
+    files: Sequence[Found], *, redact: bool = False
+) -> Iterator[tuple[Found, FileReport | Unusable]]:
+    """Each file and its result, as it is finished. One bad file does not stop the rest."""
+    job = partial(_audit_file, redact=redact)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    workers = min(cores or 1, len(files))
+    if workers < 2 or sum(file.size for file in files) < _WORTH_WORKERS:
+        yield from zip(files, map(job, files), strict=True)
+        return
+    from concurrent.futures import ProcessPoolExecutor, as_completed  # slow to import
+
+    # An interrupt reaches the whole process group. Workers should die of it without a word.
+    pool = ProcessPoolExecutor(
+        workers, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_DFL)
+    )
+    try:
+        largest_first = sorted(files, key=lambda file: -file.size)
+        jobs = {pool.submit(job, file): file for file in largest_first}
+        for finished in as_completed(jobs):
+            yield jobs.pop(finished), finished.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _audit_file(file: Found, redact: bool) -> FileReport | Unusable:
+    try:
+        return audit(file.path, redact=redact)
+    except UnreadableRollout as error:
+        problem = error.problem + (f" ({error.detail})" if error.detail and not redact else "")
+        is_stray = file.in_folder and isinstance(error, NotARollout)
+    except OSError as error:
+        problem, is_stray = error.strerror or "it cannot be read", False
+    except TurnContextError as error:
+        problem, is_stray = str(error).replace(file.path, "it"), False
+    return Unusable("(redacted)" if redact else file.path, problem, is_stray)

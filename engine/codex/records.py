@@ -1,0 +1,124 @@
+"""Decodes a line into the few fields that replay needs, in one pass that skips the rest."""
+
+import codecs
+from typing import Any, TypeVar
+
+import msgspec
+
+from turncontext.codex.files import Line
+
+T = TypeVar("T", bound=msgspec.Struct)
+
+_UTF8_STEP = 1 << 20
+
+
+class Part(msgspec.Struct, gc=False):
+    type: str | None = None
+    text: str | None = None
+
+
+class Stamp(msgspec.Struct, gc=False):
+    """What later releases note on an item: its turn, and what each of its parts is."""
+
+    turn_id: str | None = None
+    content_item_kinds: list[str] | None = None
+
+
+class Payload(msgspec.Struct, gc=False):
+    """An item, an event or a compaction. One shape for all saves decoding a line twice."""
+
+    type: str | None = None
+    role: str | None = None
+    content: list[Part] | str | None = None
+    call_id: str | None = None
+    execution: str | None = None
+    stamp: Stamp | None = msgspec.field(
+        default=None, name="internal_chat_message_metadata_passthrough"
+    )
+    turn_id: str | None = None
+    num_turns: int = 0
+    item: Part | None = None
+    replacement_history: "list[Payload] | None" = None
+
+
+class Record(Payload, gc=False):
+    """An envelope. In the 2025 format there is none, and the record is itself the item."""
+
+    payload: Payload | None = None
+
+
+class Damage(Exception):
+    """A line that is no record. The text says why, and quotes nothing from it."""
+
+
+_decode = msgspec.json.Decoder(Record).decode
+_decode_any = msgspec.json.Decoder(float_hook=float).decode
+
+
+def decode(line: Line) -> Record | None:
+    """The record, or None for a blank line. Raises `Damage`, or `RecursionError`."""
+    if not line.isascii():
+        _check_utf8(line)  # the decoder does not check the strings that it skips
+    try:
+        return _decode(line)
+    except ValueError:
+        if not line.removeprefix(codecs.BOM_UTF8).strip():
+            return None
+    return _keeping_what_fits(decode_whole(line), Record)
+
+
+def decode_whole(line: Line) -> dict[str, Any]:
+    try:
+        data = _decode_any(line.removeprefix(codecs.BOM_UTF8))
+    except ValueError:
+        if not line.endswith(b"\n"):
+            raise Damage("it is cut short, as when the writer is killed or still writing") from None
+        if b"\0" in line:
+            raise Damage("it holds NUL bytes, as a file can after a power cut") from None
+        raise Damage("it is not valid JSON, as after an interrupted write or an edit") from None
+    if not isinstance(data, dict):
+        raise Damage("it is JSON, but not an object")
+    return data
+
+
+def table(value: object) -> dict[str, Any]:
+    """Redaction can leave any type in any field."""
+    return value if isinstance(value, dict) else {}
+
+
+def text(value: object) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+def texts(value: object) -> tuple[str, ...]:
+    return tuple(v for v in value if isinstance(v, str)) if isinstance(value, list) else ()
+
+
+def _keeping_what_fits(data: dict[str, Any], kind: type[T]) -> T:
+    """A field of the wrong type counts as absent, and costs the record nothing else."""
+    fields: dict[str, Any] = {}
+    for name, key in zip(kind.__struct_fields__, kind.__struct_encode_fields__, strict=True):
+        value = data.get(key)
+        if name == "payload" and isinstance(value, dict):
+            fields[name] = _keeping_what_fits(value, Payload)
+        elif name in ("content", "replacement_history") and isinstance(value, list):
+            element = Part if name == "content" else Payload
+            fields[name] = [_keeping_what_fits(table(one), element) for one in value]
+        elif value is not None:
+            try:
+                fields[name] = getattr(msgspec.convert({key: value}, kind), name)
+            except msgspec.ValidationError:
+                continue
+    return kind(**fields)
+
+
+def _check_utf8(line: Line) -> None:
+    try:
+        if len(line) <= _UTF8_STEP:
+            line.decode()
+        else:  # as one string it could take four times the line's memory
+            pieces = (bytes(line[at : at + _UTF8_STEP]) for at in range(0, len(line), _UTF8_STEP))
+            for _ in codecs.iterdecode(pieces, "utf-8"):
+                pass
+    except UnicodeDecodeError:
+        raise Damage("it is not UTF-8, or is cut in the middle of a character") from None

@@ -1,0 +1,95 @@
+"""Turns entries back into items, as Codex would put them in a request."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from turncontext.codex.entries import Entry
+from turncontext.codex.header import nested_too_deeply
+from turncontext.codex.history import is_model_switch
+from turncontext.codex.records import Damage, decode_whole, table, text
+from turncontext.codex.rollout import Rollout
+from turncontext.codex.settings import Settings
+from turncontext.fragments.base import Item, message
+from turncontext.items import parts_of, texts_of
+
+_BYTES_PER_TOKEN = 4
+
+
+def request_items(
+    rollout: Rollout, entries: Sequence[Entry], settings: Settings | None
+) -> list[Item]:
+    """A call that has no output gets one, and an output that has no call is left out."""
+    records = _records(rollout, entries)
+    calls = {entry.pair for entry in entries if entry.kind == "call"}
+    outputs = {entry.pair for entry in entries if entry.kind == "output"}
+    limit = settings and settings.output_limit
+    items = []
+    for entry in entries:
+        item = _item(entry, records[entry.position]) if entry.position in records else None
+        if item is None or (entry.kind == "output" and entry.pair and entry.pair not in calls):
+            continue
+        if limit and entry.kind == "output" and entry.index is None and text(item.get("output")):
+            unit, amount = limit
+            item["output"] = cut_middle(item["output"], -(-amount * 6 // 5), unit)
+        items.append(item)
+        if entry.kind == "call" and entry.pair and entry.pair not in outputs:
+            items.append(_aborted_output(item))
+    return items
+
+
+def cut_middle(whole: str, limit: int, unit: str) -> str:
+    """Keep both ends of a text that is over a limit in "tokens" or "bytes"."""
+    data, budget = whole.encode(), limit * _BYTES_PER_TOKEN if unit == "tokens" else limit
+    if len(data) <= budget:
+        return whole
+    head = data[: budget // 2].decode(errors="ignore")
+    tail = data[len(data) - (budget - budget // 2) :].decode(errors="ignore")
+    if unit == "tokens":
+        return f"{head}…{-(-(len(data) - budget) // _BYTES_PER_TOKEN)} tokens truncated…{tail}"
+    return f"{head}…{len(whole) - len(head) - len(tail)} chars truncated…{tail}"
+
+
+def _records(rollout: Rollout, entries: Sequence[Entry]) -> dict[int, dict[str, Any]]:
+    records = {}
+    for position, line in rollout.lines_at(entry.position for entry in entries):
+        try:
+            records[position] = decode_whole(line)
+        except Damage:  # in a field that the first pass skipped, such as a 5,000-digit number
+            continue
+        except RecursionError:
+            raise nested_too_deeply(rollout.path) from None
+    return records
+
+
+def _item(entry: Entry, record: dict[str, Any]) -> Item | None:
+    item: Item = table(record.get("payload")) or record
+    if entry.index is not None:
+        item = item["replacement_history"][entry.index]
+    elif record.get("type") == "compacted":
+        return message("user", [text(item.get("message")) or "(no summary)"])
+    elif record.get("type") == "inter_agent_communication":
+        return _agent_message(item)
+    if entry.form == "text":
+        whole = "".join(texts_of(parts_of(item)))
+        kept = cut_middle(whole, entry.tokens_kept, "tokens") if entry.tokens_kept else whole
+        return message("user", [kept])
+    if entry.form == "no_model_switch":
+        parts = [p for p in parts_of(item) if not is_model_switch(text(p.get("text")) or "")]
+        return {**item, "content": parts} if parts else None
+    return item
+
+
+def _agent_message(mail: dict[str, Any]) -> Item:
+    content = [{"type": "input_text", "text": text(mail.get("content")) or ""}]
+    if sealed := text(mail.get("encrypted_content")):
+        content.append({"type": "encrypted_content", "encrypted_content": sealed})
+    names = {key: mail.get(key) for key in ("author", "recipient")}
+    return {"type": "agent_message", **names, "content": content}
+
+
+def _aborted_output(call: Item) -> Item:
+    if call["type"] == "tool_search_call":
+        rest = {"status": "completed", "execution": "client", "tools": []}
+        return {"type": "tool_search_output", "call_id": call["call_id"], **rest}
+    family = "custom_tool_call" if call["type"] == "custom_tool_call" else "function_call"
+    return {"type": f"{family}_output", "call_id": call["call_id"], "output": "aborted"}

@@ -1,0 +1,107 @@
+"""Words a finding: what the model believed, what was true, since when, and why."""
+
+import re
+from typing import Any
+
+from turncontext.codex.beliefs import Fields, Mismatch
+from turncontext.codex.entries import Statement
+from turncontext.codex.rollout import Rollout
+from turncontext.codex.thread import Event
+
+_PROSE = ("instructions", "text")
+# A redacted report shows these fields only, and only where the value is a plain identifier.
+_SAFE_FIELDS = ("name", "sandbox", "approval")
+IDENTIFIER = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,63}")
+_LONGEST_VALUE = 120
+
+
+def title(section: str) -> str:
+    return "project instructions" if section == "user_instructions" else section.replace("_", " ")
+
+
+class Sentences:
+    def __init__(self, rollout: Rollout, *, redact: bool) -> None:
+        self._rollout, self._redact = rollout, redact
+
+    def mismatch(self, mismatch: Mismatch, line: int, cause: Event | None) -> str:
+        section, source = mismatch.section, mismatch.source
+        actual = _values(section, mismatch.actual, self._redact)
+        if any(name in _PROSE for name in mismatch.actual):
+            actual = "another text" if all(mismatch.actual.values()) else "no such text"
+            actual = "a text for them" if mismatch.kind == "missing" else actual
+        if mismatch.kind == "missing":
+            claim = f"The model had no statement of the {title(section)}"
+        else:
+            origin = f"told on {self._place(source)}" if source else "from its base instructions"
+            believed = _values(section, mismatch.believed, self._redact)
+            claim = f"The model believed {believed} ({origin})"
+        why = self._loss(cause) if cause else _unannounced(mismatch)
+        return f"{claim}, but since line {line} the settings had {actual}; likely cause: {why}."
+
+    def duplicate(self, repeat: Statement, earlier: Statement, cause: Event | None) -> str:
+        why = "Codex restates it on some resumes, and when a related setting changes"
+        if cause and cause.kind == "rollback":
+            why = f"the rollback on {self._place(cause)} kept it, but Codex forgot having sent it"
+        return (
+            f"Line {repeat.line} repeats the statement of the {title(repeat.section)} from "
+            f"{self._place(earlier)}, which the model still had; likely cause: {why}."
+        )
+
+    def _loss(self, cause: Event) -> str:
+        if cause.kind == "damage":
+            return f"the update was on {self._place(cause)}, which is damaged"
+        across = ", reaching past a compaction," if cause.crosses_compaction else ""
+        return (
+            f"the {cause.kind} on {self._place(cause)}{across} dropped the statement, "
+            "and Codex did not send it again"
+        )
+
+    def _place(self, thing: Statement | Event) -> str:
+        in_parent = self._rollout.parent_at(thing.position)
+        return f"line {thing.line}" + (" of a parent rollout" if in_parent else "")
+
+
+def describe_unpaired(kind: str, line: int, call_id: str, redact: bool) -> str:
+    name = "" if redact else f" {_brief(call_id)}"
+    if kind == "call":
+        return (
+            f"The tool call{name} on line {line} has no output, so later requests say that it was "
+            "aborted; likely cause: the session was killed, or is still running the tool."
+        )
+    return (
+        f"The tool output{name} on line {line} answers no call, so the model never saw it; "
+        "likely cause: the call was compacted away, or was never recorded."
+    )
+
+
+def _unannounced(mismatch: Mismatch) -> str:
+    if mismatch.section == "collaboration_mode" and mismatch.kind == "stale":
+        return "Codex sends nothing when the new mode has no instructions"
+    if mismatch.section == "personality":
+        if mismatch.actual["name"] == "none":
+            return "Codex withdraws nothing when the personality becomes none"
+        return "no update was sent, which is harmless if this model has no personalities"
+    return "the setting changed and no update was sent"
+
+
+def _values(section: str, fields: Fields, redact: bool) -> str:
+    return ", ".join(
+        f"an earlier text of the {title(section)}"
+        if name in _PROSE
+        else f"{title(section) if name in ('name', 'active') else name} {_value(name, v, redact)}"
+        for name, v in fields.items()
+        if v is not None
+    )
+
+
+def _value(name: str, value: Any, redact: bool) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if redact and not (name in _SAFE_FIELDS and IDENTIFIER.fullmatch(value)):
+        return "(redacted)"
+    return _brief(value) if isinstance(value, str) else f"[{', '.join(map(_brief, value))}]"
+
+
+def _brief(value: str) -> str:
+    value = value if len(value) <= _LONGEST_VALUE else value[:_LONGEST_VALUE] + "…"
+    return '"' + value.replace("\n", "\\n") + '"'

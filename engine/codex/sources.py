@@ -1,0 +1,73 @@
+"""The one place that decides how a name is read: as a rollout or as a turncontext log."""
+
+import os
+from typing import Protocol
+
+from turncontext.codex.errors import NotARollout
+from turncontext.codex.files import LineFile
+from turncontext.codex.replaying import replay_end, replay_turn
+from turncontext.codex.reports import FileReport, Replay, Timeline
+from turncontext.codex.rollout import Rollout
+
+Path = str | os.PathLike[str]
+
+
+class Source(Protocol):
+    def replay(self, turn: str | None) -> Replay: ...
+
+    def audit(self, redact: bool) -> FileReport: ...
+
+    def timeline(self) -> Timeline: ...
+
+
+class RolloutSource:
+    """Its imports wait until they are needed, which keeps `replay` quick to start."""
+
+    def __init__(self, rollout: Rollout) -> None:
+        self._rollout = rollout
+
+    def replay(self, turn: str | None) -> Replay:
+        return replay_end(self._rollout) if turn is None else replay_turn(self._rollout, turn)
+
+    def audit(self, redact: bool) -> FileReport:
+        from turncontext.codex.auditing import Auditor
+
+        return Auditor(self._rollout, redact=redact).report()
+
+    def timeline(self) -> Timeline:
+        from turncontext.codex.charting import Charter
+
+        return Charter(self._rollout).timeline()
+
+
+def open_source(path: Path) -> Source:
+    file = LineFile(os.fspath(path))
+    try:
+        return RolloutSource(Rollout(file))
+    except NotARollout:
+        from turncontext.codex.logs import LogSource
+        from turncontext.session.inspection import is_log
+
+        if not is_log(bytes(next(file.lines(), b""))):
+            raise
+    return LogSource(file.path, lambda: map(bytes, file.lines()))
+
+
+def replay(path: Path, turn: int | str | None = None) -> Replay:
+    """The history that a resume starts from, or the first request of a turn, by number or id."""
+    return open_source(path).replay(None if turn is None else str(turn))
+
+
+def audit(path: Path, *, redact: bool = False) -> FileReport:
+    """Compare the recorded settings with what the model was told, in every request."""
+    report = open_source(path).audit(redact)
+    if redact:
+        from turncontext.codex.redaction import redacted
+
+        return redacted(report)
+    return report
+
+
+def timeline(path: Path) -> Timeline:
+    """Which settings changed on which turn, with what the audit finds."""
+    return open_source(path).timeline()
