@@ -11,7 +11,7 @@ if TYPE_CHECKING:
         assert_tool_calls_paired,
     )
     from turncontext.testing.errors import BrokenPromise, Crash, ModelError, Unsupported
-    from turncontext.testing.explorer import explore
+    from turncontext.testing.explorer import explore, random_scenarios
     from turncontext.testing.harness import Harness
     from turncontext.testing.named import SCENARIOS
     from turncontext.testing.scenario import Scenario
@@ -37,22 +37,31 @@ __all__ = [
     "assert_no_repeats",
     "assert_tool_calls_paired",
     "explore",
+    "random_scenarios",
     "run_suite",
 ]
 
 # Every pytest run imports this package for its plugin, so modules load on first use.
-_MODULES = (
-    "errors",
-    "assertions",
-    "turn",
-    "harness",
-    "transcript",
-    "session_harness",
-    "scenario",
-    "named",
-    "suite",
-    "explorer",
-)
+_HOMES = {
+    "SCENARIOS": "named",
+    "BrokenPromise": "errors",
+    "Crash": "errors",
+    "Harness": "harness",
+    "ModelError": "errors",
+    "Report": "suite",
+    "Scenario": "scenario",
+    "SessionHarness": "session_harness",
+    "Transcript": "transcript",
+    "Turn": "turn",
+    "Unsupported": "errors",
+    "assert_append_only": "assertions",
+    "assert_current": "assertions",
+    "assert_no_repeats": "assertions",
+    "assert_tool_calls_paired": "assertions",
+    "explore": "explorer",
+    "run_suite": "suite",
+    "random_scenarios": "explorer",
+}
 
 
 def __dir__() -> list[str]:
@@ -62,8 +71,6 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        for module in _MODULES if name in __all__ else ():
-            if hasattr(home := import_module(f"{__name__}.{module}"), name):
-                globals()[name] = getattr(home, name)
-                return globals()[name]
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -7,11 +7,19 @@ from turncontext.context import TurnContext, require_context
 from turncontext.fragments.base import Item
 from turncontext.fragments.catalog import send_order
 from turncontext.fragments.checks import invalid
-from turncontext.session.calls import Call, call_in, is_output, output_id
 from turncontext.statements import Statement, statements_of
 from turncontext.testing.errors import BrokenPromise
 from turncontext.testing.explaining import as_json, printable, side_by_side, untrue
-from turncontext.testing.reading import Mention, Reader, States, items_of, latest, reader_for
+from turncontext.testing.pairs import first_unpaired
+from turncontext.testing.reading import (
+    Mention,
+    Reader,
+    States,
+    items_of,
+    latest,
+    readable_items,
+    reader_for,
+)
 
 Request = Iterable[object]
 
@@ -31,7 +39,7 @@ def assert_current(
     """
     __tracebackhide__ = True
     reader = reader_for([require_context(context), *earlier], states)
-    told = latest(reader.mentions(items_of(request)))
+    told = latest(reader.mentions(readable_items(request)))
     _raise(first_untrue(reader, told, statements_of(context)))
 
 
@@ -47,7 +55,7 @@ def assert_no_repeats(
     contexts = list(contexts)
     if states is not None and not contexts:
         raise invalid("contexts", contexts, "the settings whose values `states` is asked about")
-    mentions = reader_for(contexts, states).mentions(items_of(request))
+    mentions = reader_for(contexts, states).mentions(readable_items(request))
     _raise(next((repeated(*pair) for pair in repeats(mentions)), None))
 
 
@@ -63,7 +71,7 @@ def assert_append_only(*requests: Request) -> None:
 def assert_tool_calls_paired(request: Request) -> None:
     """Each tool call has one output after it, with no instruction or user message between."""
     __tracebackhide__ = True
-    _raise(first_unpaired(items_of(request)))
+    _raise(first_unpaired(readable_items(request)))
 
 
 def first_untrue(
@@ -85,7 +93,7 @@ def repeats(mentions: Iterable[Mention]) -> Iterator[tuple[Mention, Mention]]:
     last: dict[str, Mention] = {}
     for mention in mentions:
         earlier = last.get(mention.section)
-        if earlier and earlier.text and mention.text and mention.repeats(earlier):
+        if earlier and mention.repeats(earlier):
             yield earlier, mention
         last[mention.section] = mention
 
@@ -110,7 +118,11 @@ def first_rewrite(
             )
         was, now = as_json(old), as_json(after[index])
         if was != now:
-            how = "its keys in another order" if old == after[index] else "changed"
+            how = (
+                "its keys in another order"
+                if as_json(old, sort=True) == as_json(after[index], sort=True)
+                else "changed"
+            )
             lines = side_by_side(("before", "now"), was, now)
             problem = f"{name} does not start with the one before it: item {index} has {how}"
             differing = _sections_in(old) ^ _sections_in(after[index])
@@ -118,35 +130,6 @@ def first_rewrite(
             problem += f" ({section})" if section else ""
             return BrokenPromise("P3", "\n".join([problem, *lines]), section, index)
     return None
-
-
-def first_unpaired(request: Sequence[Item]) -> BrokenPromise | None:
-    waiting: dict[object, tuple[Call, int]] = {}
-    for index, item in enumerate(request):
-        if call := call_in(item):
-            if call.call_id in waiting:
-                return _unpaired(f"item {index} opens the call {call.call_id!r} again", index)
-            waiting[call.call_id] = call, index
-        elif is_output(item):
-            call, _ = waiting.pop(output_id(item), (None, 0))
-            if call is None or not call.is_answered_by(item):
-                problem = f"the output at item {index} answers no open call ({output_id(item)!r})"
-                return _unpaired(problem, index)
-        elif waiting and item.get("role") in ("system", "developer", "user"):
-            call, at = next(iter(waiting.values()))
-            if not any(
-                is_output(later) and call.is_answered_by(later) for later in request[index:]
-            ):
-                break
-            problem = f"the {item['role']} message at item {index} splits the call "
-            return _unpaired(f"{problem}{call.call_id!r} at item {at} from its output", index)
-    for call, at in waiting.values():
-        return _unpaired(f"the call {call.call_id!r} at item {at} has no output", at)
-    return None
-
-
-def _unpaired(problem: str, index: int) -> BrokenPromise:
-    return BrokenPromise("pairs", problem, None, index)
 
 
 def _sections_in(item: Item) -> set[tuple[str, str]]:

@@ -3,6 +3,8 @@
 from turncontext.fragments.base import Item, message
 from turncontext.testing.reading import Reader
 
+__all__ = ["add_compaction_item", "drop_statements", "drop_tool_calls", "keep_tail"]
+
 
 def drop_statements(history: list[Item]) -> list[Item]:
     """Remove every instruction and every message that carries one of our markers."""

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable
-from os.path import commonprefix
 
 from turncontext.changes import changed_fields
 from turncontext.fragments.base import Item
@@ -19,13 +18,14 @@ def printable(text: str, width: int = _WIDTH) -> str:
     return shown + ("..." if len(text) > width else "")
 
 
-def as_json(item: Item) -> str:
-    return json.dumps(item, ensure_ascii=False, default=repr)
+def as_json(item: Item, *, sort: bool = False) -> str:
+    return json.dumps(item, ensure_ascii=False, default=repr, sort_keys=sort)
 
 
 def side_by_side(labels: tuple[str, str], first: str, second: str) -> list[str]:
     """Two texts from shortly before the place where they part."""
-    start = max(0, len(commonprefix([first, second])) - _WIDTH // 2)
+    differences = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    start = max(0, next(differences, min(len(first), len(second))) - _WIDTH // 2)
     lead = "..." if start else ""
     return [
         f"  {label + ':':7} {lead}{printable(text[start:])}"

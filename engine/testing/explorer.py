@@ -1,50 +1,75 @@
-"""Looks for a short story that breaks a harness. Hypothesis draws the stories."""
+"""Looks for a short story that breaks a harness."""
 
 from random import Random
+from typing import TYPE_CHECKING
 
 from turncontext.fragments.checks import invalid
 from turncontext.testing.errors import Unsupported
 from turncontext.testing.harness import MakeHarness
-from turncontext.testing.runner import traits_of
 from turncontext.testing.scenario import Scenario
+from turncontext.testing.stage import traits_of
+from turncontext.testing.stories import random_story, shortened
 
-_MOST = {"runs": 1_000_000, "length": 500}
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
+
+_LONGEST = 200  # each request is read whole, so a story's cost grows with its square
 
 
 def explore(make_harness: MakeHarness, *, seed: int = 0, runs: int = 100, length: int = 24) -> int:
-    """Play up to `runs` random stories of about `length` steps, and return how many passed.
+    """Play `runs` random stories of about `length` steps, and return how many passed.
 
-    A failure is shrunk, and raised with a note that holds the scenario to paste. The same seed
-    gives the same stories, for one version of Hypothesis.
+    A failure is shrunk, and raised with a note that holds the scenario to paste.
     """
     __tracebackhide__ = True
-    for name, number in (("runs", runs), ("length", length)):
-        if type(number) is not int or not 1 <= number <= _MOST[name]:
-            raise invalid(name, number, f"1 to {_MOST[name]:,}")
-    trials = _Trials(make_harness)
-    found = _search(trials, seed, runs, length)
-    if found is not None:
-        error = trials.failures[str(found)]
-        error.add_note(f"\nFound with seed {seed}. To run it again:\n\n{found}")
-        raise error
+    if type(runs) is not int or runs < 1:
+        raise invalid("runs", runs, "1 or more")
+    _check_length(length)
+    traits, random, trials = traits_of(make_harness), Random(seed), _Trials(make_harness)
+    for _ in range(runs):
+        if trials.fails(story := random_story(random, traits, length)):
+            story = shortened(story, trials.fails)
+            error = trials.failures[str(story)]
+            error.add_note(f"\nFound with seed {seed}. To run it again:\n\n{story}")
+            raise error
     if not trials.passed:
         raise Unsupported("the harness supports none of the stories that were tried")
     return len(trials.passed)
 
 
+def random_scenarios(make_harness: MakeHarness, *, length: int = 12) -> "SearchStrategy[Scenario]":
+    """A Hypothesis strategy of the explorer's stories, for property tests of your own."""
+    try:
+        from hypothesis import strategies as st
+    except ModuleNotFoundError as error:
+        advice = "random_scenarios() needs hypothesis; install turncontext with the extra [testing]"
+        raise ModuleNotFoundError(advice, name=error.name) from error
+    _check_length(length)
+    traits = st.just(traits_of(make_harness))
+    return st.builds(
+        random_story, st.randoms(use_true_random=False), traits, st.integers(1, length)
+    )
+
+
+def _check_length(length: int) -> None:
+    if type(length) is not int or not 1 <= length <= _LONGEST:
+        raise invalid("length", length, f"1 to {_LONGEST}")
+
+
 class _Trials:
-    """Plays each story once, since many draws come to the same story."""
+    """Plays each story once, since shrinking comes to the same one in many ways."""
 
     def __init__(self, make_harness: MakeHarness) -> None:
-        self.make_harness = make_harness
+        self._make_harness = make_harness
         self.passed: set[str] = set()
         self.failures: dict[str, Exception] = {}
 
     def fails(self, scenario: Scenario) -> bool:
+        __tracebackhide__ = True
         source = str(scenario)
         if source not in self.passed and source not in self.failures:
             try:
-                scenario.run(self.make_harness)
+                scenario.run(self._make_harness)
             except Unsupported:
                 pass
             except Exception as error:
@@ -52,28 +77,3 @@ class _Trials:
             else:
                 self.passed.add(source)
         return source in self.failures
-
-
-def _search(trials: _Trials, seed: int, runs: int, length: int) -> Scenario | None:
-    try:
-        from hypothesis import HealthCheck, Phase, errors, find, settings
-    except ModuleNotFoundError as error:
-        advice = "explore() needs hypothesis; install turncontext with the extra [testing]"
-        raise ModuleNotFoundError(advice, name=error.name) from error
-    from turncontext.testing.stories import shortened, stories
-
-    options = settings(
-        settings.get_profile("default"),  # not the profile of the user's own tests
-        max_examples=runs,
-        database=None,
-        deadline=None,
-        derandomize=False,
-        phases=[Phase.generate],
-        suppress_health_check=list(HealthCheck),
-    )
-    strategy = stories(traits_of(trials.make_harness), length)
-    try:
-        found = find(strategy, trials.fails, settings=options, random=Random(seed))
-    except errors.NoSuchExample:
-        return None
-    return shortened(found, trials.fails)

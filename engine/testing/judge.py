@@ -1,156 +1,150 @@
-"""Holds each request of one conversation against the promises. No harness is run here."""
+"""Holds each request of a conversation against the promises. No harness is run here."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import groupby, pairwise
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
 
 from turncontext.fragments.base import Item
 from turncontext.fragments.catalog import send_order
-from turncontext.statements import statements_of
-from turncontext.testing.assertions import (
-    first_rewrite,
-    first_unpaired,
-    first_untrue,
-    repeated,
-    repeats,
-)
+from turncontext.statements import Statement, statements_of
+from turncontext.testing.assertions import first_rewrite, first_untrue, repeated, repeats
 from turncontext.testing.errors import BrokenPromise
-from turncontext.testing.explaining import as_json
+from turncontext.testing.explaining import as_json, printable
 from turncontext.testing.harness import Traits
+from turncontext.testing.memory import Memory
+from turncontext.testing.pairs import first_unpaired
 from turncontext.testing.reading import Mention, Reader, latest
 from turncontext.testing.turn import Exchange
 
-
-@dataclass(frozen=True)
-class Memory:
-    """What the requests so far oblige the next one to be."""
-
-    answered: Sequence[Item] = ()  # the last request that was answered: the next starts with it
-    attempted: Sequence[Item] = ()  # the last request, which a harness may drop if it failed
-    rewritten: bool = False  # compacted since, so `answered` no longer binds
-    rolled_back: bool = False
-    keeps: frozenset[str] = frozenset()  # texts that the next request must hold
-    drops: frozenset[str] = frozenset()  # texts that it must not hold
-    summarised: frozenset[str] = frozenset()  # sections that a summary may still speak of
-    in_force: frozenset[str] = frozenset()  # sections that the last request stated
-    turns: tuple[tuple["Memory", frozenset[str]], ...] = ()  # before each turn, and its texts
-
-    def compacted(self) -> "Memory":
-        summarised = self.summarised | self.in_force
-        return replace(self, rewritten=True, keeps=frozenset(), summarised=summarised)
-
-    def starting_turn(self) -> "Memory":
-        return replace(self, turns=(*self.turns, (replace(self, turns=()), frozenset())))
-
-    def given(self, texts: Sequence[str], *, kept: bool = True) -> "Memory":
-        """The current turn brought `texts`. A crash or a failed request may lose them."""
-        *earlier, (before, own) = self.turns
-        keeps = self.keeps.union(texts) if kept else self.keeps
-        return replace(self, keeps=keeps, turns=(*earlier, (before, own.union(texts))))
-
-    def after_rollback(self, turns: int, strict: bool) -> "Memory":
-        before = self.turns[-turns][0]
-        drops = self.drops.union(*(texts for _, texts in self.turns[-turns:]))
-        restored = replace(before, rolled_back=True, drops=drops, turns=self.turns[:-turns])
-        # A harness that compacts just before a request may still have that compaction to do.
-        return restored.compacted() if self.rewritten and not strict else restored
+Settings = Mapping[str, Statement]
 
 
 class Judge:
-    def __init__(self, reader: Reader, traits: Traits) -> None:
-        self._reader, self._traits = reader, traits
-        self.typed: set[str] = set()  # what the user wrote, whatever it looks like
+    """One request, read once, against what the earlier ones oblige it to be.
 
-    def mentions(self, request: list[Item]) -> list[Mention]:
-        """What the harness itself said."""
-        return [m for m in self._reader.mentions(request) if m.text and m.text not in self.typed]
+    `typed` is what the user wrote, whatever it looks like.
+    """
 
-    def sent(self, memory: Memory, request: list[Item]) -> list[Mention]:
-        """What the harness added for this request."""
-        start = self._first_new_item(memory, request)
-        return [mention for mention in self.mentions(request) if mention.at >= start]
+    def __init__(
+        self, reader: Reader, traits: Traits, typed: set[str], memory: Memory, exchange: Exchange
+    ) -> None:
+        self._reader, self._traits, self._typed = reader, traits, typed
+        self._memory, self._exchange = memory, exchange
+        self.request = exchange.request
+        self._json = [as_json(item) for item in self.request]
+        self._wanted = statements_of(exchange.context)
+        self._mentions = reader.mentions(self.request)
+        if traits.states is not None:  # with no markers, a user's text is no look-alike
+            self._mentions = [m for m in self._mentions if m.text not in typed]
+        self._told = latest(self._mentions)
+        self._start = _first_new_item(memory, self.request)
+        # What the harness itself says in the request, and the part of that which is new.
+        self.said = [m for m in self._mentions if not m.is_compaction and m.text not in typed]
+        self.sent = [mention for mention in self.said if mention.at >= self._start]
 
-    def first_failure(self, memory: Memory, exchange: Exchange) -> BrokenPromise | None:
-        failures = (f for f in self._failures(memory, exchange) if f is not None)
+    def first_failure(self) -> BrokenPromise | None:
+        failures = filter(None, self._failures())
         return next((f for f in failures if f.promise not in self._traits.waives), None)
 
-    def remember(self, memory: Memory, exchange: Exchange) -> Memory:
-        request = exchange.request
-        told = latest(self._reader.mentions(request))
-        in_force = frozenset(section for section, last in told.items() if not last.withdraws)
-        if not exchange.answered:
-            failed = replace(memory, attempted=request, in_force=in_force)
-            return failed.given(exchange.new_texts, kept=False)
-        answered = Memory(request, request, in_force=in_force, turns=memory.turns)
-        whole = "".join(map(as_json, request))
-        kept = memory.keeps.union(text for text in exchange.new_texts if text in whole)
-        return replace(answered.given(exchange.new_texts), keeps=kept)
+    def memory_afterwards(self) -> Memory:
+        memory, texts = self._memory, self._exchange.new_texts
+        in_force = frozenset(section for section, last in self._told.items() if not last.withdraws)
+        if not self._exchange.answered:
+            return replace(memory, doubtful=self.request, in_force=in_force).given(texts, kept=())
+        answered = Memory(
+            self.request, self._wanted, keeps=memory.keeps, in_force=in_force, turns=memory.turns
+        )
+        return answered.given(texts, kept=[text for text in texts if self._places(text)])
 
-    def _failures(self, memory: Memory, exchange: Exchange) -> Iterator[BrokenPromise | None]:
-        request, strict = exchange.request, self._traits.strict
-        mentions = self._reader.mentions(request)
-        if self._traits.states is not None:
-            mentions = [mention for mention in mentions if mention.text not in self.typed]
-        told, wanted = latest(mentions), statements_of(exchange.context)
-        yield first_unpaired(request)
-        yield first_untrue(self._reader, told, wanted)
-        for section in sorted(memory.summarised - told.keys()) if strict else ():
+    def _failures(self) -> Iterator[BrokenPromise | None]:
+        memory, strict = self._memory, self._traits.strict
+        yield first_unpaired(self.request)
+        yield first_untrue(self._reader, self._told, self._wanted)
+        for section in sorted(memory.summarised - self._told.keys()) if strict else ():
             problem = f"{section} was in force at the compaction, and nothing is said of it since"
             yield BrokenPromise("P1", problem, section)
         if not memory.rewritten and (strict or not memory.rolled_back):
-            yield first_rewrite(memory.answered, request)
-        start = self._first_new_item(memory, request)
-        # After a rewrite a harness may not know what survived, and restating is the safe choice.
-        may_restate = (memory.rewritten or memory.rolled_back) and not strict
-        for earlier, again in repeats(mentions):
-            is_own = self.typed.isdisjoint((earlier.text, again.text))
-            if is_own and (earlier if may_restate else again).at >= start:
-                yield repeated(earlier, again)
+            yield first_rewrite(memory.binding, self.request)
+        yield from self._repeats()
+        if memory.binding and memory.is_undisturbed:
+            yield from self._needless()
         if self._traits.states is None:
-            yield from self._out_of_order(self.sent(memory, request))
-        yield from _lost_or_undead(memory, request, () if memory.rewritten else exchange.new_texts)
+            yield from _out_of_order(self.sent, self._wanted)
+        yield from self._lost_or_undead()
 
-    def _first_new_item(self, memory: Memory, request: list[Item]) -> int:
-        known = (memory.attempted, memory.answered)
-        if memory.rewritten and memory.attempted is memory.answered:
-            known = ((), ())
-        extended = next((old for old in known if first_rewrite(old, request) is None), ())
-        if extended and not (memory.rewritten or memory.rolled_back):
-            return len(extended)
-        by_model = (i + 1 for i, item in enumerate(request) if _is_by_model(item))
-        return max(len(extended), max(by_model, default=0))
+    def _repeats(self) -> Iterator[BrokenPromise]:
+        memory = self._memory
+        # After a rewrite a harness may not know what survived, and restating is the safe choice.
+        may_restate = (memory.rewritten or memory.rolled_back) and not self._traits.strict
+        for earlier, again in repeats(self._mentions):
+            survived = earlier.at < self._start or self.request[earlier.at] in memory.doubtful
+            is_own = self._typed.isdisjoint((earlier.text, again.text))
+            if is_own and again.at >= self._start and not (may_restate and survived):
+                yield repeated(earlier, again)
 
-    def _out_of_order(self, sent: list[Mention]) -> Iterator[BrokenPromise]:
-        messages = [list(parts) for _, parts in groupby(sent, key=lambda mention: mention.at)]
-        neighbours = [pair for parts in messages for pair in pairwise(parts)]
-        neighbours += [(a[-1], b[0]) for a, b in pairwise(messages) if b[0].at == a[-1].at + 1]
-        for first, second in neighbours:
-            if _place(second) < _place(first):
-                problem = (
-                    f"{second.section} at item {second.at} is out of order: "
-                    f"it belongs before {first.section} at item {first.at}"
+    def _needless(self) -> Iterator[BrokenPromise]:
+        """What need not be said, though it is no plain repeat."""
+        new = [mention for mention in self._mentions if mention.at >= self._start]
+        disturbed = {mention.section for mention in new if mention not in self.sent}
+        for mention in self.sent:
+            section = mention.section
+            if section in disturbed:
+                continue
+            if self._memory.settings.get(section) == self._wanted.get(section):
+                problem = f"{section} has not changed, but item {mention.at} speaks of it"
+            elif mention is not self._told[section]:
+                problem = f"{section} at item {mention.at} is superseded before the model reads it"
+            else:
+                continue
+            lines = [problem, f"  told:   {printable(mention.text)}", "  wanted: nothing"]
+            yield BrokenPromise("P2", "\n".join(lines), section, mention.at)
+
+    def _lost_or_undead(self) -> Iterator[BrokenPromise]:
+        memory = self._memory
+        for text in sorted(
+            memory.keeps.union(() if memory.rewritten else self._exchange.new_texts)
+        ):
+            if not self._places(text):
+                yield BrokenPromise(
+                    "history", f"{text!r} is lost, with no compaction to explain it"
                 )
-                yield BrokenPromise("P4", problem, second.section, second.at)
+        for text in sorted(memory.drops):
+            for index in self._places(text):
+                problem = f"{text!r} was rolled back, and is still at item {index}"
+                yield BrokenPromise("history", problem, None, index)
+
+    def _places(self, text: str) -> list[int]:
+        """The kit's own texts are plain and unique, so they are found in any wrapping."""
+        return [index for index, item in enumerate(self._json) if text in item]
+
+
+def _first_new_item(memory: Memory, request: list[Item]) -> int:
+    known = (memory.doubtful, () if memory.rewritten else memory.binding)
+    kept = next((old for old in known if old and first_rewrite(old, request) is None), ())
+    if kept and memory.is_undisturbed:
+        return len(kept)
+    # Whatever the model has answered since is old.
+    by_model = (i + 1 for i, item in enumerate(request) if item.get("role") in ("assistant", None))
+    return max(len(kept), max(by_model, default=0))
+
+
+def _out_of_order(sent: Sequence[Mention], wanted: Settings) -> Iterator[BrokenPromise]:
+    """Updates are compared only with their neighbours: a look-alike leads to a second batch."""
+    alone = {section for section, statement in wanted.items() if statement.own_message}
+    for first, second in pairwise(sent):
+        if second.at > first.at + 1:
+            continue
+        if _place(second) < _place(first):
+            problem = f"is out of order: it belongs before {first.section} at item {first.at}"
+        elif first.at < second.at and first.role == second.role:
+            if not alone.isdisjoint((first.section, second.section)):
+                continue
+            problem = f"belongs in one message with {first.section} at item {first.at}"
+        else:
+            continue
+        problem = f"{second.section} at item {second.at} {problem}"
+        yield BrokenPromise("P4", problem, second.section, second.at)
 
 
 def _place(mention: Mention) -> tuple[bool, int, str]:
     return send_order(mention.section, "user" if mention.role == "user" else "developer")
-
-
-def _is_by_model(item: Item) -> bool:
-    return item.get("role") in ("assistant", None)
-
-
-def _lost_or_undead(
-    memory: Memory, request: list[Item], new_texts: Sequence[str]
-) -> Iterator[BrokenPromise]:
-    """The kit's own texts are plain and unique, so they are found in any wrapping."""
-    items = [as_json(item) for item in request]
-    whole = "".join(items)
-    for text in sorted(memory.keeps.union(new_texts)):
-        if text not in whole:
-            yield BrokenPromise("history", f"{text!r} is lost, with no compaction to explain it")
-    for text in sorted(memory.drops):
-        for index in (index for index, item in enumerate(items) if text in item):
-            problem = f"{text!r} was rolled back, and is still at item {index}"
-            yield BrokenPromise("history", problem, None, index)

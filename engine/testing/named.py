@@ -56,6 +56,14 @@ def _changes() -> _Named:
         "personality_set_to_none",
         _NEW.change(personality=FRIENDLY).turn().change(personality=Personality("none")).turn(),
     )
+    yield (
+        "model_and_permissions_change_together",
+        _TALKING.change(model=OTHER_MODEL, permissions=WRITABLE)
+        .turn()
+        .expect_sent("model", "permissions"),
+    )
+    no_instructions = _NEW.change(user_instructions=None).turn()
+    yield "instructions_created", no_instructions.change(user_instructions=SPACES).turn()
     everything = {section: first for section, (first, _) in PAIRS.items()}
     yield "everything_changes_at_once", _TALKING.change(**everything).turn()
     for section, (first, second) in PAIRS.items():

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from turncontext.context import TurnContext
 from turncontext.fragments.base import Item
+from turncontext.fragments.checks import invalid
 from turncontext.fragments.recognition import section_of
 from turncontext.fragments.wording import BUILT_IN_WORDING
 from turncontext.items import COMPACTION_TYPES, as_dict, parts_of, require_items, texts_of
@@ -40,6 +41,8 @@ class Mention(NamedTuple):
         return not self.text
 
     def repeats(self, earlier: "Mention") -> bool:
+        if self.is_compaction or earlier.is_compaction:
+            return False
         # Where a text could mean several values, only the same text is surely the same value.
         is_certain = len(self.meanings) == 1 or self.text == earlier.text
         return bool(self.meanings) and self.meanings == earlier.meanings and is_certain
@@ -49,12 +52,28 @@ def items_of(request: Iterable[object]) -> list[Item]:
     return [as_dict(item) for item in require_items(request)]
 
 
+def readable_items(request: Iterable[object]) -> list[Item]:
+    """Refuses the shapes in which nothing would be found, so that they do not pass unread."""
+    items = items_of(request)
+    for index, item in enumerate(items):
+        blocks = {str(part.get("type")) for part in parts_of(item)}
+        if "parts" in item or blocks & {"tool_use", "tool_result"}:
+            expected = "an item of OpenAI Responses or Chat Completions; convert the request first"
+            raise invalid(f"request[{index}]", item, expected)
+    return items
+
+
 def texts_in(item: Item) -> tuple[str, ...]:
     return texts_of(parts_of(item))
 
 
 def latest(mentions: Iterable[Mention]) -> dict[str, Mention]:
     return {mention.section: mention for mention in mentions}
+
+
+def _hidden(last: Mention, index: int) -> Mention:
+    """After a compaction item a withdrawal still holds, and a statement is in doubt."""
+    return Mention(last.section, index, last.role, "", last.meanings & {WITHDRAWAL})
 
 
 class Reader:
@@ -71,20 +90,17 @@ class Reader:
 
     def mentions(self, request: list[Item]) -> list[Mention]:
         found: list[Mention] = []
-        in_force: dict[str, Mention] = {}
+        told: dict[str, Mention] = {}
         for index, item in enumerate(request):
             role = item.get("role")
             if item.get("type") in COMPACTION_TYPES:
-                hidden = latest(found).values()
-                found += [
-                    Mention(last.section, index, last.role, "", self._after_compaction(last))
-                    for last in hidden
-                ]
+                told = {section: _hidden(last, index) for section, last in told.items()}
+                found += told.values()
             for text in texts_in(item) if role in self.roles else ():
                 for mention in self._read(index, str(role), text.strip()):
-                    if not self._is_outranked(mention, in_force.get(mention.section)):
+                    if not self._is_outranked(mention, told.get(mention.section)):
                         found.append(mention)
-                        in_force[mention.section] = mention
+                        told[mention.section] = mention
         return found
 
     def is_true(self, told: Mention | None, wanted: Statement | None) -> bool:
@@ -96,9 +112,6 @@ class Reader:
 
     def _in_role(self, told: Mention, wanted: Statement) -> bool:
         return told.role == wanted.role
-
-    def _after_compaction(self, last: Mention) -> frozenset[str]:
-        return frozenset({WITHDRAWAL} if last.withdraws else ())
 
     def _is_outranked(self, mention: Mention, last: Mention | None) -> bool:
         """User text cannot displace a developer statement (P6)."""

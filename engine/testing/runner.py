@@ -1,26 +1,23 @@
 """Plays steps against a harness, and has every request judged."""
 
-import asyncio
-import inspect
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import count
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from turncontext.context import TurnContext
-from turncontext.fragments.base import Item
+from turncontext.context import TurnContext, require_context
 from turncontext.statements import statements_of
 from turncontext.testing import steps as s
 from turncontext.testing.errors import BrokenPromise, Unsupported
 from turncontext.testing.expectations import unmet
-from turncontext.testing.harness import Harness, MakeHarness, Traits
-from turncontext.testing.judge import Judge, Memory
+from turncontext.testing.harness import Harness, MakeHarness
+from turncontext.testing.judge import Judge
+from turncontext.testing.memory import Memory
 from turncontext.testing.needs import restricted, unmet_needs
-from turncontext.testing.reading import Mention, reader_for
+from turncontext.testing.reading import reader_for
+from turncontext.testing.stage import Stage
 from turncontext.testing.transcript import Transcript, sent_text, step_line
 from turncontext.testing.turn import Exchange, Script, Turn
 
@@ -43,42 +40,11 @@ def play(context: TurnContext, steps: Sequence[s.Step], make: MakeHarness) -> Tr
         return run.transcript
 
 
-def traits_of(make: MakeHarness) -> Traits:
-    with ExitStack() as stack:
-        return Stage(stack, make).traits
-
-
-class Stage:
-    """Makes a harness and calls it, and leaves its folder, loop and closing to `stack`."""
-
-    def __init__(self, stack: ExitStack, make: MakeHarness) -> None:
-        self._stack = stack
-        folder = stack.enter_context(TemporaryDirectory(prefix="turncontext-"))
-        self._loop = asyncio.Runner()  # it makes its event loop only when first used
-        stack.callback(self._loop.close)
-        self.first = self.adopt(self._finished(make(Path(folder))))
-        self.traits = Traits(self.first)
-
-    def adopt(self, harness: Harness) -> Harness:
-        if hasattr(harness, "close"):
-            self._stack.callback(self.call, harness, "close")
-        return harness
-
-    def call(self, harness: Harness, method: str, *arguments: object) -> Any:
-        __tracebackhide__ = True
-        return self._finished(getattr(harness, method)(*arguments))
-
-    def _finished(self, result: Any) -> Any:
-        __tracebackhide__ = True
-        return self._loop.run(result) if inspect.iscoroutine(result) else result
-
-
 @dataclass
 class _Branch:
     harness: Harness
     memory: Memory = field(default_factory=Memory)
-    request: list[Item] = field(default_factory=list)
-    sent: list[Mention] = field(default_factory=list)
+    context: TurnContext | None = None  # the last that the harness was given
 
 
 class _Run:
@@ -89,7 +55,8 @@ class _Run:
         for step in steps:
             if isinstance(step, s.Change | s.ToolCall):
                 contexts.append(self._changed(contexts[-1], step.settings))
-        self._judge = Judge(reader_for(contexts, self._traits.states), self._traits)
+        self._reader = reader_for(contexts, self._traits.states)
+        self._typed: set[str] = set()
         self._branch = self._other = _Branch(stage.first)
         self._numbers = count(1)
         self.transcript = Transcript()
@@ -97,8 +64,6 @@ class _Run:
     def play(self, group: list[s.Step]) -> None:
         __tracebackhide__ = True
         step, branch = group[0], self._branch
-        if isinstance(step, s.Expectation):
-            return self._expect(step)
         self.transcript.lines.append(step_line(step))
         match step:
             case s.StartTurn():
@@ -113,7 +78,10 @@ class _Run:
                 branch.memory = branch.memory.compacted()
             case s.Rollback():
                 self._call("rollback", step.turns)
-                branch.memory = branch.memory.after_rollback(step.turns, self._traits.strict)
+                # A harness that compacts just before a request may still have that to do.
+                is_due = branch.memory.rewritten and not self._traits.strict
+                restored = branch.memory.after_rollback(step.turns)
+                branch.memory = restored.compacted() if is_due else restored
             case s.Inject():
                 self._call("inject", step.fragment)
             case s.Fork():
@@ -137,12 +105,15 @@ class _Run:
         if harness is parent.harness or not hasattr(harness, "run_turn"):
             raise BrokenPromise("harness", f"fork() must return a new harness, not {harness!r}")
         self._other = parent
-        self._branch = _Branch(self._stage.adopt(harness), parent.memory, parent.request)
+        self._branch = _Branch(self._stage.adopt(harness), parent.memory, parent.context)
 
     def _check_saved_settings(self) -> None:
         __tracebackhide__ = True
-        saved = self._call("saved_context").replace(wording=self._context.wording)
-        before, after = statements_of(self._context), statements_of(saved)
+        given = self._branch.context
+        if given is None:
+            return
+        saved = require_context(self._call("saved_context")).replace(wording=given.wording)
+        before, after = statements_of(given), statements_of(saved)
         for section in sorted({*before, *after}):
             was, now = before.get(section), after.get(section)
             if (was and was.text) != (now and now.text):
@@ -158,7 +129,7 @@ class _Run:
         text = start.text
         if text is None:
             script.new_texts.append(text := f"Message {next(self._numbers)}.")
-        self._judge.typed.add(text.strip())
+        self._typed.add(text.strip())
         turn, error = Turn(text, self._context, script), None
         try:
             self._call("run_turn", turn)
@@ -171,23 +142,29 @@ class _Run:
             raise Unsupported(f"the harness lacks {script.ignored}")
         if script.misuse:
             raise BrokenPromise("harness", script.misuse) from error
-        self._branch.memory = self._branch.memory.starting_turn()
+        branch = self._branch
+        branch.memory = branch.memory.starting_turn()
         self._judge_turn(script, rest)
-        gave_up = script.crashed or (script.exchanges and not script.exchanges[-1].answered)
-        if error is not None and not gave_up:
+        if script.crashed or (script.exchanges and not script.exchanges[-1].answered):
+            if not self._traits.strict:
+                compacted = any(exchange.rewritten for exchange in script.exchanges)
+                branch.memory = branch.memory.turn_given_up(compacted=compacted)
+        elif error is not None:
             raise error
-        if not script.finished and not gave_up:
-            problem = "run_turn returned before the model's last message; call turn.respond until "
-            raise BrokenPromise("harness", problem + "it gives one")
-        self._branch.memory = self._branch.memory.given(script.new_texts)
+        elif not script.finished:
+            problem = "run_turn returned early: call turn.respond until it gives a message"
+            raise BrokenPromise("harness", problem)
+        else:
+            branch.memory = branch.memory.given(script.new_texts, kept=script.new_texts)
 
     def _judge_turn(self, script: Script, rest: list[s.Step]) -> None:
         """Go through the turn's steps again, each with the requests that followed it."""
         __tracebackhide__ = True
-        exchanges, done = deque(script.exchanges), 0
+        exchanges, done, latest = deque(script.exchanges), 0, None
         for step in (None, *rest):
             if isinstance(step, s.Expectation):
-                self._expect(step)
+                if latest and (failure := unmet(step, latest.request, latest.said, latest.sent)):
+                    raise failure
                 continue
             if step is not None:
                 done += 1
@@ -195,25 +172,19 @@ class _Run:
                     return  # the harness gave the turn up
                 self.transcript.lines.append(step_line(step))
             while exchanges and exchanges[0].step == done:
-                self._judge_request(exchanges.popleft())
+                latest = self._judged(exchanges.popleft())
 
-    def _judge_request(self, exchange: Exchange) -> None:
+    def _judged(self, exchange: Exchange) -> Judge:
         __tracebackhide__ = True
-        branch, judge = self._branch, self._judge
-        if exchange.rewritten:
-            branch.memory = branch.memory.compacted()
-        branch.request, branch.sent = exchange.request, judge.sent(branch.memory, exchange.request)
+        branch = self._branch
+        memory = branch.memory.compacted() if exchange.rewritten else branch.memory
+        judge = Judge(self._reader, self._traits, self._typed, memory, exchange)
         self.transcript.requests.append(exchange.request)
-        self.transcript.lines[-1] += sent_text(branch.sent)
-        if failure := judge.first_failure(branch.memory, exchange):
+        self.transcript.lines[-1] += sent_text(judge.sent)
+        if failure := judge.first_failure():
             raise failure
-        branch.memory = judge.remember(branch.memory, exchange)
-
-    def _expect(self, step: s.Expectation) -> None:
-        __tracebackhide__ = True
-        request = self._branch.request
-        if failure := unmet(step, request, self._judge.mentions(request), self._branch.sent):
-            raise failure
+        branch.memory, branch.context = judge.memory_afterwards(), exchange.context
+        return judge
 
 
 def _grouped(steps: Sequence[s.Step]) -> list[list[s.Step]]:

@@ -91,6 +91,8 @@ class Scenario:
 
     def inject(self, fragment: Fragment) -> Self:
         """The harness adds an event fragment between turns."""
+        if not isinstance(fragment, Fragment):
+            raise invalid("fragment", fragment, "a Fragment, such as InternalContext(…)")
         return self._then(s.Inject(fragment))
 
     def expect_sent(self, section: str, *more: str) -> Self:

@@ -1,12 +1,13 @@
 """Writes steps as the Python that builds them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import msgspec
 
 import turncontext.fragments
-import turncontext.testing
 from turncontext.context import TurnContext
+from turncontext.testing import edits
 from turncontext.testing.samples import START
 from turncontext.testing.steps import ExpectSent, Step
 
@@ -37,7 +38,6 @@ def step_source(step: Step) -> str:
         return f"expect_sent({', '.join(map(repr, step.sections))})"
     fields = _set_fields(step)
     settings = fields.pop("settings", {})
-    assert isinstance(settings, Mapping)
     return f"{step.name}({_arguments(step, {**fields, **settings})})"
 
 
@@ -62,7 +62,7 @@ def _value_source(value: object) -> str:
     return str(value.__name__) if callable(value) and hasattr(value, "__name__") else repr(value)
 
 
-def _set_fields(struct: msgspec.Struct) -> dict[str, object]:
+def _set_fields(struct: msgspec.Struct) -> dict[str, Any]:
     values = msgspec.structs.asdict(struct)
     defaults = dict(zip(reversed(values), reversed(struct.__struct_defaults__), strict=False))
     # A setting's first field says the most, even where it is the default.
@@ -89,7 +89,7 @@ def _names_in(value: object) -> Iterator[tuple[str, str]]:
 
 def _public_name(thing: object) -> Iterator[tuple[str, str]]:
     name = getattr(thing, "__name__", "")
-    for home in (turncontext, turncontext.fragments, turncontext.testing):
+    for home in (turncontext, turncontext.fragments, edits):
         if name in home.__all__ and getattr(home, name) is thing:
             yield home.__name__, name
             return

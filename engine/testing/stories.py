@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import combinations
+from random import Random
 
-from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from turncontext.testing import samples
@@ -14,12 +14,10 @@ from turncontext.testing.needs import unmet_needs
 from turncontext.testing.scenario import Scenario, live_turns, why_not
 
 
-@st.composite
-def stories(draw: st.DrawFn, traits: Traits, length: int) -> Scenario:
+def random_story(random: Random, traits: Traits, length: int) -> Scenario:
     """A fault needs one section and one operation to meet several times. So a story changes many
-    sections at a time, and leaves out some of the operations.
+    sections at a time, and leaves out most of the operations.
     """
-    random = draw(st.randoms(use_true_random=True))
     sections = [section for section in samples.PAIRS if section in traits.sections]
     operations = [
         supported
@@ -35,8 +33,8 @@ def stories(draw: st.DrawFn, traits: Traits, length: int) -> Scenario:
             for section in sections
             if random.random() < share
         }
-        step = random.choice((s.StartTurn(), s.Change(settings), None))
-        step = step or random.choice(random.choice(chosen or [[s.StartTurn()]]))
+        operation = random.choice(random.choice(chosen)) if chosen else s.StartTurn()
+        step = random.choice([s.StartTurn(), s.Change(settings), operation])
         if isinstance(step, s.ToolCall) and random.random() < 0.5:
             step = replace(step, settings=settings)
         steps.append(step)
@@ -44,10 +42,7 @@ def stories(draw: st.DrawFn, traits: Traits, length: int) -> Scenario:
 
 
 def shortened(scenario: Scenario, fails: Callable[[Scenario], bool]) -> Scenario:
-    """Take the first simpler story that still fails, until there is none.
-
-    Hypothesis would shrink its draws, and play many more stories to get no further.
-    """
+    """Take the first simpler story that still fails, until there is none."""
     while True:
         simpler = (_story(steps) for steps in _simpler(scenario.steps))
         smaller = (story for story in simpler if _size(story) < _size(scenario))
@@ -94,7 +89,7 @@ def _is_fair(steps: Sequence[s.Step], step: s.Step) -> bool:
             return bool(step.settings)
         case s.Rollback():  # a turn that failed may or may not count
             return all(live_turns(steps)[-step.turns :])
-        case s.Compact() | s.Rewrite() | s.Resume() | s.Fork():
+        case s.Compact() | s.Rewrite() | s.Resume():
             return bool(live_turns(steps))
     return True
 

@@ -7,8 +7,8 @@ from textwrap import indent
 from turncontext.testing.errors import Unsupported
 from turncontext.testing.harness import MakeHarness
 from turncontext.testing.named import SCENARIOS
-from turncontext.testing.runner import traits_of
 from turncontext.testing.scenario import Scenario
+from turncontext.testing.stage import traits_of
 
 
 @dataclass

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from turncontext.context import TurnContext
 from turncontext.fragments.base import Item
 from turncontext.testing.errors import BrokenPromise, Crash, ModelError
-from turncontext.testing.reading import items_of
+from turncontext.testing.reading import readable_items
 from turncontext.testing.steps import Die, FailRequest, InTurn, ToolCall
 
 _MOST_UNSCRIPTED_REQUESTS = 10
@@ -35,7 +35,6 @@ class Script:
     apply: Callable[[TurnContext, ToolCall], TurnContext]
     exchanges: list[Exchange] = field(default_factory=list)
     new_texts: list[str] = field(default_factory=list)
-    steering: list[str] = field(default_factory=list)
     done: int = 0
     open_call: ToolCall | Die | None = None
     summary: str | None = None
@@ -70,7 +69,7 @@ class Turn:
             raise Crash("the process has died")
         self._note_what_was_left_undone()
         exchange = Exchange(
-            deepcopy(items_of(request)),
+            deepcopy(readable_items(request)),
             self.context,
             script.done,
             script.rewritten,
@@ -88,6 +87,7 @@ class Turn:
         script.done += 1
         if isinstance(step, FailRequest):
             exchange.answered = False
+            script.new_texts += exchange.new_texts  # a retry has to hold them too
             raise ModelError("the model is unavailable")
         script.open_call = step
         call_id = f"call_{number}"
@@ -124,7 +124,6 @@ class Turn:
         text, script.input = script.input, None
         if text is not None:
             script.new_texts.append(text)
-            script.steering.append(text)
         return text
 
     def history_rewritten(self) -> None:

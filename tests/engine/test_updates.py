@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+import msgspec
 import pytest
 from openai.types.responses import ResponseCompactionItem, ResponseInputMessageItem
 
 from tests.items import all_texts, assistant, compaction, developer, output, said, sections, user
 from tests.samples import FIRST, PAIRS, SECOND
+from tests.testing.harnesses import KeepsMessages
 from turncontext import (
     CollaborationMode,
     DeveloperInstructions,
@@ -25,6 +27,7 @@ from turncontext import (
     build_settings_update_items,
 )
 from turncontext.fragments import list_fragments
+from turncontext.testing import Scenario
 
 SNAPSHOT = Path(__file__).with_name("transitions.txt")
 PLAN = TurnContext(collaboration_mode=CollaborationMode("plan"))
@@ -35,11 +38,11 @@ def updates(history, context):
 
 
 def converse(*contexts):
-    history = []
+    """The history after a turn with each context. Every request is checked on the way."""
+    story = Scenario()
     for context in contexts:
-        history += [user("Hello.")]
-        history += updates(history, context)
-    return history
+        story = story.change(**msgspec.structs.asdict(context)).turn()
+    return story.run(KeepsMessages).requests[-1]
 
 
 def transitions():
@@ -147,9 +150,8 @@ def test_blank_instructions_withdraw_the_earlier_ones():
 )
 def test_permission_blocks(policies, blocks):
     contexts = [TurnContext(permissions=p and Permissions(approval=p)) for p in policies]
-    history, earlier = converse(*contexts), converse(*contexts[:-1])
+    history = converse(*contexts)
     assert len(said(history, "permissions")) == blocks
-    assert history[: len(earlier)] == earlier
     assert not blocks or f"`{policies[-1]}`" in said(history, "permissions")[-1]
 
 

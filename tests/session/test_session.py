@@ -1,4 +1,4 @@
-"""What each operation does. Faults that other harnesses have are in test_known_faults.py."""
+"""What each operation does. Faults that other harnesses have had are in tests/testing."""
 
 import pytest
 from openai.types.responses import ResponseFunctionToolCall, ResponseInputItem

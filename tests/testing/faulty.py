@@ -3,6 +3,7 @@
 from tests.items import developer, output, sections, user
 from tests.testing.harnesses import KeepsBaseline, KeepsMessages, OwnWords
 from turncontext import TurnContextItem, build_initial_context, build_settings_update_items
+from turncontext.testing import ModelError, SessionHarness
 
 
 def without(items, unwanted):
@@ -159,6 +160,45 @@ class RemindsAfterEveryToolCall(KeepsMessages):
         if self.messages[-1]["type"] == "function_call_output":
             return super().updates(context) or build_initial_context(context)
         return super().updates(context)
+
+
+class WithdrawsAndRestatesEveryTurn(KeepsMessages):
+    breaks = "P2"
+
+    def run_turn(self, turn):
+        if self.messages:
+            self.add(*self.updates(turn.context.replace(permissions=None)))
+        super().run_turn(turn)
+
+    lacks = {"compact", "rewrite", "rollback"}
+    waives = {"P4"}
+
+
+class OneMessageASection(KeepsMessages):
+    breaks = "P4"
+
+    def updates(self, context):
+        return [{**m, "content": [part]} for m in super().updates(context) for part in m["content"]]
+
+
+class RetriesWithoutTheUsersMessage(KeepsMessages):
+    breaks = "history"
+
+    def ask(self, turn):
+        try:
+            return super().ask(turn)
+        except ModelError:
+            self.messages = [item for item in self.messages if item != user(turn.text)]
+            return super().ask(turn)
+
+    lacks = {"tool_call", "look_alike"}
+
+
+class ForgetsTheSandboxOnResume(SessionHarness):
+    breaks = "P5"
+
+    def saved_context(self):
+        return super().saved_context().replace(permissions=None)
 
 
 class RewritesThePrefix(KeepsMessages):

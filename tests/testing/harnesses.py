@@ -5,7 +5,7 @@ from copy import copy
 
 from tests.items import developer, output, user
 from turncontext import TurnContextItem, build_settings_update_items
-from turncontext.testing import ModelError
+from turncontext.testing import Crash, ModelError
 
 
 class KeepsMessages:
@@ -105,7 +105,7 @@ class Retries(KeepsMessages):
             return super().ask(turn)
 
 
-class ForgetsAFailedTurn(KeepsMessages):
+class DropsAFailedRequest(KeepsMessages):
     def run_turn(self, turn):
         self.saved = self.messages
         try:
@@ -150,3 +150,15 @@ class OwnWords(KeepsMessages):
 
     def window_start(self):
         return max((i for i, m in enumerate(self.messages) if m["type"] == "compaction"), default=0)
+
+
+class DropsAFailedTurn(KeepsMessages):
+    """Stores a turn only when it has ended."""
+
+    def run_turn(self, turn):
+        before = self.messages
+        try:
+            super().run_turn(turn)
+        except (ModelError, Crash):
+            self.messages = before
+            raise

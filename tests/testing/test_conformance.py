@@ -3,17 +3,19 @@
 from functools import partial
 
 import pytest
+from hypothesis import given, settings
 
 from tests.testing import harnesses
 from turncontext.session import MemoryStore
-from turncontext.testing import SessionHarness, explore, run_suite
+from turncontext.testing import SCENARIOS, SessionHarness, explore, random_scenarios, run_suite
 
 LOOPS = [
     harnesses.KeepsMessages,
     harnesses.KeepsBaseline,
     harnesses.OnlyClearsItsBaseline,
     harnesses.Retries,
-    harnesses.ForgetsAFailedTurn,
+    harnesses.DropsAFailedRequest,
+    harnesses.DropsAFailedTurn,
 ]
 
 
@@ -23,6 +25,10 @@ def test_a_session_in_a_file(turncontext_scenario):
 
 def test_a_session_in_memory(turncontext_scenario):
     turncontext_scenario.run(partial(SessionHarness, store=MemoryStore()))
+
+
+def test_a_session_skips_nothing():
+    assert run_suite(SessionHarness).passed == list(SCENARIOS)
 
 
 @pytest.mark.parametrize("loop", LOOPS)
@@ -37,4 +43,10 @@ def test_a_hand_rolled_loop(loop):
 
 @pytest.mark.parametrize("harness", [SessionHarness, *LOOPS, harnesses.OwnWords])
 def test_the_explorer_finds_nothing(harness):
-    assert explore(harness, runs=60) > 30
+    assert explore(harness, runs=30) == 30
+
+
+@settings(max_examples=30)
+@given(random_scenarios(SessionHarness))
+def test_the_stories_as_a_hypothesis_strategy(scenario):
+    assert scenario.run().requests

@@ -1,0 +1,57 @@
+"""What the requests of one conversation so far oblige its next request to be."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from turncontext.fragments.base import Item
+from turncontext.statements import Statement
+
+
+class PastTurn(NamedTuple):
+    before: "Memory"
+    texts: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The texts are the kit's own messages, replies and tool results."""
+
+    binding: Sequence[Item] = ()  # the next request starts with this one
+    settings: Mapping[str, Statement] = field(default_factory=dict)  # as of `binding`
+    doubtful: Sequence[Item] = ()  # a later request that failed: a harness may keep it or not
+    rewritten: bool = False  # compacted since `binding`, which then binds no longer
+    rolled_back: bool = False
+    keeps: frozenset[str] = frozenset()  # texts that the next request must hold
+    drops: frozenset[str] = frozenset()  # texts that it must not hold
+    in_force: frozenset[str] = frozenset()  # sections that the last request stated
+    summarised: frozenset[str] = frozenset()  # sections that a summary may still speak of
+    turns: tuple[PastTurn, ...] = ()
+
+    @property
+    def is_undisturbed(self) -> bool:
+        return not (self.rewritten or self.rolled_back or self.doubtful)
+
+    def compacted(self) -> "Memory":
+        summarised = self.summarised | self.in_force
+        return replace(self, rewritten=True, keeps=frozenset(), summarised=summarised)
+
+    def starting_turn(self) -> "Memory":
+        return replace(self, turns=(*self.turns, PastTurn(replace(self, turns=()), frozenset())))
+
+    def given(self, texts: Sequence[str], *, kept: Sequence[str]) -> "Memory":
+        """The current turn brought `texts`, and later requests must hold the `kept` ones."""
+        *earlier, current = self.turns
+        turns = (*earlier, PastTurn(current.before, current.texts.union(texts)))
+        return replace(self, keeps=self.keeps.union(kept), turns=turns)
+
+    def turn_given_up(self, *, compacted: bool) -> "Memory":
+        """A harness may keep any part of a turn that failed or crashed."""
+        before = self.turns[-1].before
+        memory = replace(before, doubtful=self.doubtful or self.binding, turns=self.turns)
+        return memory.compacted() if compacted else memory
+
+    def after_rollback(self, turns: int) -> "Memory":
+        drops = self.drops.union(*(turn.texts for turn in self.turns[-turns:]))
+        before = self.turns[-turns].before
+        return replace(before, rolled_back=True, drops=drops, turns=self.turns[:-turns])

@@ -1,0 +1,105 @@
+"""The suite and the explorer each catch every deliberate fault."""
+
+import pytest
+
+from tests.testing import faulty
+from tests.testing.harnesses import KeepsMessages, OnlyClearsItsBaseline
+from turncontext import InvalidValue
+from turncontext.testing import (
+    SCENARIOS,
+    BrokenPromise,
+    SessionHarness,
+    Unsupported,
+    explore,
+    run_suite,
+)
+
+
+def found_by_explorer(harness, **options):
+    with pytest.raises(BrokenPromise) as caught:
+        explore(harness, **options)
+    names = {}
+    exec(caught.value.__notes__[-1].partition("\n\n")[2], names)
+    return caught.value, names["scenario"]
+
+
+@pytest.mark.parametrize("harness", faulty.FAULTY)
+def test_the_named_scenarios_catch_it(harness):
+    report = run_suite(harness)
+    assert not report
+    assert {error.promise for error in report.failed.values()} == {harness.breaks}
+
+
+@pytest.mark.parametrize("harness", faulty.FAULTY)
+def test_the_explorer_prints_five_steps_or_fewer_that_fail_when_pasted(harness):
+    error, scenario = found_by_explorer(harness)
+    assert len(scenario.steps) <= 5
+    with pytest.raises(BrokenPromise) as again:
+        scenario.run(harness)
+    assert str(again.value) == str(error)
+    scenario.run(SessionHarness)
+
+
+def test_a_seed_gives_the_same_stories():
+    def requests(seed):
+        seen = []
+
+        class Recording(KeepsMessages):
+            def ask(self, turn):
+                seen.append(self.messages)
+                return super().ask(turn)
+
+        explore(Recording, seed=seed, runs=5)
+        return seen
+
+    assert requests(1) == requests(1) != requests(2)
+
+
+def test_a_harnesses_own_exception_is_shrunk_too():
+    class Fragile(KeepsMessages):
+        def rollback(self, turns):
+            raise KeyError("no such turn")
+
+    with pytest.raises(KeyError) as caught:
+        explore(Fragile)
+    assert caught.value.__notes__[-1].endswith(".turn()\n    .rollback()\n    .turn()\n)")
+
+
+def test_exploring_nothing_is_a_skip_and_not_a_pass():
+    class Refuses(KeepsMessages):
+        def run_turn(self, turn):
+            raise Unsupported("not today")
+
+    with pytest.raises(Unsupported):
+        explore(Refuses, runs=3)
+    assert not run_suite(Refuses)
+
+
+@pytest.mark.parametrize("options", [{"runs": 0}, {"length": 10_000}, {"runs": "9"}])
+def test_the_explorers_limits(options):
+    with pytest.raises(InvalidValue, match="expected 1 "):
+        explore(KeepsMessages, **options)
+
+
+@pytest.mark.parametrize(
+    ("loop", "name", "promise"),
+    [
+        (OnlyClearsItsBaseline, "rollback_of_a_change", "P2"),
+        (KeepsMessages, "plan_ends_at_a_compaction", "P1"),
+    ],
+)
+def test_strict_refuses_what_only_a_session_can_do_better(loop, name, promise):
+    SCENARIOS[name].run(loop)
+    with pytest.raises(BrokenPromise, match=f"^{promise}"):
+        SCENARIOS[name].run(type("Strict", (loop,), {"strict": True}))
+
+
+def test_a_waived_promise_is_not_checked_and_the_rest_are():
+    class Dynamic(faulty.RewritesThePrefix):
+        waives = {"P3"}
+
+    SCENARIOS["rollback_of_a_change"].run(Dynamic)
+    with pytest.raises(BrokenPromise, match=r"^P2"):
+        SCENARIOS["resume_sends_nothing"].run(
+            type("Noisy", (faulty.BundleOnEveryResume,), {"waives": {"P3"}})
+        )
