@@ -58,12 +58,15 @@ class PostgresStore(Store):
 
     def open(self, name: str, *, read_only: bool = False) -> Log:
         key = _key(name)
-        while not (rows := self._find(sql.OPEN, key)):
-            if read_only:
-                raise _not_found(name)
+        rows = self._find(sql.OPEN, key)
+        if not rows and not read_only:
             self._write(
                 lambda cursor: cursor.execute(sql.ADD_EMPTY_SESSION, (uuid4(), key, HEADER))
             )
+            if not (rows := self._find(sql.OPEN, key)):
+                raise SessionConflict(f"the session {name!r} was deleted while it was being opened")
+        if not rows:
+            raise _not_found(name)
         return _PostgresLog(self._database, name, rows)
 
     def create(self, name: str, lines: Iterable[bytes]) -> None:
@@ -102,7 +105,7 @@ class PostgresStore(Store):
 
     def _find(self, query: str, key: bytes) -> list[tuple[Any, ...]]:
         try:
-            return self._database.rows(query, key)
+            return self._database.rows(query, (key,))
         except TablesMissing:  # reading creates nothing
             return []
 
@@ -128,22 +131,24 @@ class _PostgresLog(Log):
             raise UnreadableLog(f"the session {name!r} has lost its first row, the header")
 
     def read(self, start: int = 0) -> Iterator[tuple[int, bytes]]:
-        position, last, query = start, self._last, sql.PAGE
-        if position not in self._fetched:
-            query = sql.ONE_LINE  # many callers want no more than that
+        position, last = start, self._last
         while position <= last:
             if position in self._fetched:
                 rows = [(position, self._fetched[position])]
-            elif not (rows := self._database.rows(query, self._session, position, last)):
-                raise self._deleted()
+            else:
+                span = {"session": self._session, "first": position, "last": last}
+                # Many callers want only one line. Asking for one also crosses any gap in the rows.
+                rows = [] if position == start else self._database.rows(sql.PAGE, span)
+                if not (rows := rows or self._database.rows(sql.ONE_LINE, span)):
+                    raise self._deleted()
             yield from rows
-            position, query = rows[-1][0] + 1, sql.PAGE
+            position = rows[-1][0] + 1
 
     def checkpoints(self) -> Iterator[int]:
         positions = [] if self._newest_checkpoint is None else [self._newest_checkpoint]
         while positions:
             yield from positions
-            rows = self._database.rows(sql.CHECKPOINTS, self._session, positions[-1])
+            rows = self._database.rows(sql.CHECKPOINTS, (self._session, positions[-1]))
             positions = [position for (position,) in rows]
 
     def append(self, line: bytes) -> None:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import psycopg
 from psycopg import errors
+from psycopg.abc import Params
 from psycopg.rows import tuple_row
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout, TooManyRequests
 
@@ -29,7 +30,7 @@ class TablesMissing(SessionError):
 
 
 class Database:
-    """The one way to the server. Only this module sees psycopg's connection errors."""
+    """The one way to the server. It turns psycopg's errors into ours."""
 
     def __init__(self, source: str | ConnectionPool[Any], timeout: float) -> None:
         self._pool: _OwnPool | ConnectionPool[Any]
@@ -50,21 +51,19 @@ class Database:
         if isinstance(self._pool, _OwnPool):
             self._pool.close()
 
-    def rows(self, query: str, *values: object) -> list[tuple[Any, ...]]:
+    def rows(self, query: str, values: Params) -> list[tuple[Any, ...]]:
         return self.run(lambda cursor: cursor.execute(query, values, binary=True).fetchall())
 
     def run(self, work: Callable[[Cursor], T]) -> T:
         """Run `work` in autocommit mode. It may run again after it has taken effect."""
+        if self._is_closed:
+            raise SessionError("this store is closed")
         first_failure = None
         while True:
-            if self._is_closed:
-                raise SessionError("this store is closed")
             try:
                 return self._attempt(work)
             except errors.UndefinedTable:
                 raise TablesMissing("turncontext's tables are not in this database") from None
-            except (PoolClosed, PoolTimeout, TooManyRequests) as error:  # the pool has waited
-                raise StoreUnavailable(f"no connection to PostgreSQL: {error}") from None
             except _Passing as error:
                 first_failure = first_failure or time.monotonic()
                 waited = time.monotonic() - first_failure
@@ -76,10 +75,17 @@ class Database:
             except psycopg.Error as error:
                 # The detail, which is left out, can quote a row.
                 reason = error.diag.message_primary or error
-                raise SessionError(f"PostgreSQL refused: {reason}") from None
+                # An attempt that was cut off may have taken effect, which a plain refusal denies.
+                kind = StoreUnavailable if first_failure else SessionError
+                raise kind(f"PostgreSQL refused: {reason}") from None
 
     def _attempt(self, work: Callable[[Cursor], T]) -> T:
-        connection = self._pool.getconn()
+        try:
+            connection = self._pool.getconn()
+        except (PoolClosed, PoolTimeout, TooManyRequests) as error:  # the pool has done the waiting
+            raise StoreUnavailable(f"no connection to PostgreSQL: {error}") from None
+        except psycopg.OperationalError as error:
+            raise _Passing(error) from None
         self._has_connected = True
         was_autocommit = connection.autocommit
         try:
@@ -126,16 +132,16 @@ class _OwnPool:
     def getconn(self) -> Connection:
         if self._process != os.getpid():
             self._start_afresh()
+        if not self._close_idle.alive:
+            raise PoolClosed("this store is closed")
         try:
             idle = self._slots.get(timeout=self._timeout)
         except queue.Empty:
             raise PoolTimeout(f"all {_MOST_CONNECTIONS} stayed busy") from None
         try:
             return idle or psycopg.connect(autocommit=True, **self._parameters)
-        except BaseException as error:
+        except BaseException:
             self._slots.put(None)
-            if isinstance(error, psycopg.OperationalError):
-                raise _Passing(error) from None
             raise
 
     def putconn(self, connection: Connection) -> None:

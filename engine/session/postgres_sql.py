@@ -48,20 +48,20 @@ SELECT position FROM turncontext_lines WHERE session = %s AND checkpoint AND pos
 ORDER BY position DESC LIMIT 100
 """
 ONE_LINE = """
-SELECT position, line FROM turncontext_lines WHERE session = %s AND position BETWEEN %s AND %s
-ORDER BY position LIMIT 1
+SELECT position, line FROM turncontext_lines
+WHERE session = %(session)s AND position BETWEEN %(first)s AND %(last)s ORDER BY position LIMIT 1
 """
 
 # At most 1,000 lines, ending with the one that passes 1 MB. Measuring a line does not load it.
+# A range and not LIMIT: with stale statistics, that would sort the rest of the log for every page.
 _PAGE = """
 SELECT position, line FROM (
     SELECT position, line,
         sum(octet_length(line)) OVER (ORDER BY position) - octet_length(line) AS bytes_before
-    FROM turncontext_lines WHERE session = {} AND position BETWEEN {} AND {}
-    ORDER BY position LIMIT 1000
+    FROM turncontext_lines WHERE session = {0} AND position BETWEEN {1} AND least({2}, {1} + 999)
 ) AS sized WHERE bytes_before < 1000000
 """
-PAGE = _PAGE.format("%s", "%s", "%s") + "ORDER BY position"
+PAGE = _PAGE.format("%(session)s", "%(first)s::bigint", "%(last)s") + "ORDER BY position"
 
 # All that opening usually needs, from one snapshot and in one round trip: where the log ends, its
 # newest checkpoint, its header, and a page from that checkpoint on.

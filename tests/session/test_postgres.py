@@ -126,6 +126,12 @@ def test_rows_that_were_removed_by_hand_are_noticed(store, database):
         Session.open("a", store=store)
 
 
+def test_reading_crosses_a_gap_wider_than_a_page(store, database):
+    store.create("a", [HEADER, *(b"%d" % number for number in range(1, 2600))])
+    execute(database, "DELETE FROM turncontext_lines WHERE position BETWEEN 2 AND 2597")
+    assert list(store.lines("a")) == [HEADER, b"1", b"2598", b"2599"]
+
+
 def test_a_newer_format_is_refused(store):
     store.create("a", [HEADER.replace(b"1", b"2")])
     with pytest.raises(UnreadableLog, match="upgrade"):

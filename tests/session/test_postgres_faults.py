@@ -8,7 +8,7 @@ from uuid import uuid4
 
 import pytest
 from psycopg.conninfo import make_conninfo
-from psycopg_pool import ConnectionPool
+from psycopg_pool import ConnectionPool, NullConnectionPool
 
 from tests.cluster import Cluster
 from tests.databases import execute, server_url
@@ -49,13 +49,14 @@ def direct(url):
         yield store
 
 
-@pytest.fixture(params=["url", "pool"])
+@pytest.fixture(params=["url", "pool", "null pool"])
 def proxied(proxy, request):
     if request.param == "url":
         with PostgresStore(proxy.url) as store:
             yield store
     else:
-        with ConnectionPool(proxy.url, min_size=1) as pool:
+        kind, size = (ConnectionPool, 1) if request.param == "pool" else (NullConnectionPool, 0)
+        with kind(proxy.url, min_size=size) as pool:
             yield PostgresStore(pool)
 
 
@@ -111,6 +112,14 @@ def test_after_giving_up_nothing_is_applied_twice_or_passed_over(proxy, direct, 
             with pytest.raises(SessionConflict, match="cut off"):
                 session.record(assistant("other"))
             assert texts("a", direct) == ["in doubt"]
+
+
+def test_a_refusal_after_a_lost_answer_admits_the_doubt(proxy, proxied, url):
+    session = Session.open("a", store=proxied)
+    refuse = "ALTER TABLE turncontext_lines ADD CHECK (false) NOT VALID"
+    proxy.cut(b"private", lose="answer", then=lambda: execute(url, refuse))
+    with pytest.raises(StoreUnavailable, match="check constraint"):
+        session.record(assistant("private"))
 
 
 @EITHER_LOSS
