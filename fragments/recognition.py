@@ -1,5 +1,6 @@
 """Tells injected text from what a person typed, by its markers alone."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -19,6 +20,11 @@ _SECTION_MARKERS = tuple(
     (section, kind.role, Markers(*markers))
     for section, kind in SECTIONS.items()
     for markers in (kind.markers, *kind.other_markers)
+)
+# One group for each entry above, so a match's group number finds the entry.
+_SECTION_START = re.compile(
+    "|".join(f"({re.escape(markers.start)})" for _, _, markers in _SECTION_MARKERS),
+    re.IGNORECASE | re.ASCII,
 )
 _USER_EVENTS = tuple(event for event in EVENTS if event.role == "user")
 _MESSAGE_BOARD = tag("agent_message_board_notification")
@@ -47,9 +53,9 @@ class SectionText(NamedTuple):
 def section_of(role: str, text: str) -> SectionText | None:
     """The section that a text part speaks of, if it starts with a marker of that role."""
     text = text.strip()
-    for section, own_role, markers in _SECTION_MARKERS:
-        if own_role == role and opens(text, markers.start):
-            return SectionText(section, closes(text, markers.end))
+    if (start := _SECTION_START.match(text)) and start.lastindex:
+        section, own_role, markers = _SECTION_MARKERS[start.lastindex - 1]
+        return SectionText(section, closes(text, markers.end)) if own_role == role else None
     if role in ("developer", "user") and opens(text, EXTRA_MARKERS.start):
         found = EXTRA_ID.match(text, len(EXTRA_MARKERS.start))
         if found and text.startswith('"', found.end()) and found[0] not in SECTIONS:
