@@ -137,6 +137,17 @@ def optional(check: Check) -> Check:
     return lambda value: None if value is None else check(value)
 
 
+def name_or(*built_in: str) -> Check:
+    """Any name, but "Plan " is the built-in "plan": as a new name it would have no instructions."""
+
+    def check(value: object) -> str:
+        given = name(value)
+        plain = given.strip().lower()
+        return plain if plain in built_in else given
+
+    return check
+
+
 def one_of(*allowed: str) -> Check:
     def check(value: object) -> str:
         if value not in allowed:

@@ -13,6 +13,8 @@ APPROVAL_POLICIES = ("untrusted", "on-failure", "on-request", "granular", "never
 
 _Sandbox = Annotated[str, checked_by(checks.one_of(*SANDBOX_MODES))]
 _Approval = Annotated[str, checked_by(checks.one_of(*APPROVAL_POLICIES))]
+_Mode = Annotated[str, checked_by(checks.name_or("plan", "default"))]
+_Style = Annotated[str, checked_by(checks.name_or("friendly", "pragmatic", "none"))]
 _OptionalFlag = Annotated[bool | None, checked_by(checks.optional(checks.flag))]
 _Paths = Annotated[Collection[StrPath], checked_by(checks.list_of(checks.path))]
 _Commands = Annotated[Collection[str | Sequence[str]], checked_by(checks.list_of(checks.command))]
@@ -86,7 +88,7 @@ class CollaborationMode(Setting, frozen=True):
     markers = tag("collaboration_mode")
     template_name = "collaboration_mode"
 
-    name: Name
+    name: _Mode
     instructions: OptionalText = None
 
     def is_implied(self) -> bool:
@@ -115,7 +117,7 @@ class Personality(Setting, frozen=True):
     markers = tag("personality_spec")
     template_name = "personality"
 
-    name: Name
+    name: _Style
     instructions: OptionalText = None
 
     def is_implied(self) -> bool:

@@ -42,7 +42,7 @@ class Wording:
             name, _, suffix = file.name.partition(".")
             if name and file.suffix.lower() == _SUFFIX:
                 try:
-                    overrides[file.stem] = file.read_text(encoding="utf-8-sig")
+                    overrides[file.stem] = file.read_text(encoding="utf-8-sig").rstrip()
                 except UnicodeDecodeError as error:
                     raise TemplateError(f"{file} is not UTF-8 text: {error}") from None
             elif name in cls.names() and suffix in ("jinja", "jinja2", "txt", "md", "j2.txt"):
