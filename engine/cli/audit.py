@@ -4,29 +4,38 @@ import argparse
 import sys
 from collections.abc import Iterator
 
+from turncontext.cli.database import add_store_option, not_a_url, store_at
 from turncontext.cli.findings import counted, finding_lines
 from turncontext.cli.output import one_line, print_json, print_problem
 from turncontext.codex import FileReport, NotARollout
 from turncontext.codex.folders import Found, Unusable, audit_files, codex_folders, find_files
+from turncontext.fragments.errors import TurnContextError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "paths", metavar="PATH", nargs="*", help="files or folders (default: $CODEX_HOME)"
+        "paths",
+        metavar="PATH",
+        nargs="*",
+        type=not_a_url,
+        help="files or folders (default: $CODEX_HOME)",
     )
+    add_store_option(parser, "each PATH is then a session's name (default: all)")
     parser.add_argument(
         "--redact", action="store_true", help="leave out paths and all conversation text"
     )
 
 
 def run(arguments: argparse.Namespace) -> int:
-    paths = arguments.paths or codex_folders()
-    files = find_files(paths)
-    if not files:
-        where = "(redacted)" if arguments.redact else ", ".join(paths)
-        raise NotARollout(where, "found no .jsonl or .jsonl.zst file")
-    finished = dict(_with_progress(files, arguments.redact))
-    results = [finished[file] for file in files]
+    with store_at(arguments.store) as store:
+        if store is None:
+            results = _audit_paths(arguments.paths or codex_folders(), arguments.redact)
+        else:
+            from turncontext.codex.stored import audit_store
+
+            results = list(audit_store(store, arguments.paths, redact=arguments.redact))
+            if not results:
+                raise TurnContextError("found no session in that database")
     if arguments.redact:
         for number, result in enumerate(results, 1):
             result.path = f"file {number}"
@@ -41,6 +50,15 @@ def run(arguments: argparse.Namespace) -> int:
     if not reports or not all(file.is_stray for file in unusable):
         return 2
     return 1 if any(report.findings for report in reports) else 0
+
+
+def _audit_paths(paths: list[str], redact: bool) -> list[FileReport | Unusable]:
+    files = find_files(paths)
+    if not files:
+        where = "(redacted)" if redact else ", ".join(paths)
+        raise NotARollout(where, "found no .jsonl or .jsonl.zst file")
+    finished = dict(_with_progress(files, redact))
+    return [finished[file] for file in files]
 
 
 def _with_progress(

@@ -3,9 +3,11 @@
 import argparse
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 from turncontext.cli.output import print_problem
 from turncontext.fragments.errors import TurnContextError
@@ -23,9 +25,15 @@ _UNUSABLE_INPUT = 2
 _INTERRUPTED = 130
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        # argparse quotes the words that it cannot place, and a database URL may be among them.
+        super().error(re.sub(r"(://|password=).*", r"\1(not shown)", message))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="turncontext",
         description="Keep a model's picture of its settings true.",
         epilog="Exit status: 0 fine, 1 findings, 2 unusable input.",

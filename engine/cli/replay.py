@@ -2,18 +2,23 @@
 
 import argparse
 
+from turncontext.cli.database import add_store_option, not_a_url, store_at
 from turncontext.cli.output import print_json, print_problem
 from turncontext.codex import replay
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a Codex rollout or a turncontext log")
+    parser.add_argument(
+        "file", metavar="FILE", type=not_a_url, help="a Codex rollout or a turncontext log"
+    )
+    add_store_option(parser, "FILE is then a session's name")
     parser.add_argument("--turn", metavar="N_OR_ID", help="show this turn's first request")
     parser.add_argument("--visible", action="store_true", help="show only what a person saw")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    result = replay(arguments.file, arguments.turn)
+    with store_at(arguments.store) as store:
+        result = replay(arguments.file, arguments.turn, store=store)
     if result.damaged_lines:
         count = result.damaged_lines
         print_problem(f"left out {count} damaged line(s); `turncontext audit` names them")

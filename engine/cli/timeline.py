@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import asdict
 
+from turncontext.cli.database import add_store_option, not_a_url, store_at
 from turncontext.cli.findings import counted, finding_lines
 from turncontext.cli.labels import describe_setting, size_label
 from turncontext.cli.output import one_line, print_json
@@ -15,7 +16,10 @@ from turncontext.fragments.errors import InvalidValue
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a Codex rollout or a turncontext log")
+    parser.add_argument(
+        "file", metavar="FILE", type=not_a_url, help="a Codex rollout or a turncontext log"
+    )
+    add_store_option(parser, "FILE is then a session's name")
     parser.add_argument("--html", metavar="FILE", help="write a self-contained page")
 
 
@@ -23,7 +27,8 @@ def run(arguments: argparse.Namespace) -> int:
     page = arguments.html
     if (page and page.endswith((".jsonl", ".zst"))) or _is_same_file(page, arguments.file):
         raise InvalidValue(f"--html {page} could overwrite a session; name a new .html file")
-    result = timeline(arguments.file)
+    with store_at(arguments.store) as store:
+        result = timeline(arguments.file, store=store)
     if page:
         text = render_page(result)
         with open(page, "w", encoding="utf-8") as file:
@@ -40,7 +45,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _is_same_file(page: str | None, source: str) -> bool:
-    return page is not None and os.path.exists(page) and os.path.samefile(page, source)
+    if page is None or not (os.path.exists(page) and os.path.exists(source)):
+        return False
+    return os.path.samefile(page, source)
 
 
 def _lines(result: Timeline) -> Iterator[str]:

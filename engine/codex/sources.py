@@ -1,13 +1,16 @@
 """The one place that decides how a name is read: as a rollout or as a turncontext log."""
 
 import os
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from turncontext.codex.errors import NotARollout
 from turncontext.codex.files import LineFile
 from turncontext.codex.replaying import replay_end, replay_turn
 from turncontext.codex.reports import FileReport, Replay, Timeline
 from turncontext.codex.rollout import Rollout
+
+if TYPE_CHECKING:
+    from turncontext.session.store import Store
 
 Path = str | os.PathLike[str]
 
@@ -40,7 +43,12 @@ class RolloutSource:
         return Charter(self._rollout).timeline()
 
 
-def open_source(path: Path) -> Source:
+def open_source(path: Path, store: "Store | None" = None) -> Source:
+    """With a `store`, `path` is the name of a session in it."""
+    if store is not None:
+        from turncontext.codex.logs import LogSource
+
+        return LogSource(os.fspath(path), lambda: store.lines(os.fspath(path)))
     file = LineFile(os.fspath(path))
     try:
         return RolloutSource(Rollout(file))
@@ -53,14 +61,14 @@ def open_source(path: Path) -> Source:
     return LogSource(file.path, lambda: map(bytes, file.lines()))
 
 
-def replay(path: Path, turn: int | str | None = None) -> Replay:
+def replay(path: Path, turn: int | str | None = None, *, store: "Store | None" = None) -> Replay:
     """The history that a resume starts from, or the first request of a turn, by number or id."""
-    return open_source(path).replay(None if turn is None else str(turn))
+    return open_source(path, store).replay(None if turn is None else str(turn))
 
 
-def audit(path: Path, *, redact: bool = False) -> FileReport:
+def audit(path: Path, *, redact: bool = False, store: "Store | None" = None) -> FileReport:
     """Compare the recorded settings with what the model was told, in every request."""
-    report = open_source(path).audit(redact)
+    report = open_source(path, store).audit(redact)
     if redact:
         from turncontext.codex.redaction import redacted
 
@@ -68,6 +76,6 @@ def audit(path: Path, *, redact: bool = False) -> FileReport:
     return report
 
 
-def timeline(path: Path) -> Timeline:
+def timeline(path: Path, *, store: "Store | None" = None) -> Timeline:
     """Which settings changed on which turn, with what the audit finds."""
-    return open_source(path).timeline()
+    return open_source(path, store).timeline()

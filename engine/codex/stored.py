@@ -1,0 +1,24 @@
+"""Audits the sessions in a store."""
+
+from collections.abc import Iterator, Sequence
+
+from turncontext.codex.folders import Unusable
+from turncontext.codex.reports import FileReport
+from turncontext.codex.sources import audit
+from turncontext.session.errors import SessionConflict, SessionNotFound, UnreadableLog
+from turncontext.session.store import Store
+
+
+def audit_store(
+    store: Store, names: Sequence[str], *, redact: bool = False
+) -> Iterator[FileReport | Unusable]:
+    """The named sessions, or else all. A bad session does not stop the rest; a lost server does."""
+    for name in dict.fromkeys(names) or store.names():
+        shown = "(redacted)" if redact else name
+        try:
+            yield audit(name, redact=redact, store=store)
+        except (SessionNotFound, SessionConflict):
+            if names:  # otherwise it was deleted after it was listed, as happens in a live service
+                yield Unusable(shown, "there is no such session")
+        except UnreadableLog:
+            yield Unusable(shown, "its header is damaged, or is from a newer turncontext")
