@@ -7,7 +7,7 @@ from turncontext.context import TurnContext
 from turncontext.fragments.base import Item
 from turncontext.fragments.recognition import section_of
 from turncontext.integrations.dialect import Dialect, blocks_of, field
-from turncontext.integrations.reading import COMPACTED, Said
+from turncontext.integrations.reading import COMPACTED, Said, is_injected
 from turncontext.items import require_items
 
 
@@ -50,7 +50,13 @@ class AnthropicMessages(Dialect):
                 if field(block, "content") is not None:  # None is a compaction that failed
                     yield COMPACTED
             elif role != "assistant" and isinstance(text := field(block, "text"), str):
-                yield Said("user" if role == "user" else "developer", text)
+                yield "user" if role == "user" else "developer", text
+
+    def _is_hidden(self, message: object) -> bool:
+        # Even with system turns, an update is user text where no user turn precedes it.
+        return field(message, "role") == "system" or any(
+            is_injected(text, "user") for _, text in self._said(message)
+        )
 
     def _open_calls(self, messages: list[Any]) -> list[str]:
         return _unanswered(messages, ("tool_use",))

@@ -77,7 +77,7 @@ class Dialect(ABC):
         role = field(message, "role")
         if role in ("user", "developer", "system"):
             for text in texts_of(field(message, "content")):
-                yield Said("user" if role == "user" else "developer", text)
+                yield "user" if role == "user" else "developer", text
 
     def _as_items(self, messages: Iterable[Any], context: TurnContext) -> Iterable[Any]:
         said = (part for message in messages for part in self._said(message))
@@ -94,7 +94,7 @@ class Dialect(ABC):
 
     def _is_hidden(self, message: object) -> bool:
         return field(message, "role") in ("developer", "system") or any(
-            is_injected(said.text, self.role) for said in self._said(message)
+            is_injected(text, self.role) for _, text in self._said(message)
         )
 
 

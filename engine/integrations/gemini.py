@@ -19,7 +19,7 @@ class Gemini(Dialect):
     def _said(self, message: object) -> Iterator[Said]:
         if isinstance(message, str | list) or field(message, "role") != "model":
             for text in texts_of(_parts(message)):
-                yield Said("user", text)
+                yield "user", text
 
     def _is_hidden(self, message: object) -> bool:
         return super()._is_hidden(

@@ -18,6 +18,7 @@ from turncontext.integrations.adapter import (
     checked_role,
     needs_extra,
 )
+from turncontext.integrations.dialect import texts_of
 from turncontext.integrations.reading import (
     COMPACTED,
     Said,
@@ -37,13 +38,14 @@ with needs_extra("langchain"):
         ModelResponse,
         PrivateStateAttr,
     )
-    from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage
+    from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
     from langgraph.types import Command
 
 __all__ = ["TurnContextMiddleware"]
 
 _Request = ModelRequest[Any]
 _Response = ModelResponse[Any]
+_REPLIES = ("ai", "AIMessageChunk")
 _OPENAI_MODELS = ("openai-chat", "azure-openai-chat")
 
 
@@ -87,7 +89,7 @@ class TurnContextMiddleware(AgentMiddleware[_State, Any, Any]):
         updates = missing_from(items, context, _earlier(request))
         messages: list[AnyMessage] = []
         for message in request.messages:
-            if isinstance(message, AIMessage) and TAG in message.response_metadata:
+            if message.type in _REPLIES and TAG in message.response_metadata:
                 messages += _as_messages(message.response_metadata[TAG], role, messages)
             messages.append(message)
         return messages + _as_messages(updates, role, messages), updates
@@ -98,19 +100,21 @@ def _earlier(request: _Request) -> Any:
 
 
 def _said(messages: Sequence[AnyMessage]) -> Iterator[Said]:
+    """It goes by `type`, since `isinstance` is slow for pydantic's classes."""
     for message in messages:
-        content = message.content
-        if isinstance(message, AIMessage):
+        kind, content = message.type, message.content
+        if kind in _REPLIES:
             for update in message.response_metadata.get(TAG, ()):
-                yield from (Said(update["role"], text) for text in texts_in(update))
+                for text in texts_in(update):
+                    yield update["role"], text
             if not isinstance(content, str) and any(map(_is_compaction, content)):
                 yield COMPACTED
-        elif isinstance(message, HumanMessage | SystemMessage):
-            role: Role = "user" if message.type == "human" else "developer"
-            for block in [content] if isinstance(content, str) else content:
-                text = block if isinstance(block, str) else block.get("text")
-                if isinstance(text, str):
-                    yield Said(role, text)
+        elif kind == "human" or kind == "system":
+            role: Role = "user" if kind == "human" else "developer"
+            if isinstance(content, str):
+                yield role, content
+            else:
+                yield from ((role, text) for text in texts_of(content))
 
 
 def _is_compaction(block: str | dict[str, Any]) -> bool:
@@ -132,7 +136,7 @@ def _as_messages(updates: list[Item], role: WireRole, before: list[AnyMessage]) 
             messages.append(HumanMessage(content))
         elif role == "developer":
             messages.append(SystemMessage(content, additional_kwargs={"__openai_role__": role}))
-        elif (messages or before) and not isinstance((messages or before)[-1], AIMessage):
+        elif (messages or before) and (messages or before)[-1].type not in _REPLIES:
             messages.append(SystemMessage(content))
         else:
             messages.append(HumanMessage(content))

@@ -24,7 +24,6 @@ from turncontext.integrations.reading import (
     Said,
     WireRole,
     as_items,
-    in_force,
     missing_from,
     texts_in,
 )
@@ -55,7 +54,7 @@ class _Step:
     """One model request, over all the attempts at it."""
 
     context: TurnContext
-    earlier: dict[str, Role]  # in force before this step's trimming or compaction
+    history: list[Said]  # before this step's trimming or compaction
     sent: list[ModelRequestPart] = field(default_factory=list)
 
 
@@ -88,9 +87,7 @@ class TurnContextCapability(AbstractCapability[Any]):
         request_context: ModelRequestContext,
         handler: WrapModelRequestHandler,
     ) -> ModelResponse:
-        context = await self._source.aget(ctx)
-        earlier = in_force(as_items(_said(ctx.messages), context, "system"))
-        step = self._step = _Step(context, earlier)
+        step = self._step = _Step(await self._source.aget(ctx), list(_said(ctx.messages)))
         try:
             return await handler(request_context)
         finally:
@@ -115,9 +112,12 @@ class _Updating(WrapperModel):
         messages: list[ModelMessage],
         model_request_parameters: ModelRequestParameters | None = None,
     ) -> list[ModelMessage]:
-        step = self._step
-        items = as_items(_said(messages), step.context, self._role)
-        step.sent = list(map(_stored_part, missing_from(items, step.context, step.earlier)))
+        step, said = self._step, list(_said(messages))
+        if said != step.history:
+            # What this step trimmed or compacted may live on in a summary.
+            said = [*step.history, COMPACTED, *said]
+        updates = missing_from(as_items(said, step.context, self._role), step.context)
+        step.sent = list(map(_stored_part, updates))
         messages = _extended(messages, step.sent)
         if self._role == "system":
             messages = list(map(_with_system_parts, messages))
@@ -155,8 +155,6 @@ def _tagged_role(part: object) -> Any:
 
 
 def _texts(part: UserPromptPart) -> list[str]:
-    if isinstance(part.content, str):
-        return [part.content]
     texts = (each.content if isinstance(each, TextContent) else each for each in part.content)
     return [text for text in texts if isinstance(text, str)]
 
@@ -165,11 +163,13 @@ def _said(messages: list[ModelMessage]) -> Iterator[Said]:
     for message in messages:
         for part in message.parts:
             if isinstance(part, UserPromptPart):
-                role: Role = _tagged_role(part) or "user"
-                for text in _texts(part):
-                    yield Said(role, text)
+                if isinstance(part.content, str):
+                    yield "user", part.content
+                else:
+                    role: Role = _tagged_role(part) or "user"
+                    yield from ((role, text) for text in _texts(part))
             elif isinstance(part, SystemPromptPart):
-                yield Said("developer", part.content)
+                yield "developer", part.content
             elif isinstance(part, CompactionPart) and (part.content or part.encrypted_content):
                 yield COMPACTED
 

@@ -1,13 +1,12 @@
 """Hands the engine what a history says, whichever provider or framework it comes from."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from turncontext.context import TurnContext, require_context
 from turncontext.fragments.base import Item, Role
-from turncontext.fragments.catalog import SECTIONS
+from turncontext.fragments.catalog import EVENTS, SECTIONS
 from turncontext.fragments.recognition import (
-    is_contextual_developer_fragment,
     is_contextual_user_fragment,
     section_of,
 )
@@ -18,24 +17,22 @@ from turncontext.told import Told, after_compaction, after_reading, messages_for
 WireRole = Literal["developer", "system", "user"]
 
 
-class Said(NamedTuple):
-    """One text part of a history, or the point at which a provider compacted it."""
-
-    role: Role | Literal["compaction"]
-    text: str = ""
-
-
-COMPACTED = Said("compaction")
+# One text part of a history, or the point at which a provider compacted it. A plain tuple, since
+# every message makes one before every request.
+Said = tuple[Role | Literal["compaction"], str]
+COMPACTED: Said = ("compaction", "")
 
 
 def as_items(history: Iterable[Said], context: TurnContext, wire_role: WireRole) -> Iterator[Item]:
     """The parts that may be statements, as items in the role that the engine gives them."""
     require_context(context)
     for role, text in history:
+        if text.lstrip()[:1] not in "<#":
+            continue
         if role == "compaction":
             yield {"type": "compaction"}
-        elif text.lstrip()[:1] in ("<", "#"):
-            own_role = _role_behind(text, context) if wire_role == "user" else role
+        else:
+            own_role = _role_behind(text, context) if role == wire_role == "user" else role
             yield {"role": own_role, "content": text}
 
 
@@ -65,9 +62,10 @@ def texts_in(item: Item) -> list[str]:
 def is_injected(text: str, wire_role: WireRole) -> bool:
     """Whether user text is, by its markers, context that a UI should leave out."""
     part = {"type": "input_text", "text": text}
-    return is_contextual_user_fragment(part) or (
-        wire_role == "user" and is_contextual_developer_fragment(part)
-    )
+    if wire_role != "user":
+        return is_contextual_user_fragment(part)
+    found = section_of("developer", text)
+    return (found is not None and found.whole) or is_contextual_user_fragment(part, EVENTS)
 
 
 def _role_behind(text: str, context: TurnContext) -> Role:

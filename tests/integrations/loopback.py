@@ -20,7 +20,8 @@ KEY = "not-a-real-key"
 @dataclass(frozen=True)
 class Reply:
     text: str = "Done."
-    calls: tuple[str, ...] = ()  # tools to call, with no arguments, in place of text
+    calls: tuple[str, ...] = ()  # tools to call, in place of text
+    arguments: str = "{}"  # of each call; only the Responses API takes any
     compacts: bool = False  # the provider compacts the history before it replies
     status: int = 200
 

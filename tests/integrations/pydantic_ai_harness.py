@@ -27,7 +27,7 @@ def model_for(api, url):
 
         kind = OpenAIResponsesModel if api == "responses" else OpenAIChatModel
         client = AsyncOpenAI(**openai_options(url))
-        return kind("gpt-6.1-sol", provider=OpenAIProvider(openai_client=client))
+        return kind("m", provider=OpenAIProvider(openai_client=client))
     if api == "gemini":
         from pydantic_ai.models.google import GoogleModel
         from pydantic_ai.providers.google import GoogleProvider

@@ -20,7 +20,8 @@ WORKING = {"permissions": {"sandbox": "workspace-write", "approval": "on-request
 def run(provider, monkeypatch, capsys):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("OPENAI_BASE_URL", f"{provider.url}/v1")
-    monkeypatch.delenv("MODEL", raising=False)
+    for name in ("MODEL", "OPENAI_API_BASE"):
+        monkeypatch.delenv(name, raising=False)
 
     def run_example(name, *script):
         provider.script.extend(script)
@@ -49,3 +50,18 @@ def test_previous_response_id(run, provider):
     for request, sandbox in zip(provider.requests, sandboxes, strict=True):
         assert f"`{sandbox}`" in last_words(request.items)["permissions"]
         assert len(request.body["input"]) <= 2
+
+
+@pytest.mark.parametrize(
+    ("name", "role"),
+    [
+        ("langchain_agent.py", "developer"),
+        ("openai_agents_runner.py", "developer"),
+        ("pydantic_ai_agent.py", "user"),  # for this model it wraps system parts in user text
+    ],
+)
+def test_adapter(run, provider, name, role):
+    assert run(name) == ["Find the bug.", "Done.", "Fix it.", "Done."]
+    for request, sandbox in zip(provider.requests, ["read-only", "workspace-write"], strict=True):
+        assert request.items[-1]["role"] == role
+        assert f"Sandbox mode: `{sandbox}`" in request.items[-1]["content"][0]["text"]

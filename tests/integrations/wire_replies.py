@@ -40,7 +40,7 @@ def _responses(reply, calls, number, model):
     done = {"status": "completed"}
     output = [
         {"type": "function_call", "id": f"fc_{key}", "call_id": key, "name": name}
-        | {"arguments": "{}", **done}
+        | {"arguments": reply.arguments, **done}
         for key, name in calls.items()
     ] or [{"type": "message", "id": f"msg_{number}", "role": "assistant", "content": [part]} | done]
     if reply.compacts:
@@ -69,7 +69,7 @@ def _responses(reply, calls, number, model):
             events.append(("output_text.delta", at | {"delta": reply.text}))
             events.append(("output_text.done", at | {"text": reply.text}))
         elif item["type"] == "function_call":
-            events.append(("function_call_arguments.delta", at | {"delta": "{}"}))
+            events.append(("function_call_arguments.delta", at | {"delta": reply.arguments}))
         events.append(("output_item.done", at | {"item": item}))
     events.append(("completed", {"response": whole}))
     return whole, [

@@ -1,0 +1,169 @@
+import asyncio
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import (
+    ModelFallbackMiddleware,
+    ModelRetryMiddleware,
+    SummarizationMiddleware,
+    wrap_model_call,
+)
+from langchain_core.language_models import FakeListChatModel
+from langchain_core.messages import RemoveMessage
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+
+from tests.integrations.langchain_harness import model_for
+from tests.integrations.loopback import FAILURE, Reply
+from tests.integrations.stories import (
+    PLANNING,
+    ROLES,
+    WORKING,
+    check,
+    check_both,
+    in_step,
+    texts,
+    withdraws_plan_mode,
+)
+from turncontext import InvalidValue
+from turncontext.integrations.langchain import TurnContextMiddleware
+
+THREAD = {"configurable": {"thread_id": "1"}}
+HELLO = {"messages": [("user", "Hello.")]}
+
+
+@tool
+def work():
+    """Do some work."""
+    return "Worked."
+
+
+def agent_on(model, *outer, role=None):
+    ours = TurnContextMiddleware(lambda request: request.runtime.context, role=role)
+    return create_agent(model, [work], middleware=[*outer, ours], checkpointer=InMemorySaver())
+
+
+def talk(agent, *contexts):
+    return [agent.invoke(HELLO, THREAD, context=context) for context in contexts][-1]
+
+
+def test_two_conversations_at_once(provider):
+    agent = agent_on(model_for("responses", provider.url))
+
+    async def converse(name, *contexts):
+        for context in contexts:
+            thread = {"configurable": {"thread_id": name}}
+            await agent.ainvoke({"messages": [("user", name)]}, thread, context=context)
+
+    async def both():
+        await asyncio.gather(converse("Ann", PLANNING, WORKING), converse("Bob", WORKING, PLANNING))
+
+    in_step(provider)
+    asyncio.run(both())
+    check_both(provider)
+
+
+def test_a_mode_that_only_the_summary_remembers_is_withdrawn(provider):
+    summarise = SummarizationMiddleware(
+        FakeListChatModel(responses=["We are in plan mode."]),
+        trigger=("messages", 3),
+        keep=("messages", 1),
+    )
+    talk(agent_on(model_for("chat", provider.url), summarise), PLANNING, WORKING, WORKING)
+    check(provider.requests, [PLANNING, WORKING, WORKING], appends=False)
+    assert "We are in plan mode." in texts(provider.requests[1])[0]
+    assert list(map(withdraws_plan_mode, provider.requests)) == [False, True, False]
+
+
+def test_trimming_that_lasts_one_request(provider):
+    @wrap_model_call
+    def last_three(request, handler):
+        return handler(request.override(messages=request.messages[-3:]))
+
+    contexts = [PLANNING, PLANNING, PLANNING, WORKING, WORKING, WORKING]
+    talk(agent_on(model_for("chat", provider.url), last_three), *contexts)
+    check(provider.requests, contexts, appends=False)
+
+
+def test_a_turn_removed_from_the_state(provider):
+    agent = agent_on(model_for("chat", provider.url))
+    last_turn = talk(agent, PLANNING, WORKING)["messages"][2:]
+    agent.update_state(THREAD, {"messages": [RemoveMessage(m.id) for m in last_turn]})
+    talk(agent, WORKING)
+    check(provider.requests[::2], [PLANNING, WORKING])
+
+
+@pytest.mark.parametrize("output_version", [None, "v1"])
+@pytest.mark.parametrize("api", ["responses", "anthropic"])
+def test_the_providers_own_compaction(provider, api, output_version):
+    options = {"betas": ["compact-2026-01-12"]} if api == "anthropic" else {}
+    options |= {"output_version": output_version} if output_version else {}
+    model = model_for(api, provider.url).model_copy(update=options)
+    provider.script += [Reply(), Reply(compacts=True)]
+    talk(agent_on(model), *[PLANNING] * 4)
+    assert any(item["type"] == "compaction" for item in provider.requests[-1].items)
+    check(provider.requests, [PLANNING] * 4, ROLES[api])
+
+
+def test_a_retry_sends_the_same_request(provider):
+    retry = ModelRetryMiddleware(initial_delay=0, jitter=False)
+    provider.script += [Reply(), FAILURE]
+    agent = agent_on(model_for("anthropic-system", provider.url), retry, role="system")
+    talk(agent, PLANNING, WORKING, WORKING)
+    assert provider.requests[1].body == provider.requests[2].body
+    check(provider.requests, [PLANNING, WORKING, WORKING, WORKING], "system")
+
+
+def test_a_fallback_to_another_provider_gets_that_providers_role(provider):
+    fallback = ModelFallbackMiddleware(model_for("anthropic", provider.url))
+    provider.script += [Reply(), FAILURE]
+    talk(agent_on(model_for("chat", provider.url), fallback), PLANNING, WORKING, WORKING)
+    check([provider.requests[2]], [WORKING], "user")
+    check([r for r in provider.requests if r.api == "chat"], [PLANNING, WORKING, WORKING])
+
+
+def test_history_held_by_the_server(provider):
+    model = model_for("responses", provider.url)
+    chained = model.model_copy(update={"use_previous_response_id": True})
+    talk(agent_on(chained), PLANNING, WORKING, WORKING)
+    assert len(provider.requests[-1].body["input"]) == 1
+    check(provider.requests, [PLANNING, WORKING, WORKING])
+
+
+def test_history_kept_by_the_caller(provider):
+    contexts = iter([PLANNING, WORKING])
+    ours = TurnContextMiddleware(lambda: next(contexts))
+    agent = create_agent(model_for("chat", provider.url), middleware=[ours])
+    agent.invoke({"messages": [*agent.invoke(HELLO)["messages"], ("user", "Go on.")]})
+    check(provider.requests, [PLANNING, WORKING])
+
+
+def test_a_ui_sees_nothing_of_the_updates(provider):
+    agent = agent_on(model_for("chat", provider.url))
+    modes = ["messages", "updates"]
+    events = list(agent.stream(HELLO, THREAD, context=PLANNING, stream_mode=modes))
+    assert "".join(data[0].text for mode, data in events if mode == "messages") == "Done."
+    [update] = [data["model"] for mode, data in events if mode == "updates"]
+    assert [message.text for message in update["messages"]] == ["Done."]
+    state = talk(agent, WORKING)
+    assert list(state) == ["messages"]
+    assert [message.text for message in state["messages"]] == ["Hello.", "Done."] * 2
+
+
+def test_a_system_turn_never_follows_the_models_own(provider):
+    agent = agent_on(model_for("anthropic-system", provider.url), role="system")
+    talk(agent, PLANNING)
+    agent.invoke({"messages": []}, THREAD, context=WORKING)
+    assert "`workspace-write`" in texts(provider.requests[-1])[-2]
+
+
+def test_an_async_callable_needs_an_async_run(provider):
+    async def current():
+        return PLANNING
+
+    ours = TurnContextMiddleware(current)
+    agent = create_agent(model_for("chat", provider.url), middleware=[ours])
+    with pytest.raises(InvalidValue, match="must be run asynchronously"):
+        agent.invoke(HELLO)
+    asyncio.run(agent.ainvoke(HELLO))
+    check(provider.requests, [PLANNING])

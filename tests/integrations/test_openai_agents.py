@@ -1,0 +1,240 @@
+import asyncio
+from dataclasses import replace
+
+import pytest
+from agents import (
+    Agent,
+    ModelRetrySettings,
+    ModelSettings,
+    OpenAIConversationsSession,
+    OpenAIResponsesCompactionSession,
+    RunHooks,
+    RunState,
+    SessionSettings,
+    SQLiteSession,
+    function_tool,
+    handoff,
+)
+from agents.extensions.handoff_filters import remove_all_tools
+from agents.run_config import ModelInputData
+
+from tests.integrations.loopback import FAILURE, Reply, call
+from tests.integrations.openai_agents_harness import (
+    NO_TRACING,
+    client_for,
+    model_for,
+    run_to_the_end,
+)
+from tests.integrations.stories import (
+    PLANNING,
+    WORKING,
+    check,
+    check_both,
+    in_step,
+    texts,
+    withdraws_plan_mode,
+)
+from turncontext import InvalidValue
+from turncontext.integrations.openai_agents import TurnContextRunner
+from turncontext.testing import assert_current
+
+BY_RUN = TurnContextRunner(lambda call: call.context)
+BY_AGENT = TurnContextRunner(lambda call: PLANNING if call.agent.name == "planner" else WORKING)
+
+
+@function_tool
+def work() -> str:
+    return "Worked."
+
+
+@pytest.fixture(params=["async", "stream"])
+def run(request):
+    def run_once(runner, agent, text="Hello.", **options):
+        return asyncio.run(run_to_the_end(runner, request.param, agent, text, **options))
+
+    return run_once
+
+
+@pytest.fixture
+def agent(provider):
+    return Agent("worker", model=model_for("responses", provider.url), tools=[work])
+
+
+@pytest.fixture
+def session():
+    session = SQLiteSession("1")
+    yield session
+    session.close()
+
+
+def compacting(session, provider, when):
+    return OpenAIResponsesCompactionSession(
+        "1", session, client=client_for(provider.url), should_trigger_compaction=when
+    )
+
+
+@pytest.mark.parametrize("mode", ["async", "stream"])
+def test_two_conversations_at_once(provider, agent, mode):
+    async def converse(name, *contexts):
+        session = SQLiteSession(name)
+        for context in contexts:
+            await run_to_the_end(BY_RUN, mode, agent, name, session=session, context=context)
+        session.close()
+
+    async def both():
+        await asyncio.gather(converse("Ann", PLANNING, WORKING), converse("Bob", WORKING, PLANNING))
+
+    in_step(provider)
+    asyncio.run(both())
+    check_both(provider)
+
+
+def test_a_handoff(provider, run, agent, session):
+    provider.script += [call("transfer_to_worker"), call("work")]
+    run(BY_AGENT, agent.clone(name="planner", handoffs=[agent]), session=session)
+    run(BY_AGENT, agent, session=session)
+    check(provider.requests, [PLANNING, WORKING, WORKING, WORKING])
+
+
+@pytest.mark.parametrize(
+    "how",
+    [{"input_filter": remove_all_tools}, {"nest_handoff_history": True}],
+    ids=["filter", "nest"],
+)
+def test_a_handoff_that_rewrites_the_history(provider, run, agent, session, how):
+    planner = agent.clone(name="planner", handoffs=[handoff(agent, **how)])
+    provider.script += [Reply(), call("work"), call("transfer_to_worker"), call("work")]
+    for starting in (planner, planner, agent):
+        run(BY_AGENT, starting, session=session)
+    check(provider.requests[:3], [PLANNING] * 3)
+    check(provider.requests[3:5], [WORKING] * 2)
+    # The session keeps the whole history, in which what the handoff lost is now said twice.
+    assert_current(provider.requests[5].items, WORKING)
+    assert withdraws_plan_mode(provider.requests[3])
+
+
+def test_an_agent_used_as_a_tool_keeps_out_of_the_session(provider, run, agent, session):
+    planner = agent.clone(name="planner", tools=[agent.as_tool("delegate", "Delegate.")])
+    delegate = Reply(calls=("delegate",), arguments='{"input": "Do it."}')
+    provider.script += [delegate, call("work"), Reply()]
+    run(BY_AGENT, planner, session=session)
+    run(BY_AGENT, planner, session=session)
+    first, *nested, second, third = provider.requests
+    check(nested, [WORKING] * 2)
+    check([first, second, third], [PLANNING] * 3)
+    assert not withdraws_plan_mode(nested[0])
+
+
+@pytest.mark.parametrize("stored", [True, False], ids=["session", "no session"])
+def test_resuming_after_an_approval(provider, run, agent, session, stored):
+    agent = agent.clone(tools=[work, replace(work, name="risky", needs_approval=True)])
+    now = [PLANNING]
+    runner, options = TurnContextRunner(lambda: now[0]), {"session": session} if stored else {}
+    provider.script += [call("work"), call("risky"), call("work")]
+    saved = run(runner, agent, **options).to_state().to_string()
+    state = asyncio.run(RunState.from_string(agent, saved))
+    state.approve(*state.get_interruptions())
+    now[0] = WORKING
+    result = run(runner, agent, state, **options)
+    later = [] if stored else result.to_input_list()
+    run(runner, agent, [*later, {"role": "user", "content": "Go on."}], **options)
+    check(provider.requests, [PLANNING] * 2 + [WORKING] * 3, appends=stored)
+    check(provider.requests[2:], [WORKING] * 3)
+
+
+def test_automatic_compaction_still_happens(provider, run, agent, session, caplog):
+    session = compacting(session, provider, lambda state: len(state["session_items"]) > 8)
+    provider.script += [Reply(), call("work")]
+    for context in (PLANNING, WORKING, WORKING):
+        run(BY_RUN, agent, session=session, context=context)
+    assert any(item["type"] == "compaction" for item in provider.requests[-1].items)
+    assert "Skipped" not in caplog.text
+    check(provider.requests, [PLANNING, WORKING, WORKING, WORKING], appends=False)
+
+
+def test_the_providers_own_compaction(provider, run, agent, session):
+    provider.script += [Reply(calls=("work",), compacts=True)]
+    for _ in range(2):
+        run(BY_RUN, agent, session=session, context=PLANNING)
+    assert any(item["type"] == "compaction" for item in provider.requests[1].items)
+    check(provider.requests, [PLANNING] * 3)
+
+
+def test_a_session_limit(provider, run, agent, session):
+    config = replace(NO_TRACING, session_settings=SessionSettings(limit=3))
+    contexts = [PLANNING, PLANNING, PLANNING, WORKING, WORKING, WORKING]
+    for context in contexts:
+        run(BY_RUN, agent, session=session, context=context, run_config=config)
+    check(provider.requests, contexts, appends=False)
+
+
+def test_the_users_own_filter_and_hooks_still_run(provider, run, agent, session):
+    class Counting(RunHooks):
+        calls = ends = 0
+
+        async def on_llm_start(self, *_):
+            self.calls += 1
+
+        async def on_agent_end(self, *_):
+            self.ends += 1
+
+    async def last_item(data):
+        return ModelInputData(data.model_data.input[-1:], "Filtered.")
+
+    hooks, config = Counting(), {"tracing_disabled": True, "call_model_input_filter": last_item}
+    for context in (PLANNING, WORKING):
+        run(BY_RUN, agent, session=session, context=context, hooks=hooks, run_config=config)
+    assert (hooks.calls, hooks.ends, provider.requests[1].system) == (2, 2, "Filtered.")
+    assert "Done." not in texts(provider.requests[1])
+    check(provider.requests, [PLANNING, WORKING], appends=False)
+
+
+def test_a_retry_sends_the_same_request(provider, run, agent, session):
+    retry = ModelRetrySettings(max_retries=1, backoff={"initial_delay": 0}, policy=lambda _: True)
+    agent = agent.clone(model_settings=ModelSettings(retry=retry))
+    provider.script += [Reply(), FAILURE]
+    for context in (PLANNING, WORKING, WORKING):
+        run(BY_RUN, agent, session=session, context=context)
+    assert provider.requests[1].body == provider.requests[2].body
+    check(provider.requests, [PLANNING, WORKING, WORKING, WORKING])
+
+
+def test_history_kept_by_the_caller(provider, run, agent):
+    provider.script += [call("work")]
+    history = []
+    for context in (PLANNING, WORKING, WORKING):
+        history.append({"role": "user", "content": "Hello."})
+        history = run(BY_RUN, agent, history, context=context).to_input_list()
+    check(provider.requests, [PLANNING, PLANNING, WORKING, WORKING])
+    shown = [item["role"] for item in BY_RUN.visible(history) if "role" in item]
+    assert shown == ["user", "assistant"] * 3
+
+
+def test_a_session_stored_by_openai(provider, run, agent):
+    session = OpenAIConversationsSession(openai_client=client_for(provider.url))
+    for context in (PLANNING, WORKING, WORKING):
+        run(BY_RUN, agent, session=session, context=context)
+    check(provider.requests, [PLANNING, WORKING, WORKING])
+    # The SDK strips these ids only if it recognises the kind of session.
+    assert not any(
+        "id" in item for item in provider.requests[-1].body["input"] if item["role"] == "assistant"
+    )
+
+
+def test_sections_as_user_text(provider, run, agent, session):
+    runner = TurnContextRunner(lambda call: call.context, role="user")
+    for context in (PLANNING, WORKING, WORKING):
+        run(runner, agent, session=session, context=context)
+    assert {item["role"] for item in provider.requests[-1].items} == {"user", "assistant"}
+    check(provider.requests, [PLANNING, WORKING, WORKING], "user")
+    assert len(runner.visible(asyncio.run(session.get_items()))) == 6
+
+
+@pytest.mark.parametrize(
+    "option",
+    [{"previous_response_id": "r"}, {"auto_previous_response_id": True}, {"conversation_id": "c"}],
+)
+def test_history_held_by_the_server_is_refused(provider, agent, option):
+    with pytest.raises(InvalidValue, match=f"^{next(iter(option))}: the server would hold"):
+        BY_RUN.run_sync(agent, "Hello.", context=PLANNING, **option)
+    assert provider.requests == []

@@ -1,0 +1,155 @@
+import asyncio
+
+import pytest
+from pydantic_ai import Agent, ModelRetry
+from pydantic_ai.capabilities import (
+    Hooks,
+    ModelFallback,
+    NativeCompaction,
+    ProcessHistory,
+    ReinjectSystemPrompt,
+)
+from pydantic_ai.conversation_store import InMemoryConversationStore
+from pydantic_ai.models.fallback import FallbackModel
+
+from tests.integrations.loopback import FAILURE, Reply, call
+from tests.integrations.pydantic_ai_harness import Summarise, model_for
+from tests.integrations.stories import (
+    PLANNING,
+    WORKING,
+    check,
+    check_both,
+    in_step,
+    texts,
+    withdraws_plan_mode,
+)
+from turncontext.integrations.pydantic_ai import TurnContextCapability, visible
+
+
+def work() -> str:
+    return "Worked."
+
+
+def agent_on(model, *others, **options):
+    """Ours is listed first, where it would be outermost, to show that order does not matter."""
+    ours = TurnContextCapability(lambda ctx: ctx.deps)
+    return Agent(model, tools=[work], capabilities=[ours, *others], **options)
+
+
+def talk(agent, *contexts, history=None):
+    for context in contexts:
+        history = agent.run_sync("Hello.", deps=context, message_history=history).all_messages()
+    return history
+
+
+def test_two_conversations_at_once_in_the_frameworks_store(provider):
+    agent, store = agent_on(model_for("responses", provider.url)), InMemoryConversationStore()
+
+    async def converse(name, first, second):
+        await store.save(await agent.run(name, deps=first, conversation_id=name))
+        await agent.run(name, deps=second, conversation=await store.load(name))
+
+    async def both():
+        await asyncio.gather(converse("Ann", PLANNING, WORKING), converse("Bob", WORKING, PLANNING))
+
+    in_step(provider)
+    asyncio.run(both())
+    check_both(provider, "system")
+
+
+def test_new_messages_hold_the_updates(provider):
+    agent, history = agent_on(model_for("chat", provider.url)), []
+    provider.script += [call("work")]
+    for context in (PLANNING, WORKING, WORKING):
+        history += agent.run_sync("Hello.", deps=context, message_history=history).new_messages()
+    check(provider.requests, [PLANNING, PLANNING, WORKING, WORKING], "system")
+
+
+def test_the_request_that_compacts_is_true_and_withdraws_what_has_ended(provider):
+    summaries = iter([None, "We are in plan mode.", None])
+    agent = agent_on(model_for("chat", provider.url), Summarise(lambda: next(summaries)))
+    talk(agent, PLANNING, WORKING, WORKING)
+    assert "We are in plan mode." in texts(provider.requests[1])[0]
+    assert withdraws_plan_mode(provider.requests[1])
+    check(provider.requests[1:], [WORKING, WORKING], "system")
+
+
+def test_native_compaction_on_demand(provider):
+    def compact_once(ctx, request_context):
+        if len(provider.requests) == 2:
+            ctx.request_compaction()
+        return request_context
+
+    asking = Hooks(before_model_request=compact_once)
+    agent = agent_on(model_for("responses", provider.url), NativeCompaction(), asking)
+    talk(agent, PLANNING, WORKING, WORKING, WORKING)
+    assert any(item["type"] == "compaction" for item in provider.requests[2].items)
+    check(provider.requests[2:], [WORKING, WORKING], "system")
+
+
+@pytest.mark.parametrize(("api", "role"), [("responses", "system"), ("anthropic", "user")])
+def test_the_providers_own_compaction(provider, api, role):
+    provider.script += [Reply(), Reply(compacts=True)]
+    talk(agent_on(model_for(api, provider.url)), *[PLANNING] * 4)
+    assert any(item["type"] == "compaction" for item in provider.requests[-1].items)
+    check(provider.requests[2:], [PLANNING] * 2, role)
+
+
+def test_trimming_leaves_the_system_prompt_to_be_reinjected(provider):
+    trim = ProcessHistory(lambda messages: messages[-3:])
+    model, contexts = model_for("chat", provider.url), [PLANNING] * 3 + [WORKING] * 3
+    talk(agent_on(model, trim, ReinjectSystemPrompt(), system_prompt="Be brief."), *contexts)
+    assert {texts(request)[0] for request in provider.requests} == {"Be brief."}
+    check(provider.requests, contexts, "system", appends=False)
+
+
+def test_a_fallback_to_another_provider_gets_that_providers_role(provider):
+    fallback = ModelFallback(model_for("anthropic", provider.url))
+    provider.script += [Reply(), FAILURE]
+    talk(agent_on(model_for("chat", provider.url), fallback), PLANNING, WORKING, WORKING)
+    check([provider.requests[2]], [WORKING], "user")
+    check([r for r in provider.requests if r.api == "chat"], [PLANNING, WORKING, WORKING], "system")
+
+
+def test_a_fallback_model_gets_user_text(provider):
+    model = FallbackModel(model_for("chat", provider.url), model_for("gemini", provider.url))
+    provider.script += [Reply(), FAILURE]
+    talk(agent_on(model), PLANNING, WORKING)
+    check(provider.requests, [PLANNING, WORKING, WORKING], "user", appends=False)
+
+
+def test_a_rejected_reply_keeps_the_updates_before_it(provider):
+    def reject_once(ctx, *, request_context, response):
+        if len(provider.requests) == 1:
+            raise ModelRetry("Again.")
+        return response
+
+    talk(
+        agent_on(model_for("chat", provider.url), Hooks(after_model_request=reject_once)), PLANNING
+    )
+    check(provider.requests, [PLANNING, PLANNING], "system")
+
+
+def test_history_held_by_the_server(provider):
+    settings = {"openai_previous_response_id": "auto"}
+    agent = agent_on(model_for("responses", provider.url), model_settings=settings)
+    talk(agent, PLANNING, WORKING, WORKING)
+    assert len(provider.requests[-1].body["input"]) == 1
+    check(provider.requests, [PLANNING, WORKING, WORKING], "system")
+
+
+def test_a_run_from_a_history_that_ends_in_a_request(provider):
+    agent = agent_on(model_for("chat", provider.url))
+    given = talk(agent, PLANNING)[:-1]
+    parts = list(given[-1].parts)
+    result = agent.run_sync(deps=WORKING, message_history=given)
+    assert given[-1].parts == parts
+    talk(agent, WORKING, history=result.all_messages())
+    check(provider.requests, [PLANNING, WORKING, WORKING], "system")
+
+
+def test_visible_hides_updates_and_shows_a_users_look_alike(provider):
+    agent, typed = agent_on(model_for("chat", provider.url)), WORKING.environment.render()
+    history = agent.run_sync(typed, deps=PLANNING).all_messages()
+    assert [part.content for m in visible(history) for part in m.parts] == [typed, "Done."]
+    assert len(history[0].parts) > 1
