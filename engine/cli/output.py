@@ -7,6 +7,7 @@ import msgspec
 
 # Control characters but tab and newline, the marks that reorder text, and lone surrogates.
 _UNPRINTABLE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+_UNPRINTABLE_UTF8 = rb"\xc2[\x80-\x9f]|\xe2\x80[\xaa-\xae]|\xe2\x81[\xa6-\xa9]"
 
 
 def printable(text: str) -> str:
@@ -19,9 +20,22 @@ def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n")
 
 
+def to_json(document: object) -> bytes:
+    """JSON that is safe on a terminal, even if it holds a file name that is not UTF-8."""
+    try:
+        data = msgspec.json.encode(document)
+        if data.isascii() or not re.search(_UNPRINTABLE_UTF8, data):
+            return data
+    except UnicodeEncodeError:
+        pass
+    import json  # which writes ASCII alone, but slowly
+
+    return json.dumps(msgspec.to_builtins(document), separators=(",", ":")).encode()
+
+
 def print_json(document: object) -> None:
     sys.stdout.flush()
-    sys.stdout.buffer.write(msgspec.json.encode(document) + b"\n")
+    sys.stdout.buffer.writelines((to_json(document), b"\n"))
 
 
 def print_problem(message: str) -> None:
