@@ -7,9 +7,8 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-import msgspec
-
 from turncontext.cli.labels import describe_setting, lane_label, size_label
+from turncontext.cli.output import one_line, to_json
 from turncontext.codex import Timeline
 from turncontext.codex.reports import Said
 from turncontext.fragments.catalog import send_order
@@ -22,7 +21,7 @@ def render_page(timeline: Timeline) -> str:
         for kind in ("html", "css", "js")
     )
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    data = msgspec.json.encode(_page_data(timeline)).decode().replace("<", "\\u003c")
+    data = to_json(_page_data(timeline)).decode().replace("<", "\\u003c")
     return Template(page).substitute(style=style, script=script, digest=digest, data=data)
 
 
@@ -48,7 +47,7 @@ def _page_data(timeline: Timeline) -> dict[str, Any]:
         for one in statements
     ]
     return {
-        "name": os.path.basename(timeline.path),
+        "name": one_line(os.path.basename(timeline.path)),
         "release": timeline.release,
         "turns": turns,
         "statements": said,

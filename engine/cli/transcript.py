@@ -9,7 +9,7 @@ from turncontext.cli.output import one_line, printable
 from turncontext.fragments.base import Item
 from turncontext.items import parts_of
 
-_BASE64 = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=_-]{40,}+|(?<![\w+/=-])[A-Za-z0-9+/_-]{400,}+=*")
+_BASE64 = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=_-]{40,}+|(?<![\w+/])[A-Za-z0-9+/]{400,}+=*")
 _IDENTIFYING = ("type", "role", "name", "call_id")
 _UNINTERESTING = ("id", "status", "phase", "internal_chat_message_metadata_passthrough")
 

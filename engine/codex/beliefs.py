@@ -24,6 +24,7 @@ class Mismatch(NamedTuple):
     believed: Fields
     actual: Fields
     source: Statement | None = None  # None for the base instructions
+    has_no_text: bool = False  # the true value is one that Codex has no words for
 
 
 class Beliefs:
@@ -32,16 +33,21 @@ class Beliefs:
     def __init__(self, header: Header) -> None:
         self._header = header
         self._instructions: dict[str | None, str] = {}  # by model, as far as the file shows
-        self._unfiled: list[Statement] = []
+        self._last: Statement | None = None  # whose model is not known until later
 
     def learn(self, statement: Statement) -> None:
         if statement.section == "model":
-            self._unfiled.append(statement)
+            self._file_last()
+            self._last = statement
 
     def instructions_of(self, model: str | None) -> str | None:
-        while self._unfiled and (settings := self._unfiled[0].stands_for):
-            self._instructions[settings.model] = _model_instructions(self._unfiled.pop(0))
+        self._file_last()
         return self._instructions.get(model)
+
+    def _file_last(self) -> None:
+        if self._last and (settings := self._last.stands_for):
+            self._instructions[settings.model] = _model_instructions(self._last)
+            self._last = None
 
     def mismatches(self, history: History, first: Settings, now: Settings) -> list[Mismatch]:
         found = (
@@ -115,14 +121,14 @@ def _mode(told: Statement | None, now: Settings) -> Mismatch | None:
         return None
     if then.mode_instructions and then.mode_instructions == now.mode_instructions:
         return None
-    if then.mode != now.mode:
-        return Mismatch(
-            "stale", "collaboration_mode", {"name": then.mode}, {"name": now.mode}, told
-        )
-    if not now.mode_instructions and body.startswith(_BUILT_IN_DEFAULT_MODE):
-        return None
-    believed, actual = ({"instructions": s.mode_instructions or ""} for s in (then, now))
-    return _stale("collaboration_mode", believed, actual, told)
+    has_no_text = not now.mode_instructions
+    believed, actual = {"name": then.mode}, {"name": now.mode}
+    if then.mode == now.mode:
+        is_harmless = has_no_text and body.startswith(_BUILT_IN_DEFAULT_MODE)
+        if is_harmless or then.mode_instructions == now.mode_instructions:
+            return None
+        believed, actual = ({"instructions": s.mode_instructions or ""} for s in (then, now))
+    return Mismatch("stale", "collaboration_mode", believed, actual, told, has_no_text)
 
 
 def _realtime(told: Statement | None, now: Settings) -> Mismatch | None:
@@ -137,8 +143,12 @@ def _personality(told: Statement | None, first: Settings, now: Settings) -> Mism
     then = told.stands_for if told else first
     if then is None:
         return None
-    believed, actual = {"name": then.personality or "none"}, {"name": now.personality}
-    return _stale("personality", believed, actual, told)
+    believed, actual = then.personality or "none", now.personality
+    if actual in (None, believed):
+        return None
+    return Mismatch(
+        "stale", "personality", {"name": believed}, {"name": actual}, told, actual == "none"
+    )
 
 
 def _user_instructions(told: Statement | None, now: Settings) -> Mismatch | None:

@@ -1,5 +1,6 @@
 """Builds a rollout's timeline in the same pass as its audit."""
 
+import os
 import re
 from collections import Counter
 
@@ -28,12 +29,13 @@ class Charter(Auditor):
         self._row_settings: Settings | None = None
         self._settings: Settings | None = None  # of the turn before
         self._texts: dict[str, str] = {}  # one copy of each, however often it is restated
+        self._header_line = 1
         self._fork_is_due = bool(rollout.header.forked_from or rollout.header.history_base)
 
     def timeline(self) -> Timeline:
         report = self.report()
         if self._fork_is_due:
-            self._marks.append(Mark("fork", self.thread.turns, 1, self._origin()))
+            self._mark_fork(self.thread.turns, self._header_line)
         sizes = dict(self._bytes.most_common())
         return Timeline(
             report.path, report.release, self._turns, self._marks, report.findings, sizes
@@ -65,9 +67,8 @@ class Charter(Auditor):
         row.inherited = self._fork_is_due and _is_older(turn.id, self.thread.header.id)
         if self._fork_is_due and not row.inherited:
             # Copied turns can be told from later ones only where their ids hold a time.
-            line = turn.line if self._turns and self._turns[-1].inherited else 1
-            self._marks.append(Mark("fork", turn.number - 1, line, self._origin()))
-            self._fork_is_due = False
+            line = turn.line if self._turns and self._turns[-1].inherited else self._header_line
+            self._mark_fork(turn.number - 1, line)
         self._turns.append(row)
         self._surviving.append((turn.position, row))
 
@@ -85,6 +86,7 @@ class Charter(Auditor):
             detail = "within the turn"
         elif event.kind == "session":
             self._settings, self._fork_is_due = None, bool(self.thread.header.forked_from)
+            self._header_line = event.line
         if event.kind != "damage":
             self._marks.append(Mark(event.kind, number, event.line, detail))
 
@@ -101,10 +103,16 @@ class Charter(Auditor):
         )
         return self._row.statements if said == self._row.statements else said
 
-    def _origin(self) -> str:
-        header = self.thread.header
-        parent = (header.history_base or {}).get("thread_id") or header.forked_from
-        return f"from {parent}"
+    def _mark_fork(self, turn: int, line: int) -> None:
+        """A revert, which replaces a rollback in paginated threads, forks a thread from itself."""
+        header, parents = self.thread.header, self.thread.rollout.pieces[:-1]
+        if parents and parents[-1].header.id == header.id:
+            detail = f"a revert, which continues {os.path.basename(parents[-1].file.path)}"
+            self._marks.append(Mark("rollback", turn, line, detail))
+        else:
+            origin = header.forked_from or (parents and parents[-1].header.id)
+            self._marks.append(Mark("fork", turn, line, f"from {origin}"))
+        self._fork_is_due = False
 
 
 def _is_older(turn_id: str | None, thread_id: str | None) -> bool:

@@ -30,7 +30,7 @@ def last_checkpoint(rollout: Rollout) -> int:
                 if payload.replacement_history is None:
                     return 0  # it is rebuilt from what precedes it
                 if not to_discard:
-                    return piece.start + offset
+                    return int(piece.start + offset)
             elif record.type == "event_msg" and payload.type == "thread_rolled_back":
                 to_discard += max(0, payload.num_turns)
             elif record.type == "event_msg" and payload.type in TURN_STARTS:

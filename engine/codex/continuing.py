@@ -12,7 +12,7 @@ from turncontext.codex.request import request_items
 from turncontext.codex.rollout import Rollout
 from turncontext.codex.settings import Settings
 from turncontext.codex.sources import Path
-from turncontext.codex.thread import Observer, Thread
+from turncontext.codex.thread import Event, Observer, Thread
 from turncontext.context import TurnContext
 from turncontext.fragments.base import Item
 from turncontext.fragments.errors import InvalidValue
@@ -20,7 +20,8 @@ from turncontext.session.session import Session
 from turncontext.session.store import Store
 
 _CODEX_ONLY = "internal_chat_message_metadata_passthrough"
-_PROJECT_TEXT = re.compile(r"<(INSTRUCTIONS|user_instructions)>(.*)</\1>", re.DOTALL)
+_PROJECT_TEXT = re.compile("<(?:INSTRUCTIONS|user_instructions)>(.*)", re.DOTALL)
+_EARLY_PERMISSION = re.compile("<(approval_policy|sandbox_mode|network_access)>([a-z-]+)<")
 
 
 class Imported(NamedTuple):
@@ -30,17 +31,30 @@ class Imported(NamedTuple):
 
 
 class _Reader(Observer):
+    """Gathers what some releases record nowhere but in the history, compacted parts included."""
+
     def __init__(self, rollout: Rollout) -> None:
         self.thread = Thread(rollout, self)
         self.beliefs = Beliefs(rollout.header)
-        # The last of each section, even if a compaction has since dropped it.
-        self.stated: dict[str, Statement] = {}
-        self.shell: str | None = None
+        self.stated: dict[str, dict[str, Any]] = {}
 
     def on_statement(self, statement: Statement, previous: Statement | None) -> None:
         self.beliefs.learn(statement)
-        self.stated[statement.section] = statement
-        self.shell = statement.facts.get("shell") or self.shell
+        section, fields = statement.section, {}
+        if section == "environment":
+            fields = {name: html.unescape(v) for name, v in statement.facts.items() if v}
+        elif section == "user_instructions" and (found := _PROJECT_TEXT.search(statement.text)):
+            fields = {"text": found[1].rpartition("</")[0].strip()}
+        elif section == "permissions":
+            for tag, value in _EARLY_PERMISSION.findall(statement.text):
+                name = tag.removesuffix("_mode").removesuffix("_policy")
+                fields[name] = value == "enabled" if name == "network_access" else value
+        if fields:
+            self.stated[section] = self.stated.get(section, {}) | fields
+
+    def on_event(self, event: Event) -> None:
+        if event.kind == "session":
+            self.beliefs, self.stated = Beliefs(self.thread.header), {}
 
 
 def import_rollout(path: Path, name: Path | None = None, *, store: Store | None = None) -> Imported:
@@ -81,16 +95,9 @@ def _sections(reader: _Reader, settings: Settings) -> dict[str, Any]:
     else:
         sections.pop("model", None)
     sections.get("permissions", {}).pop("approval_categories", None)
-    if reader.shell:
-        sections.setdefault("environment", {})["shell"] = html.unescape(reader.shell)
-    # Some releases record the project's instructions nowhere but in the history.
-    stated = reader.stated.get("user_instructions")
-    if (
-        settings.user_instructions is None
-        and stated
-        and (found := _PROJECT_TEXT.search(stated.text))
-    ):
-        sections["user_instructions"] = {"text": found[2].strip()}
+    for section, fields in reader.stated.items():
+        if section != "user_instructions" or settings.user_instructions is None:
+            sections[section] = fields | sections.get(section, {})
     return sections
 
 

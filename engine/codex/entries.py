@@ -34,7 +34,7 @@ Kind = Literal[
 BOUNDARIES = frozenset({"user", "summary", "agent"})
 
 # An item's type, then its kind and the family within which calls pair. Others are dropped.
-ITEM_TYPES: MappingProxyType[str | None, tuple[Kind, str | None]] = MappingProxyType(
+_ITEM_TYPES: MappingProxyType[str | None, tuple[Kind, str | None]] = MappingProxyType(
     {
         "function_call": ("call", "function:"),
         "local_shell_call": ("call", "function:"),
@@ -54,11 +54,11 @@ ITEM_TYPES: MappingProxyType[str | None, tuple[Kind, str | None]] = MappingProxy
         "configuration_update": ("other", None),
     }
 )
-ENVIRONMENT_FACTS = ("cwd", "shell", "current_date", "timezone")
+_ENVIRONMENT_FACTS = ("cwd", "shell", "current_date", "timezone")
 
-_SUMMARY_OPENING = "Another language model started to solve this problem"
+SUMMARY_OPENING = "Another language model started to solve this problem"
 _EARLY_PERMISSIONS = re.compile("<(?:approval_policy|sandbox_mode|network_access)>")
-_CHILD = re.compile(f"<({'|'.join(ENVIRONMENT_FACTS)})>([^<]*+)</\\1>")
+_CHILD = re.compile(f"<({'|'.join(_ENVIRONMENT_FACTS)})>([^<]*+)</\\1>")
 _MESSAGE_BYTES, _IMAGE_BYTES = 80, 7_373
 # Codex cuts a tool's output to about this before sending it, and an image counts for less.
 _MOST_ITEM_BYTES = 48_000
@@ -111,7 +111,7 @@ def entry_of(
     """None for an item that Codex does not keep."""
     if item.type == "message":
         return _message_entry(item, position, line, index)
-    known = ITEM_TYPES.get(item.type)
+    known = _ITEM_TYPES.get(item.type)
     if known is None:
         return None
     kind, family = known
@@ -150,7 +150,7 @@ def _message_entry(item: Payload, position: int, line: int, index: int | None) -
 def _user_kind(parts: list[Part]) -> Kind:
     if any(map(is_contextual_user_fragment, parts)):
         return "aborted" if TurnAborted.matches(parts[0].text or "") else "context"
-    return "summary" if (parts[0].text or "").startswith(_SUMMARY_OPENING) else "user"
+    return "summary" if (parts[0].text or "").startswith(SUMMARY_OPENING) else "user"
 
 
 def _developer_kind(parts: list[Part]) -> Kind:

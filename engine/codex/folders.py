@@ -59,7 +59,7 @@ def audit_files(
     if workers < 2 or sum(file.size for file in files) < _WORTH_WORKERS:
         yield from zip(files, map(job, files), strict=True)
         return
-    from concurrent.futures import ProcessPoolExecutor, as_completed  # slow to import
+    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
 
     # An interrupt reaches the whole process group. Workers should die of it without a word.
     pool = ProcessPoolExecutor(
@@ -69,7 +69,11 @@ def audit_files(
         largest_first = sorted(files, key=lambda file: -file.size)
         jobs = {pool.submit(job, file): file for file in largest_first}
         for finished in as_completed(jobs):
-            yield jobs.pop(finished), finished.result()
+            file = jobs.pop(finished)
+            if isinstance(finished.exception(), BrokenExecutor):
+                yield file, _unusable(file, "a worker was killed, perhaps for memory", redact)
+            else:
+                yield file, finished.result()
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -79,9 +83,14 @@ def _audit_file(file: Found, redact: bool) -> FileReport | Unusable:
         return audit(file.path, redact=redact)
     except UnreadableRollout as error:
         problem = error.problem + (f" ({error.detail})" if error.detail and not redact else "")
-        is_stray = file.in_folder and isinstance(error, NotARollout)
+        return _unusable(file, problem, redact, file.in_folder and isinstance(error, NotARollout))
     except OSError as error:
-        problem, is_stray = error.strerror or "it cannot be read", False
+        return _unusable(file, error.strerror or "it cannot be read", redact)
+    except MemoryError:
+        return _unusable(file, "there is not enough memory to read it", redact)
     except TurnContextError as error:
-        problem, is_stray = str(error).replace(file.path, "it"), False
+        return _unusable(file, str(error).replace(file.path, "it"), redact)
+
+
+def _unusable(file: Found, problem: str, redact: bool, is_stray: bool = False) -> Unusable:
     return Unusable("(redacted)" if redact else file.path, problem, is_stray)

@@ -2,12 +2,12 @@
 
 import codecs
 import re
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import Any, NamedTuple
 
 from turncontext.codex.errors import NotARollout, UnreadableRollout
 from turncontext.codex.files import LineFile
-from turncontext.codex.records import Damage, decode_whole, table, text
+from turncontext.codex.records import Damage, decode_whole, is_blank, table, text
 
 # The first releases with each behaviour. docs/codex.md has the table.
 _COMPACTION_LEAVES_BUNDLE_OUT = (0, 111)
@@ -71,12 +71,10 @@ def header_in(record: dict[str, Any]) -> Header | None:
 def read_header(file: LineFile) -> Header:
     """The first header. If damage took it, a blank one lets the rest be read."""
     problem, is_damaged, has_records = "it is empty", False, False
-    for line in islice(file.lines(), _LINES_TO_FIND_HEADER):
+    for line in islice(filterfalse(is_blank, file.lines()), _LINES_TO_FIND_HEADER):
         if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and not is_damaged:
             problem = "it is in UTF-16; save it as UTF-8"
             break
-        if not line.removeprefix(codecs.BOM_UTF8).strip():
-            continue
         problem = "it does not start with a session header, one JSON record a line"
         try:
             record = decode_whole(line)
@@ -94,11 +92,11 @@ def read_header(file: LineFile) -> Header:
         has_records = has_records or record.get("type") in ("response_item", "event_msg")
         if has_records and is_damaged:
             return Header()
-    raise NotARollout(file.path, f"not a Codex rollout or a turncontext log: {problem}")
+    raise NotARollout(file.path, f"not a Codex rollout: {problem}")
 
 
 def nested_too_deeply(path: str) -> UnreadableRollout:
-    return UnreadableRollout(path, "a line is nested past the limit of about 900 levels")
+    return UnreadableRollout(path, "a line is nested too deeply, past Python's recursion limit")
 
 
 def _is_bare_header(record: dict[str, Any]) -> bool:

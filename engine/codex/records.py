@@ -62,14 +62,14 @@ def decode(line: Line) -> Record | None:
     try:
         return _decode(line)
     except ValueError:
-        if not line.removeprefix(codecs.BOM_UTF8).strip():
+        if is_blank(line):
             return None
     return _keeping_what_fits(decode_whole(line), Record)
 
 
 def decode_whole(line: Line) -> dict[str, Any]:
     try:
-        data = _decode_any(line.removeprefix(codecs.BOM_UTF8))
+        data = _decode_any(without_bom(line))
     except ValueError:
         if not line.endswith(b"\n"):
             raise Damage("it is cut short, as when the writer is killed or still writing") from None
@@ -79,6 +79,16 @@ def decode_whole(line: Line) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise Damage("it is JSON, but not an object")
     return data
+
+
+def without_bom(line: Line) -> Line:
+    """Any line may have one, since people join files."""
+    return line[len(codecs.BOM_UTF8) :] if line.startswith(codecs.BOM_UTF8) else line
+
+
+def is_blank(line: Line) -> bool:
+    rest = without_bom(line)
+    return not rest or rest.isspace()
 
 
 def table(value: object) -> dict[str, Any]:

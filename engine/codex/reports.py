@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
+from turncontext.codex.entries import SUMMARY_OPENING
 from turncontext.fragments.base import Item
 
 if TYPE_CHECKING:
@@ -20,11 +21,16 @@ class Replay(msgspec.Struct):
 
     def visible(self) -> "list[TurnItem]":
         """The history as a person saw it."""
-        from turncontext.visibility import parse_turn_item
+        from turncontext.visibility import Summary, UserMessage, parse_turn_item
 
         if self._visible is not None:
             return self._visible
-        return [shown for item in self.history if (shown := parse_turn_item(item))]
+        return [
+            Summary(shown.text)
+            if isinstance(shown, UserMessage) and shown.text.startswith(SUMMARY_OPENING)
+            else shown
+            for shown in filter(None, map(parse_turn_item, self.history))
+        ]
 
 
 class Finding(msgspec.Struct):

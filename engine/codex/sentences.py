@@ -11,7 +11,7 @@ from turncontext.codex.thread import Event
 _PROSE = ("instructions", "text")
 # A redacted report shows these fields only, and only where the value is a plain identifier.
 _SAFE_FIELDS = ("name", "sandbox", "approval")
-IDENTIFIER = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,63}")
+_IDENTIFIER = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,63}")
 _LONGEST_VALUE = 120
 
 
@@ -75,10 +75,10 @@ def describe_unpaired(kind: str, line: int, call_id: str, redact: bool) -> str:
 
 
 def _unannounced(mismatch: Mismatch) -> str:
-    if mismatch.section == "collaboration_mode" and mismatch.kind == "stale":
+    if mismatch.section == "collaboration_mode" and mismatch.has_no_text:
         return "Codex sends nothing when the new mode has no instructions"
     if mismatch.section == "personality":
-        if mismatch.actual["name"] == "none":
+        if mismatch.has_no_text:
             return "Codex withdraws nothing when the personality becomes none"
         return "no update was sent, which is harmless if this model has no personalities"
     return "the setting changed and no update was sent"
@@ -97,7 +97,7 @@ def _values(section: str, fields: Fields, redact: bool) -> str:
 def _value(name: str, value: Any, redact: bool) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
-    if redact and not (name in _SAFE_FIELDS and IDENTIFIER.fullmatch(value)):
+    if redact and not (name in _SAFE_FIELDS and _IDENTIFIER.fullmatch(value)):
         return "(redacted)"
     return _brief(value) if isinstance(value, str) else f"[{', '.join(map(_brief, value))}]"
 

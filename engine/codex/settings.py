@@ -1,13 +1,12 @@
 """What was true: the settings that `turn_context` and `world_state` records hold."""
 
-import codecs
 from collections import deque
 from typing import Any
 
 import msgspec
 
 from turncontext.codex.files import Line
-from turncontext.codex.records import table, text, texts
+from turncontext.codex.records import Damage, table, text, texts, without_bom
 
 _DEFAULT_MODE_ALIASES = ("code", "pair_programming", "execute", "custom")
 _WORLD_SECTIONS = ("environments", "agents_md")
@@ -101,7 +100,10 @@ class RecordedSettings:
         self._worlds: deque[tuple[int, dict[str, Any] | None]] = deque(maxlen=_WORLDS_KEPT)
 
     def read_context(self, line: Line) -> None:
-        context = _decode_context(line.removeprefix(codecs.BOM_UTF8)).payload
+        try:
+            context = _decode_context(without_bom(line)).payload
+        except ValueError:
+            raise Damage("its settings cannot be decoded") from None
         if context != self._context:
             self._context = context
             self._update(_world_facts(self._world()) | _context_facts(context))

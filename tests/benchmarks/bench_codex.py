@@ -1,0 +1,65 @@
+"""Audit and replay of a large rollout, as whole processes, against `json.loads` of each line.
+
+`--huge` adds a 3 GB file, to show that memory does not grow. `--shape` picks another mix of lines.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.benchmarks.big_rollout import SHAPES
+from tests.benchmarks.timing import report
+
+COMMAND = (sys.executable, "-m", "turncontext")
+LOADS = "import json, sys\nfor line in open(sys.argv[1], 'rb'): json.loads(line)"
+SMALL_FILE = Path(__file__).parents[2] / "examples" / "stuck_plan_mode.jsonl"
+
+
+def measure(commands, rounds):
+    """Each command's best processor time and its peak memory in MB. Rounds are interleaved."""
+    seconds, peaks = [float("inf")] * len(commands), [0] * len(commands)
+    for _ in range(rounds):
+        for index, command in enumerate(commands):
+            process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+            _, status, usage = os.wait4(process.pid, 0)
+            process.returncode = os.waitstatus_to_exitcode(status)
+            assert process.returncode in (0, 1), command
+            seconds[index] = min(seconds[index], usage.ru_utime + usage.ru_stime)
+            unit = 1e6 if sys.platform == "darwin" else 1e6 / 1024
+            peaks[index] = max(peaks[index], usage.ru_maxrss / unit)
+    return seconds, peaks
+
+
+def large_file(megabytes, shape, rounds):
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.path.join(folder, "rollout.jsonl")
+        # In a process of its own, since a child's peak memory starts from its parent's.
+        generator = (sys.executable, "-m", "tests.benchmarks.big_rollout")
+        subprocess.run([*generator, path, str(megabytes), shape], check=True)
+        commands = [(*COMMAND, name, path, "--json") for name in ("audit", "replay")]
+        seconds, peaks = measure([(sys.executable, "-c", LOADS, path), *commands], rounds)
+    print(f"{megabytes} MB, {shape}: json.loads of each line takes {seconds[0]:.2f} s")
+    report("  audit / json.loads", seconds[1] / seconds[0], at_most=1.0)
+    report("  replay / json.loads", seconds[2] / seconds[0], at_most=0.3)
+    report("  audit, peak MB", peaks[1], at_most=150)
+    report("  replay, peak MB", peaks[2], at_most=150)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--huge", action="store_true")
+    parser.add_argument("--shape", choices=SHAPES, default="usual")
+    arguments = parser.parse_args()
+    small = [(sys.executable, "-c", "import msgspec"), (*COMMAND, "replay", SMALL_FILE, "--json")]
+    (bare, replay), _ = measure(small, rounds=20)
+    report("replay --json of a small file / import msgspec", replay / bare, at_most=3)
+    large_file(300, arguments.shape, rounds=3)
+    if arguments.huge:
+        large_file(3_000, arguments.shape, rounds=1)
+
+
+if __name__ == "__main__":
+    main()
