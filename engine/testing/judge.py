@@ -50,7 +50,11 @@ class Judge:
         memory, texts = self._memory, self._exchange.new_texts
         in_force = frozenset(section for section, last in self._told.items() if not last.withdraws)
         if not self._exchange.answered:
-            return replace(memory, doubtful=self.request, in_force=in_force).given(texts, kept=())
+            summarised = memory.summarised.difference(self._told)
+            failed = replace(
+                memory, doubtful=self.request, in_force=in_force, summarised=summarised
+            )
+            return failed.given(texts, kept=())
         answered = Memory(
             self.request, self._wanted, keeps=memory.keeps, in_force=in_force, turns=memory.turns
         )

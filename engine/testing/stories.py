@@ -106,10 +106,11 @@ def _simpler(steps: Sequence[s.Step]) -> Iterator[list[s.Step]]:
     # Some steps can only go together, as a turn and the rollback that takes it back.
     for pair in combinations(range(len(steps)), 2):
         yield [step for index, step in enumerate(steps) if index not in pair]
+    # A change that moves ahead often leaves a turn with nothing to do.
     for index, step in enumerate(steps):
         if isinstance(step, s.Change):
             for earlier in range(index):
-                yield [*steps[:earlier], step, *steps[earlier + 1 : index], *steps[index + 1 :]]
+                yield [*steps[:earlier], step, *steps[earlier:index], *steps[index + 1 :]]
 
 
 def _plainer(step: s.Step) -> Iterator[s.Step]:
@@ -126,5 +127,6 @@ def _plainer(step: s.Step) -> Iterator[s.Step]:
         yield type(step)()
 
 
-def _size(scenario: Scenario) -> tuple[int, int]:
-    return len(scenario.steps), len(str(scenario))
+def _size(scenario: Scenario) -> tuple[int, int, int]:
+    changes = (index for index, step in enumerate(scenario.steps) if isinstance(step, s.Change))
+    return len(scenario.steps), len(str(scenario)), sum(changes)

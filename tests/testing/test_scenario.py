@@ -58,6 +58,11 @@ def test_a_retry_shows_after_the_error():
     assert str(ONE_TURN.model_error().tool_call().run()).endswith("\n  model_error")
 
 
+def test_a_withdrawal_in_a_failed_request_is_not_owed_again():
+    ended = ONE_TURN.change(permissions=None).compact().turn().model_error()
+    assert "permissions" not in ended.compact().turn().run().lines[-1]
+
+
 def test_a_failure_shows_the_fields_the_item_and_the_steps_so_far():
     with pytest.raises(BrokenPromise) as caught:
         SCENARIOS["rollback_of_a_change"].run(BaselineNotRewound)
