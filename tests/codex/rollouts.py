@@ -1,6 +1,12 @@
 """Writes small rollouts in Codex's formats, with text of our own."""
 
 import json
+import sys
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 PLAN = "Plan only. Do not edit any file."
 BASE_INSTRUCTIONS = "You are model-a."
@@ -73,6 +79,10 @@ def record(kind, payload):
 
 def encode(one):
     return json.dumps(one, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
+
+
+def compress(data):
+    return zstd.compress(data)
 
 
 def texts(items):

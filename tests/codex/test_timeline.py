@@ -1,0 +1,64 @@
+from tests.codex import rollouts as r
+from turncontext.codex import timeline
+
+ID = "019c000{}-0000-7000-8000-000000000000".format
+
+
+def test_settings_that_change_together_share_a_turn_and_a_line(tmp_path):
+    writer = r.Writer().turn(*r.bundle(), personality="friendly").turn()
+    writer.turn(model="model-b", sandbox_policy={"type": "read-only"}, personality=None)
+    first, second, third = timeline(writer.save(tmp_path)).turns
+    assert {change.kind for change in first.changes} == {"added"}
+    assert (second.changes, third.number, third.turn_id, third.line) == ([], 3, "t3", 16)
+    assert [
+        (c.section, c.kind, c.line, [(f.name, f.old, f.new) for f in c.fields])
+        for c in third.changes
+    ] == [
+        ("model", "changed", 17, [("name", "model-a", "model-b")]),
+        ("permissions", "changed", 17, [("sandbox", "workspace-write", "read-only")]),
+        ("personality", "withdrawn", 17, [("name", "friendly", None)]),
+    ]
+
+
+def test_marks_sizes_and_statements(tmp_path):
+    writer = r.Writer("0.154.0").turn(*r.bundle()).turn().turn().rollback(1)
+    writer.compact(r.user("sum")).turn(r.developer(r.mode())).raw(b"torn")
+    result = timeline(writer.save(tmp_path))
+    assert [(m.kind, m.turn, m.line) for m in result.marks] == [
+        ("rollback", 3, 22),
+        ("compaction", 3, 25),
+    ]
+    assert [turn.rolled_back for turn in result.turns] == [False, False, True, False]
+    tokens = [turn.tokens for turn in result.turns]
+    assert tokens[3] < tokens[0] < tokens[1] < tokens[2]
+    assert [(s.section, s.line) for s in result.turns[1].statements] == [
+        ("permissions", 3),
+        ("environment", 4),
+    ]
+    assert [said.text for said in result.turns[3].statements] == [r.mode()]
+    assert sum(result.bytes_by_type.values()) == len(writer.data())
+    assert result.bytes_by_type["compacted"] == len(writer.lines[24])
+
+
+def test_turns_copied_by_a_fork_are_labelled(tmp_path):
+    writer = r.Writer(thread_id=ID(3), forked_from_id=ID(1)).header(ID(1))
+    for turn_id in (ID(2), ID(4)):
+        writer.event("task_started", turn_id=turn_id).ask().items(r.assistant("ok"))
+    result = timeline(writer.save(tmp_path))
+    assert [turn.inherited for turn in result.turns] == [True, False]
+    assert [(m.kind, m.turn, m.line, m.detail) for m in result.marks] == [
+        ("fork", 1, 7, f"from {ID(1)}")
+    ]
+
+
+def test_a_paginated_child_starts_from_its_parents_settings(tmp_path):
+    parent = r.Writer("0.177.3", "aaa", history_mode="paginated").turn(*r.bundle())
+    parent.save(tmp_path, "rollout-aaa.jsonl")
+    base = {"thread_id": "aaa", "end_byte_offset": len(parent.data())}
+    for thread_id, kind in (("bbb", "fork"), ("aaa", "rollback")):
+        child = r.Writer("0.177.3", thread_id, history_mode="paginated", history_base=base)
+        result = timeline(child.turn(effort="high").save(tmp_path))
+        [turn] = result.turns
+        assert [change.section for change in turn.changes] == ["model"]
+        assert all(said.in_parent for said in turn.statements)
+        assert [(mark.kind, mark.turn) for mark in result.marks] == [(kind, 0)]

@@ -1,0 +1,135 @@
+"""Reading a session's log from the outside, as replay, timeline and audit do."""
+
+import pytest
+from msgspec.structs import replace
+
+from tests.codex import rollouts as r
+from turncontext import CollaborationMode, Model, Section, Session, TurnContext
+from turncontext.codex import audit, replay, timeline
+from turncontext.codex.logs import LogSource
+from turncontext.session import HEADER, NoSuchTurn, UnreadableLog
+from turncontext.session.inspection import is_log
+from turncontext.session.records import decode_record, encode_record
+
+PLANNING = TurnContext(model=Model("model-a"), collaboration_mode=CollaborationMode("plan"))
+BUILDING = PLANNING.replace(model=Model("model-b"), collaboration_mode=None)
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "log.jsonl"
+
+
+@pytest.fixture
+def session(log):
+    with Session.open(log) as opened:
+        yield opened
+
+
+def turn(session, context, text="Go on."):
+    session.start_turn(context, text)
+    request = session.prompt()
+    session.record(r.assistant("Done."))
+    return request
+
+
+def found(log, **options):
+    return [(f.kind, f.section, f.line, f.turn_ids) for f in audit(log, **options).findings]
+
+
+def test_what_is_a_log():
+    assert is_log(HEADER) and is_log(b"\xef\xbb\xbf" + HEADER + b"\r\n")
+    assert not is_log(b"") and not is_log(r.Writer().data())
+
+
+def test_replay_gives_each_request_and_the_end(session, log):
+    requests = [turn(session, PLANNING), turn(session, BUILDING)]
+    session.compact("So far, little.")
+    requests.append(turn(session, BUILDING))
+    session.rollback(2)
+    requests.append(turn(session, BUILDING))
+    assert [replay(log, number).history for number in (1, "2", "turn-3", 4)] == requests
+    assert replay(log).history == session.history()
+    assert found(log) == []
+    with pytest.raises(NoSuchTurn, match="it has 4 turn"):
+        replay(log, 5)
+
+
+def test_authorship_decides_what_is_visible(session, log):
+    turn(session, PLANNING, r.environment(cwd="/typed/by/the/user"))
+    assert replay(log).visible() == session.visible()
+    assert "/typed/by/the/user" in replay(log).visible()[0].text
+    assert found(log) == []
+
+
+def test_the_timeline(session, log):
+    turn(session, PLANNING)
+    session.update(BUILDING)
+    turn(session, BUILDING)
+    session.rollback(1)
+    turn(session, BUILDING)
+    session.prompt(BUILDING.replace(extra={"todo": Section("Test it.")}))
+    session.compact("So far, little.", mid_turn=True)
+    result = timeline(log)
+    assert [(t.turn_id, t.line, t.rolled_back) for t in result.turns] == [
+        ("turn-1", 2, False),
+        ("turn-2", 5, True),
+        ("turn-3", 8, False),
+    ]
+    assert [[(c.section, c.kind, c.line) for c in t.changes] for t in result.turns[1:]] == [
+        [("model", "changed", 4), ("collaboration_mode", "withdrawn", 4)],
+        [("todo", "added", 10)],
+    ]
+    assert [(m.kind, m.turn, m.line) for m in result.marks] == [
+        ("rollback", 2, 7),
+        ("compaction", 3, 11),
+    ]
+    assert {said.line for said in result.turns[2].statements} == {8}
+    assert result.turns[0].tokens < result.turns[1].tokens == result.turns[2].tokens
+    assert sum(result.bytes_by_type.values()) == log.stat().st_size - len(HEADER) - 1
+
+
+def test_unpaired_items(session, log):
+    session.start_turn(PLANNING, "Go.")
+    session.record(r.output("stray"))
+    session.record([r.call("answered"), r.call("open")])
+    session.record(r.output("answered"))
+    assert found(log) == [("unpaired", None, 3, ["turn-1"]), ("unpaired", None, 4, ["turn-1"])]
+
+
+def test_damage(session, log):
+    for context in (PLANNING, BUILDING, BUILDING):
+        turn(session, context)
+    session.close()
+    log.write_bytes(log.read_bytes().replace(b"Done.", b"Dune.", 1) + b'{"op":"tu')
+    assert found(log) == [("damaged", None, 3, []), ("damaged", None, 8, [])]
+    assert replay(log).damaged_lines == 2
+
+
+def test_a_log_whose_writer_left_out_an_update(session, log):
+    turn(session, PLANNING)
+    turn(session, BUILDING.replace(extra={"secret": Section("Text.")}))
+    session.close()
+    lines = log.read_bytes().splitlines()
+    record = decode_record(lines[3])
+    lines[3] = encode_record(replace(record, entries=record.entries[-1:]))
+    log.write_bytes(b"\n".join(lines))
+    assert found(log) == [
+        ("stale", "model", 4, ["turn-2"]),
+        ("stale", "collaboration_mode", 4, ["turn-2"]),
+        ("missing", "secret", 4, ["turn-2"]),
+    ]
+    assert "secret" not in str(audit(log, redact=True))
+
+
+def test_any_source_of_lines_will_do(session, log):
+    turn(session, PLANNING)
+    source = LogSource("thread-42", log.read_bytes().splitlines)
+    assert source.replay(None).history == session.history()
+    assert (source.audit(False).path, len(source.timeline().turns)) == ("thread-42", 1)
+
+
+def test_a_newer_format_is_refused(log):
+    log.write_bytes(b'{"format":"turncontext","version":99}\n')
+    with pytest.raises(UnreadableLog, match="upgrade"):
+        audit(log)
