@@ -8,6 +8,7 @@ const SYMBOLS = { compaction: "▼", rollback: "◀" };
 const HUES = [212, 152, 42, 272, 186, 92, 312]; // no red, which marks faults
 const WIDEST_TURN = 160;
 const indexOfTurn = new Map(turns.map((turn, index) => [turn.number, index]));
+const layers = [];
 let [zoom, chosen] = [1, 0];
 let axis, cursor;
 
@@ -19,10 +20,9 @@ function add(parent, tag, className = "", text = "") {
   return parent.appendChild(element);
 }
 
-// Positions are percentages, so zooming changes one width and redraws nothing.
 function place(element, from, to) {
   element.style.left = `${(100 * from) / turns.length}%`;
-  if (to !== undefined) element.style.width = `${(100 * (to - from)) / turns.length}%`;
+  element.style.width = `${(100 * (to - from)) / turns.length}%`;
   return element;
 }
 
@@ -35,33 +35,71 @@ function addRow(label, className = "") {
   return add(tracks, "div", `row ${className}`);
 }
 
-function drawLane(section, changes) {
-  const row = addRow(section);
-  const hues = new Map();
-  changes.forEach(([from, label], at) => {
-    if (label === null) return;
-    if (!hues.has(label)) hues.set(label, HUES[hues.size % HUES.length]);
-    const span = place(add(row, "div", "value"), from, changes[at + 1]?.[0] ?? turns.length);
-    span.style.setProperty("--hue", hues.get(label));
-    span.title = label;
-    add(span, "span", "", label);
-  });
-  for (const finding of data.findings) {
-    if (finding.section !== section || !isUntrue(finding)) continue;
-    const [from, last] = [finding.turns[0], finding.turns.at(-1)].map((n) => indexOfTurn.get(n));
-    place(add(row, "div", `fault ${finding.kind}`), from, last + 1).title = finding.message;
-  }
+// A layer is a row's spans in order of their start, and a function that draws one.
+function addLayer(row, spans, draw) {
+  layers.push({ element: add(row, "div", "layer"), spans, draw });
 }
 
-function drawMarks() {
+// Only what is in view is drawn, and nothing that would end within two pixels of its neighbour.
+function drawView() {
+  const width = tracks.clientWidth / turns.length;
+  const first = viewport.scrollLeft / width;
+  const last = first + viewport.clientWidth / width;
+  for (const { element, spans, draw } of layers) {
+    let drawnTo = -Infinity;
+    element.replaceChildren();
+    for (const span of spans) {
+      if (span.to < first || span.from > last || (span.to - drawnTo) * width < 2) continue;
+      const [from, to] = [Math.max(span.from, first), Math.min(span.to, last)];
+      place(draw(element, span, (to - from) * width), from, to);
+      drawnTo = span.to;
+    }
+  }
+  drawAxis(width, first, last);
+}
+
+function addLane(section, changes) {
+  const row = addRow(section);
+  const labels = [...new Set(changes.map(([, label]) => label))];
+  const hues = new Map(labels.map((label, at) => [label, HUES[at % HUES.length]]));
+  const values = changes
+    .map(([from, label], at) => ({ from, to: changes[at + 1]?.[0] ?? turns.length, label }))
+    .filter(({ label }) => label !== null);
+  addLayer(row, values, (parent, { label }, pixels) => {
+    const element = add(parent, "div", "value", pixels > 40 ? label : "");
+    element.style.setProperty("--hue", hues.get(label));
+    element.title = label;
+    return element;
+  });
+  const faults = data.findings
+    .filter((finding) => finding.section === section && isUntrue(finding))
+    .map((finding) => {
+      const [from, last] = [finding.turns[0], finding.turns.at(-1)].map((n) => indexOfTurn.get(n));
+      return { from, to: last + 1, finding };
+    });
+  addLayer(row, faults, (parent, { finding }) => {
+    const element = add(parent, "div", `fault ${finding.kind}`);
+    element.title = finding.message;
+    return element;
+  });
+}
+
+function addMarks() {
   const row = addRow("events", "thin");
-  for (const mark of data.marks) {
-    const after = (indexOfTurn.get(mark.turn) ?? -1) + 1;
-    const isWithin = mark.kind === "compaction" && mark.detail;
-    const symbol = add(row, "div", `mark ${mark.kind}`, SYMBOLS[mark.kind] ?? "◆");
-    const at = (100 * (isWithin ? after - 0.5 : after)) / turns.length;
-    symbol.style.left = `clamp(6px, ${at}%, 100% - 6px)`;
-    symbol.title = markText(mark);
+  for (const kind of new Set(data.marks.map((mark) => mark.kind))) {
+    const spans = data.marks
+      .filter((mark) => mark.kind === kind)
+      .map((mark) => {
+        const isWithin = kind === "compaction" && mark.detail;
+        const at = (indexOfTurn.get(mark.turn) ?? -1) + (isWithin ? 0.5 : 1);
+        return { from: at, to: at, mark };
+      });
+    addLayer(row, spans, (parent, { from, mark }) => {
+      const edge = from === 0 ? "at-start" : from === turns.length ? "at-end" : "";
+      const element = add(parent, "div", `mark ${kind} ${edge}`, SYMBOLS[kind] ?? "◆");
+      element.title = markText(mark);
+      return element;
+    });
   }
 }
 
@@ -78,24 +116,22 @@ function drawContextSize() {
   row.appendChild(svg).appendChild(path);
 }
 
-function drawRolledBack() {
-  turns.forEach((turn, from) => {
-    if (!turn.rolledBack || turns[from - 1]?.rolledBack) return;
-    let to = from;
-    while (turns[to]?.rolledBack) to += 1;
-    place(add(tracks, "div", "overlay rolled-back"), from, to);
+function addRolledBack() {
+  const spans = [];
+  turns.forEach((turn, at) => {
+    if (!turn.rolledBack) return;
+    if (spans.at(-1)?.to === at) spans.at(-1).to += 1;
+    else spans.push({ from: at, to: at + 1 });
   });
+  addLayer(tracks, spans, (parent) => add(parent, "div", "overlay rolled-back"));
 }
 
-// Only the numbers in view, however many turns there are.
-function drawAxis() {
-  const width = tracks.clientWidth / turns.length;
+function drawAxis(width, first, last) {
   const power = 10 ** Math.floor(Math.log10(Math.max(1, 50 / width)));
   const step = [1, 2, 5, 10].map((n) => n * power).find((n) => n * width >= 50) ?? power;
-  const first = Math.floor(viewport.scrollLeft / width / step) * step;
-  const last = Math.min(turns.length, (viewport.scrollLeft + viewport.clientWidth) / width + 1);
+  const end = Math.min(turns.length, last + 1);
   axis.replaceChildren();
-  for (let count = Math.max(step, first); count <= last; count += step) {
+  for (let count = step * Math.max(1, Math.floor(first / step)); count <= end; count += step) {
     if (step > 1 && (turns.length - count) * width < 16) break; // it would be cut in half
     place(add(axis, "div", "tick", turns[count - 1].number), count - 1, count);
   }
@@ -162,7 +198,7 @@ function zoomBy(factor) {
   byId("zoom-in").disabled = zoom >= most;
   byId("zoom-out").disabled = zoom <= 1;
   centre();
-  drawAxis();
+  drawView();
 }
 
 function listen() {
@@ -170,7 +206,7 @@ function listen() {
   byId("zoom-out").onclick = () => zoomBy(1 / 4);
   byId("turn").max = turns.at(-1).number;
   byId("turn").oninput = ({ target }) => choose(indexOfTurn.get(Number(target.value)) ?? chosen);
-  viewport.onscroll = window.onresize = drawAxis;
+  viewport.onscroll = window.onresize = drawView;
   tracks.onclick = ({ clientX }) => {
     const { left, width } = tracks.getBoundingClientRect();
     choose(Math.floor(((clientX - left) / width) * turns.length));
@@ -206,10 +242,10 @@ function drawSummary() {
 drawSummary();
 if (turns.length) {
   axis = addRow("turn", "thin");
-  drawMarks();
-  data.lanes.forEach(([section, changes]) => drawLane(section, changes));
+  addMarks();
+  data.lanes.forEach(([section, changes]) => addLane(section, changes));
   drawContextSize();
-  drawRolledBack();
+  addRolledBack();
   cursor = add(tracks, "div", "overlay");
   cursor.id = "cursor";
   listen();

@@ -96,10 +96,10 @@ def test_five_thousand_turns(open_page, tmp_path):
         page.click("#zoom-in")
     assert chosen(page) == "Turn 4321" and "Model 4321." in page.inner_text("#detail")
     playwright.expect(page.locator("#cursor")).to_be_in_viewport()
-    playwright.expect(page.locator(".value", has_text="model-4321").locator("span")).to_be_visible()
+    playwright.expect(page.locator(".value", has_text="model-4321")).to_be_visible()
     click_turn(page, 4_323, of=5_000)
     assert chosen(page) == "Turn 4323"
-    assert page.locator(".tick").count() < 50
+    assert page.locator("#tracks *").count() < 100
 
 
 def test_a_file_with_no_turns(open_page, tmp_path):
