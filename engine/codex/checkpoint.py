@@ -30,9 +30,9 @@ def last_checkpoint(rollout: Rollout) -> int:
                 if payload.replacement_history is None:
                     return 0  # it is rebuilt from what precedes it
                 if not to_discard:
-                    return int(piece.start + offset)
+                    return piece.start + offset
             elif record.type == "event_msg" and payload.type == "thread_rolled_back":
-                to_discard += max(0, payload.num_turns)
+                to_discard += max(0, payload.num_turns or 0)
             elif record.type == "event_msg" and payload.type in TURN_STARTS:
                 to_discard, is_user_turn = max(0, to_discard - is_user_turn), False
             elif to_discard and not is_user_turn:

@@ -36,7 +36,7 @@ class Payload(msgspec.Struct, gc=False):
         default=None, name="internal_chat_message_metadata_passthrough"
     )
     turn_id: str | None = None
-    num_turns: int = 0
+    num_turns: int | None = None
     item: Part | None = None
     replacement_history: "list[Payload] | None" = None
 
@@ -116,7 +116,7 @@ def _keeping_what_fits(data: dict[str, Any], kind: type[T]) -> T:
             fields[name] = [_keeping_what_fits(table(one), element) for one in value]
         elif value is not None:
             try:
-                fields[name] = getattr(msgspec.convert({key: value}, kind), name)
+                fields[name] = getattr(msgspec.convert({key: value}, kind, strict=False), name)
             except msgspec.ValidationError:
                 continue
     return kind(**fields)

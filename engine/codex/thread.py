@@ -207,8 +207,11 @@ class Thread:
         elif kind in _TURN_ENDS:
             if self.turn and (not event.turn_id or self.turn.id in (None, event.turn_id)):
                 self._end_turn()
-        elif kind == "thread_rolled_back" and event.num_turns > 0:
-            self._on_rollback(min(event.num_turns, 2**32))
+        elif kind == "thread_rolled_back":
+            if event.num_turns is None or event.num_turns < 0:
+                raise Damage("it is a rollback that does not say how many turns it takes back")
+            if event.num_turns:
+                self._on_rollback(min(event.num_turns, 2**32))
 
     def _on_context(self, payload: Payload, line: Line) -> None:
         self._recorded.read_context(line)

@@ -67,6 +67,7 @@ def test_the_bare_format_of_2025(tmp_path):
         (b'{"type":"response_item","payl\n', "not valid JSON"),
         (b"\0\0\0\n", "NUL"),
         (b"[1, 2]\n", "not an object"),
+        (r.Writer().rollback(None).lines[1], "how many turns"),
         (b'{"type":"later","payload":{"text":"caf\xe9"}}\n', "not UTF-8"),
     ],
 )
@@ -78,6 +79,12 @@ def test_a_damaged_line_is_a_finding_and_reading_goes_on(tmp_path, line, reason)
     assert (finding.kind, finding.line) == ("damaged", number)
     assert reason in finding.message
     assert (r.texts(replay(path).history)[-1], replay(path).damaged_lines) == ("answer 2", 1)
+
+
+@pytest.mark.parametrize("count", [1.0, "1"])
+def test_a_count_that_another_tool_has_rewritten(tmp_path, count):
+    path = r.Writer().turn().turn().rollback(count).save(tmp_path)
+    assert r.texts(replay(path).history) == ["question 1", "answer 1"]
 
 
 def test_a_torn_last_line_and_a_torn_header(tmp_path):
