@@ -132,14 +132,15 @@ def _as_messages(updates: list[Item], role: WireRole, before: list[AnyMessage]) 
     messages: list[AnyMessage] = []
     for update in updates:
         content: list[Any] = [{"type": "text", "text": text} for text in texts_in(update)]
-        if update["role"] == "user" or role == "user":
-            messages.append(HumanMessage(content))
-        elif role == "developer":
-            messages.append(SystemMessage(content, additional_kwargs={"__openai_role__": role}))
-        elif (messages or before) and (messages or before)[-1].type not in _REPLIES:
-            messages.append(SystemMessage(content))
+        follows_user = any(last.type not in _REPLIES for last in (messages or before)[-1:])
+        # These are never stored, so they can share an id. Making one up is most of their cost.
+        if update["role"] == role == "developer":
+            marked = {"__openai_role__": role}
+            messages.append(SystemMessage(content, id=TAG, additional_kwargs=marked))
+        elif update["role"] == "developer" and role == "system" and follows_user:
+            messages.append(SystemMessage(content, id=TAG))
         else:
-            messages.append(HumanMessage(content))
+            messages.append(HumanMessage(content, id=TAG))
     return messages
 
 
@@ -151,5 +152,8 @@ def _recorded(
     reply, *rest = response.result
     # A copy, since a cache or a fake model may hand out the same message again.
     reply = reply.model_copy(update={"response_metadata": reply.response_metadata | {TAG: updates}})
-    state = {"turncontext_in_force": in_force(updates, _earlier(request))}
-    return ExtendedModelResponse(replace(response, result=[reply, *rest]), Command(update=state))
+    response = replace(response, result=[reply, *rest])
+    sections = in_force(updates, _earlier(request))
+    if sections == _earlier(request):
+        return response
+    return ExtendedModelResponse(response, Command(update={"turncontext_in_force": sections}))

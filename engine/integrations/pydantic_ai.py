@@ -5,8 +5,8 @@ They are stored as tagged user text, and developer sections become system prompt
 way out: a stored one would make `ReinjectSystemPrompt` believe that the agent's prompt is there.
 """
 
-import copy
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -58,6 +58,10 @@ class _Step:
     sent: list[ModelRequestPart] = field(default_factory=list)
 
 
+# `get_wrapper_model` is given no run context, and a copy of the capability for each run is slow.
+_STEP: ContextVar[_Step | None] = ContextVar("turncontext_step", default=None)
+
+
 class TurnContextCapability(AbstractCapability[Any]):
     """Tells the model what has changed before each request.
 
@@ -71,14 +75,10 @@ class TurnContextCapability(AbstractCapability[Any]):
         super().__init__()
         self._source = ContextSource[RunContext[Any]](get_context)
         self._role = checked_role(role, "system", "user")
-        self._step: _Step | None = None
 
     @classmethod
     def get_serialization_name(cls) -> None:
         """It holds a function, so an agent spec cannot describe it."""
-
-    async def for_run(self, ctx: RunContext[Any]) -> "TurnContextCapability":
-        return copy.copy(self)
 
     async def wrap_model_request(
         self,
@@ -87,18 +87,21 @@ class TurnContextCapability(AbstractCapability[Any]):
         request_context: ModelRequestContext,
         handler: WrapModelRequestHandler,
     ) -> ModelResponse:
-        step = self._step = _Step(await self._source.aget(ctx), list(_said(ctx.messages)))
+        step = _Step(await self._source.aget(ctx), list(_said(ctx.messages)))
+        token = _STEP.set(step)
         try:
             return await handler(request_context)
         finally:
+            _STEP.reset(token)
             # Only now, since a compaction replaces the history when its attempt succeeds.
             ctx.messages[:] = _extended(ctx.messages, step.sent)
 
     def get_wrapper_model(self, model: Model) -> Model | None:
-        if self._step is None:  # a durable execution's worker, which gets the finished request
+        step = _STEP.get()
+        if step is None:  # a durable execution's worker, which gets the finished request
             return None
         role = self._role or ("system" if model.system in _OPENAI_PROVIDERS else "user")
-        return _Updating(model, self._step, role)
+        return _Updating(model, step, role)
 
 
 class _Updating(WrapperModel):

@@ -21,7 +21,7 @@ from tests.samples import FIRST, PAIRS
 from turncontext import UserInstructions
 
 MESSAGES = 100
-ROUNDS = 100
+ROUNDS = 60
 # Every built-in section, 20 kB in all.
 CONTEXT = FIRST.replace(user_instructions=UserInstructions("Run the tests first. " * 900, "/repo"))
 CHANGED = CONTEXT.replace(permissions=PAIRS["permissions"][1])

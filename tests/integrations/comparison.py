@@ -117,7 +117,7 @@ def measure(provider, harness):
     for index, (text, sandbox) in enumerate(story.requests):
         wrong += re.findall(r"Sandbox mode: `([\w-]+)`", text)[-1:] != [sandbox]
         rewritten += index != story.compacted_at and not text.startswith(before)
-        uncached += len(text) - len(os.path.commonprefix([before, text]))
+        uncached += len(text) - len(os.path.commonprefix([before, text]))  # noqa: RUF071
         before = text
     return wrong, rewritten, uncached
 

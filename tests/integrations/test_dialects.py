@@ -2,7 +2,7 @@ import pytest
 
 from tests.integrations.dialect_harness import LOOPS, loop_for
 from tests.integrations.loopback import Reply, call
-from tests.integrations.stories import PLANNING, ROLES, WORKING, check
+from tests.integrations.stories import PLANNING, ROLES, WORKING, check, texts
 from tests.integrations.wire_harness import as_read
 from turncontext import (
     InternalContext,
@@ -71,7 +71,8 @@ def test_extras_keep_their_roles(loop, provider):
     read = [as_read(request, loop.dialect.role, ["note"]) for request in provider.requests]
     for items, wanted in zip(read, [context, context, WORKING, WORKING], strict=True):
         assert_current(items, wanted)
-    assert (len(read[1]) - len(read[0]), len(read[3]) - len(read[2])) == (2, 2)
+    counts = [len(texts(request)) for request in provider.requests]
+    assert (counts[1] - counts[0], counts[3] - counts[2]) == (2, 2)  # a reply and a question
 
 
 @pytest.mark.parametrize("api", ["responses", "anthropic", "anthropic-system"])

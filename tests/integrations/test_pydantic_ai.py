@@ -111,6 +111,20 @@ def test_a_fallback_to_another_provider_gets_that_providers_role(provider):
     check([r for r in provider.requests if r.api == "chat"], [PLANNING, WORKING, WORKING], "system")
 
 
+def test_a_fallback_while_streaming_events(provider):
+    async def drain(ctx, events):
+        async for _ in events:
+            pass
+
+    agent = agent_on(
+        model_for("chat", provider.url), ModelFallback(model_for("anthropic", provider.url))
+    )
+    provider.script += [call("work"), FAILURE]
+    agent.run_sync("Hello.", deps=PLANNING, event_stream_handler=drain)
+    assert provider.requests[2].body["stream"]
+    check(provider.requests[2:], [PLANNING], "user")
+
+
 def test_a_fallback_model_gets_user_text(provider):
     model = FallbackModel(model_for("chat", provider.url), model_for("gemini", provider.url))
     provider.script += [Reply(), FAILURE]

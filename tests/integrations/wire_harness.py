@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import json
+from itertools import groupby
 
 from tests.checker import block
 from tests.integrations.loopback import FAILURE, Reply, call
@@ -21,14 +22,22 @@ def as_read(request, role, user_extras=()):
     for item in request.items:
         if item.get("role") != role:
             items.append(item)
-        elif role != "user":
-            items.append(item | {"role": "developer"})
+            continue
+        texts = [part["text"] for part in item["content"]]
+        if role == "user":
+            groups = groupby(texts, lambda text: _role_behind(text, user_extras))
+            items += [message(own_role, group) for own_role, group in groups]
+        elif role == "system" and items[-1].get("role") == "developer":
+            # pydantic-ai sends OpenAI a message for each system part.
+            items[-1]["content"] += item["content"]
         else:
-            for text in (part["text"] for part in item["content"]):
-                found = block("developer", text)
-                is_developers = found and found[0] not in user_extras
-                items.append(message("developer" if is_developers else "user", [text]))
+            items.append(message("developer", texts))
     return items
+
+
+def _role_behind(text, user_extras):
+    found = block("developer", text)
+    return "developer" if found and found[0] not in user_extras else "user"
 
 
 class WireHarness:

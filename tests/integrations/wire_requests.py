@@ -32,6 +32,14 @@ def _output(call_id, output):
     return {"type": "function_call_output", "call_id": call_id, "output": str(output)}
 
 
+def _add_text(items, start, text):
+    """Neighbouring texts of the turn that begins at `start` make one message."""
+    if len(items) > start and items[-1]["type"] == "message":
+        items[-1]["content"] += text["content"]
+    else:
+        items.append(text)
+
+
 def _blocks(content):
     return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
 
@@ -106,6 +114,7 @@ def _anthropic(body):
             raise Refused(f"a system turn stands between {before} and {after}")
         if not turn["content"]:
             raise Refused("a turn is empty")
+        start = len(items)
         for block in _blocks(turn["content"]):
             if block["type"] == "tool_use":
                 items.append(_call(block["id"], block["name"]))
@@ -114,7 +123,7 @@ def _anthropic(body):
             elif block["type"] == "compaction":
                 items += [{"type": "compaction"}] if block["content"] else []
             else:
-                items.append(message(role, _texts([block], "text")))
+                _add_text(items, start, message(role, _texts([block], "text")))
     return body.get("system"), items
 
 
@@ -126,6 +135,7 @@ def _gemini(body):
         responses = [part for part in turn["parts"] if "functionResponse" in part]
         if len(responses) != len(waiting):
             raise Refused(f"a turn has {len(responses)} responses to {len(waiting)} calls")
+        start = len(items)
         for part in turn["parts"]:
             if "functionCall" in part:
                 if not items:
@@ -136,5 +146,6 @@ def _gemini(body):
             elif "functionResponse" in part:
                 items.append(_output(waiting.pop(0), part["functionResponse"]["response"]))
             else:
-                items.append(message("assistant" if role == "model" else role, [part["text"]]))
+                text = message("assistant" if role == "model" else role, [part["text"]])
+                _add_text(items, start, text)
     return body.get("systemInstruction"), items
