@@ -33,6 +33,11 @@ class Conversation(RuleBasedStateMachine):
     @initialize(first=any_settings)
     def begin(self, first):
         self.loop, self.wanted, self.calls = self.mode(), first, 0
+        self.reworded = False
+
+    def expect_older_wording(self):
+        """A rollback or a loss may uncover a true statement in wording that has changed since."""
+        self.loop.checker.may_repeat |= self.reworded
 
     @rule(change=st.just({}) | one_change, text=st.just("Hello.") | look_alikes)
     def turn(self, change, text):
@@ -60,6 +65,7 @@ class Conversation(RuleBasedStateMachine):
     @rule()
     def roll_back(self):
         self.loop.rollback(1)
+        self.expect_older_wording()
 
     @rule()
     def resume(self):
@@ -73,6 +79,7 @@ class Conversation(RuleBasedStateMachine):
         if "role" in messages[index]:
             del messages[index]
             self.loop.rewrite(messages)
+            self.expect_older_wording()
 
     @rule(data=st.data())
     def trim_the_start(self, data):
@@ -91,7 +98,7 @@ class Conversation(RuleBasedStateMachine):
     @rule(wording=st.sampled_from(WORDINGS))
     def change_templates(self, wording):
         self.loop.wording = wording
-        self.loop.checker.may_repeat = True
+        self.loop.checker.may_repeat = self.reworded = True
         self.loop.request(self.wanted)
 
 

@@ -11,7 +11,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from tests.checker import Checker, last_words, texts
+from tests.checker import Checker, is_withdrawal, last_words, texts
 from tests.items import assistant, call, compaction, output, user
 from tests.strategies import any_settings, look_alikes, one_change
 from turncontext import InternalContext, Session, TurnContext
@@ -183,7 +183,8 @@ class Sessions(RuleBasedStateMachine):
     @rule()
     def provider_compacts(self):
         self.compacting()
-        self.checker.owed |= set(last_words(item for _, item in self.model.user_messages()))
+        said = last_words(item for _, item in self.model.user_messages())
+        self.checker.owed |= {section for section in said if not is_withdrawal(said[section])}
         self.session.record([compaction(), assistant()])
         entries = [*self.model.user_messages(), ("model", compaction()), ("model", assistant())]
         self.model = History(entries + self.model.carried_goal(), goal=self.model.goal)
