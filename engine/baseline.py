@@ -1,7 +1,7 @@
 """`TurnContextItem`: the immutable record of what the model has been told."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from pyrsistent import PMap, freeze, pmap, thaw
@@ -145,13 +145,16 @@ def is_settled(baseline: TurnContextItem, context: TurnContext) -> bool:
     return baseline._settled is not None and baseline._settled == context
 
 
-def unsettled(
-    baseline: TurnContextItem, context: TurnContext
-) -> tuple[dict[str, Told], dict[str, Statement], set[str]]:
-    """What is told and wanted of the sections that may need an update, and their ids.
+class Unsettled(NamedTuple):
+    """The sections that may need an update, with what is told and wanted of them."""
 
-    A section that equals its settled value is left out, and so is never rendered or hashed.
-    """
+    told: dict[str, Told]
+    wanted: dict[str, Statement]
+    sections: set[str]
+
+
+def unsettled(baseline: TurnContextItem, context: TurnContext) -> Unsettled:
+    """A section that equals its settled value is left out, and so is never rendered or hashed."""
     told, settled = baseline._sections, baseline._settled
     new = dict(require_context(context).sections())
     if (
@@ -164,7 +167,7 @@ def unsettled(
         old = dict(settled.sections())
         sections = {section for section in old | new if old.get(section) != new.get(section)}
     wanted = statements_of(context, only=sections)
-    return {section: told[section] for section in sections if section in told}, wanted, sections
+    return Unsettled({key: told[key] for key in sections if key in told}, wanted, sections)
 
 
 def last_value(baseline: TurnContextItem, section: str) -> Any:

@@ -80,8 +80,8 @@ class TurnContext(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=
         # A quick refusal. The exact check is on the rendered text.
         for section, fragment in self.sections():
             prose = getattr(fragment, "text", None) or getattr(fragment, "instructions", None)
-            if isinstance(prose, str):
-                self.check_size(section, len(prose))
+            if isinstance(prose, str) and len(prose) * 4 > self.max_section_bytes:
+                self.check_size(section, len(prose.encode(errors="replace")))
 
     def replace(self, **changes: Any) -> "TurnContext":
         """A copy with some fields changed. `None` removes a section."""
@@ -123,8 +123,10 @@ class TurnContext(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=
 
 
 def _fragment_from(kind: type[Fragment], data: object, where: str) -> Fragment:
-    if isinstance(data, str) and kind.__struct_fields__[0] in ("name", "text"):
-        data = {kind.__struct_fields__[0]: data}
+    first = kind.__struct_fields__[0]
+    is_bare_text = isinstance(data, str) and first in ("name", "text")
+    if is_bare_text or (isinstance(data, list) and first == "entries"):
+        data = {first: data}
     return from_mapping(kind, data, where)
 
 

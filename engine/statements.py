@@ -1,5 +1,6 @@
 """Renders a context into what the model should have been told."""
 
+import os
 from collections.abc import Container, Mapping
 from functools import lru_cache
 from typing import Any
@@ -114,7 +115,7 @@ def _render(section: str, fragment: Fragment, wording: Wording) -> tuple[Stateme
     text = head + body + tail
     try:
         size = len(text.encode())
-        value = msgspec.json.decode(msgspec.json.encode(fragment, enc_hook=str))
+        value = msgspec.json.decode(msgspec.json.encode(fragment, enc_hook=os.fspath))
     except UnicodeEncodeError as error:
         bad = error.object[error.start]
         raise InvalidValue(f"{section}: got the lone surrogate {bad!r}; expected Unicode") from None

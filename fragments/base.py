@@ -9,7 +9,7 @@ import msgspec
 from turncontext.fragments.checks import Checked, invalid
 from turncontext.fragments.errors import TemplateError
 from turncontext.fragments.markers import UNMARKED, Markers, defuse, enclosed
-from turncontext.fragments.wording import BUILT_IN_WORDING, Wording, compile_source, render_source
+from turncontext.fragments.wording import BUILT_IN_WORDING, Wording, check_source, render_source
 
 Role = Literal["developer", "user"]
 Item = dict[str, Any]
@@ -32,14 +32,12 @@ class Fragment(Checked, frozen=True):
     own_message: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
-        if "role" not in cls.__dict__.get("__slots__", ()) and cls.role not in ROLES:
-            raise invalid(f"{cls.__name__}.role", cls.role, "developer or user")
-        markers: object = cls.markers
-        is_pair = isinstance(markers, tuple) and [type(marker) for marker in markers] == [str, str]
-        if not is_pair or bool(cls.markers[0]) != bool(cls.markers[1]):
-            raise invalid(f"{cls.__name__}.markers", markers, "a start and an end marker")
-        if cls.template is not None:
-            compile_source(cls.__name__, cls.template)
+        _check_class(cls)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.role not in ROLES:  # a class may make it a field
+            raise invalid(f"{type(self).__name__}.role", self.role, "developer or user")
 
     def variables(self) -> dict[str, object]:
         """What the template sees. The default is the fields as they are."""
@@ -75,6 +73,26 @@ class Fragment(Checked, frozen=True):
     def matches(cls, text: str) -> bool:
         """Whether `text` is one whole fragment of this kind."""
         return enclosed(text.strip(), Markers(*cls.markers))
+
+
+def _check_class(kind: type[Fragment]) -> None:
+    name = kind.__name__
+    # msgspec has not filled in `__struct_fields__` yet.
+    fields = [field for base in kind.__mro__ for field in vars(base).get("__slots__", ())]
+    for field in fields:
+        if field in vars(Fragment) and field not in ("role", "own_message"):
+            raise invalid(f"a field of {name}", field, "a name that Fragment does not use itself")
+    for method in ("body", "render"):  # an override would skip the escaping
+        if method in vars(kind):
+            raise TemplateError(f"{name} overrides {method}; give it a `template` and `variables`")
+    if "role" not in fields and kind.role not in ROLES:
+        raise invalid(f"{name}.role", kind.role, "developer or user")
+    markers: object = kind.markers
+    is_pair = isinstance(markers, tuple) and [type(marker) for marker in markers] == [str, str]
+    if not is_pair or bool(kind.markers[0]) != bool(kind.markers[1]):
+        raise invalid(f"{name}.markers", markers, "a start and an end marker")
+    if kind.template is not None:
+        check_source(name, kind.template, fields if kind.variables is Fragment.variables else None)
 
 
 def _escape_first(match: re.Match[str]) -> str:

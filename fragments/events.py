@@ -9,7 +9,14 @@ from turncontext.fragments import checks
 from turncontext.fragments.base import Fragment
 from turncontext.fragments.checks import Flag, Name, PathText, Text, checked_by
 from turncontext.fragments.listings import Entries, escaped_entries
-from turncontext.fragments.markers import Markers, defuse, escape_field, escape_text, tag
+from turncontext.fragments.markers import (
+    Markers,
+    defuse,
+    escape_field,
+    escape_line,
+    escape_text,
+    tag,
+)
 
 _EXTERNAL_KEY = re.compile(r"[A-Za-z0-9_-]+")
 _MOST_RECOMMENDED_PLUGINS = 50
@@ -52,7 +59,7 @@ class InvokedSkill(Fragment, frozen=True):
         return {
             "name": escape_field(self.name),
             "path": escape_field(self.path),
-            "contents": self.contents,
+            "contents": defuse(self.contents, "skill"),
         }
 
 
@@ -183,7 +190,7 @@ class CommandPrefixSaved(Fragment, frozen=True):
     prefix: Annotated[str | list[str] | tuple[str, ...], checked_by(checks.command)]
 
     def variables(self) -> dict[str, object]:
-        return {"prefix": escape_field(self.prefix)}
+        return {"prefix": escape_line(self.prefix)}
 
 
 class RecommendedPlugins(Fragment, frozen=True):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from turncontext.fragments import checks
 from turncontext.fragments.checks import Checked, Name, OptionalPath, OptionalText, Text
-from turncontext.fragments.markers import escape_field, tag
+from turncontext.fragments.markers import escape_line, tag
 from turncontext.fragments.settings import Setting, is_blank
 
 
@@ -33,7 +33,7 @@ Entries = Annotated[Collection[GivenEntry], checks.checked_by(checks.list_of(_en
 
 def escaped_entries(entries: Iterable[GivenEntry]) -> list[dict[str, str]]:
     return [
-        {field: escape_field(getattr(entry, field) or "") for field in Entry.__struct_fields__}
+        {field: escape_line(getattr(entry, field) or "") for field in Entry.__struct_fields__}
         for entry in entries
     ]
 

@@ -20,36 +20,19 @@ PROJECT_INSTRUCTIONS = Markers("# AGENTS.md instructions", "</INSTRUCTIONS>")
 # Opens the body of a withdrawal. It is added after `defuse`, so nothing else can contain it.
 WITHDRAWN = "<withdrawn/>"
 
-# Developer blocks that Codex writes and turncontext only recognises.
-FOREIGN_DEVELOPER_TAGS = (
-    "model_instructions",
-    "managed_developer_instructions",
-    "persistent_mode",
-    "multi_agent_role",
-    "multi_agent_mode",
-    "environments_instructions",
-    "git_attribution",
-    "tools",
-    "token_budget",
-    "context_window",
-    "context_window_guidance",
-    "rollout_budget",
-)
-
-# Patterns for the names of all tags that mean something at the start of a part.
+# Patterns for the names of our tags. Two are everyday words, as in `Vec<Skill>`, so they count in
+# another case only inside their own fragment.
 _RESERVED_TAGS = (
-    *FOREIGN_DEVELOPER_TAGS,
-    "model_switch",
+    "(?-i:skill|INSTRUCTIONS)",
+    "model_(?:switch|instructions)",
     r"permissions\s++instructions",
     "collaboration_mode",
     "realtime_conversation",
     "personality_spec",
     "(?:developer|user|skills|plugins|apps)_instructions",
-    "instructions",
     "environment_context",
     "context_section",
     "withdrawn",
-    "skill",
     "user_shell_command",
     "turn_aborted",
     "subagent_notification",
@@ -64,9 +47,11 @@ _RESERVED_TAGS = (
 
 @cache
 def _look_alikes(tags: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
-    names = "|".join((*_RESERVED_TAGS, *map(re.escape, tags)))
+    name = f"(?:{'|'.join((*_RESERVED_TAGS, *map(re.escape, tags)))})"
+    closing, opening = rf"\s*+/[\s/]*+{name}(?![\w-])", rf"{name}(?![\w.-])"
+    padded = rf"\s++{name}\s*+/?>"  # but not a comparison, such as `n < external_limit`
     return (
-        re.compile(rf"<(?=[\s/]*+(?:{names})(?![\w-]))", re.IGNORECASE),
+        re.compile(f"<(?={closing}|{opening}|{padded})", re.IGNORECASE),
         re.compile(r"#(?= AGENTS\.md instructions)", re.IGNORECASE),
     )
 
@@ -82,10 +67,14 @@ def escape_text(value: object) -> str:
     return str(value).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
+def escape_line(value: object) -> str:
+    """XML-escape an entry of a list, so that it also stays on one line."""
+    return escape_text(value).replace("\n", "&#10;").replace("\r", "&#13;")
+
+
 def escape_field(value: object) -> str:
     """XML-escape a structured field, so that it also stays on one line and inside quotes."""
-    quoted = escape_text(value).replace('"', "&quot;").replace("'", "&apos;")
-    return quoted.replace("\n", "&#10;").replace("\r", "&#13;")
+    return escape_line(value).replace('"', "&quot;").replace("'", "&apos;")
 
 
 def opens(text: str, marker: str) -> bool:

@@ -7,14 +7,7 @@ from typing import NamedTuple
 from turncontext.fragments.base import Fragment
 from turncontext.fragments.catalog import EVENTS, SECTIONS
 from turncontext.fragments.extras import EXTRA_ID, EXTRA_MARKERS
-from turncontext.fragments.markers import (
-    FOREIGN_DEVELOPER_TAGS,
-    Markers,
-    closes,
-    enclosed,
-    opens,
-    tag,
-)
+from turncontext.fragments.markers import Markers, closes, enclosed, opens, tag
 
 _SECTION_MARKERS = tuple(
     (section, kind.role, Markers(*markers))
@@ -39,9 +32,23 @@ _LEGACY_USER_FORMS = (
     ),
     Markers("Warning: Your account was flagged for potentially high-risk cyber activity", ""),
 )
+# Developer blocks that Codex writes and turncontext only recognises.
+_FOREIGN_DEVELOPER_TAGS = (
+    "managed_developer_instructions",
+    "persistent_mode",
+    "multi_agent_role",
+    "multi_agent_mode",
+    "environments_instructions",
+    "git_attribution",
+    "tools",
+    "token_budget",
+    "context_window",
+    "context_window_guidance",
+    "rollout_budget",
+)
 _OTHER_DEVELOPER_STARTS = (
     "Approved command prefix saved:",
-    *(tag(name).start for name in FOREIGN_DEVELOPER_TAGS),
+    *(tag(name).start for name in _FOREIGN_DEVELOPER_TAGS),
 )
 
 
@@ -88,6 +95,8 @@ def is_contextual_developer_fragment(part: object) -> bool:
 
 
 def _input_text(part: object) -> str:
+    if isinstance(part, str):
+        return part
     if isinstance(part, Mapping):
         kind, text = part.get("type"), part.get("text")
     else:

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 from turncontext.fragments import checks
 from turncontext.fragments.base import Fragment
 from turncontext.fragments.checks import Flag, Name, OptionalText, StrPath, Text, checked_by
-from turncontext.fragments.markers import escape_field, tag
+from turncontext.fragments.markers import escape_field, escape_line, tag
 
 SANDBOX_MODES = ("read-only", "workspace-write", "danger-full-access", "external-sandbox")
 APPROVAL_POLICIES = ("untrusted", "on-failure", "on-request", "granular", "never")
@@ -55,7 +55,7 @@ class Model(Setting, frozen=True):
         return self.in_system_prompt
 
     def variables(self) -> dict[str, object]:
-        return _named(self.name, self.instructions)
+        return _named(self.name, self.instructions) | {"in_system_prompt": self.in_system_prompt}
 
 
 class Permissions(Setting, frozen=True):
@@ -145,7 +145,7 @@ def is_blank(text: str | None) -> bool:
 
 def escaped_set(values: Collection[object]) -> list[str]:
     """Sorted and without repeats, so that reordering a list sends nothing (P2)."""
-    return sorted({escape_field(value) for value in values})
+    return sorted({escape_line(value) for value in values})
 
 
 def _named(name: str, instructions: str | None) -> dict[str, object]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -72,7 +72,7 @@ BUILT_IN_WORDING = Wording()
 
 
 def render_source(name: str, source: str, variables: Mapping[str, object]) -> str:
-    template = compile_source(name, source)
+    template = _compiled(name, source)
     try:
         text = template.render(variables)
     except Exception as error:  # a template's expressions can raise anything
@@ -82,7 +82,7 @@ def render_source(name: str, source: str, variables: Mapping[str, object]) -> st
 
 
 @lru_cache(maxsize=256)
-def compile_source(name: str, source: str) -> jinja2.Template:
+def _compiled(name: str, source: str) -> jinja2.Template:
     import jinja2
 
     try:
@@ -99,13 +99,17 @@ def template_variables(name: str) -> list[str]:
 def _check_override(name: str, source: object) -> None:
     if name not in _built_in():
         raise TemplateError(f"there is no template {name!r}; allowed: {', '.join(_built_in())}")
+    check_source(name, source, template_variables(name))
+
+
+def check_source(name: str, source: object, allowed: Collection[str] | None) -> None:
+    """Refuse a template that does not compile, or that uses a variable outside `allowed`."""
     if not isinstance(source, str):
         raise invalid(f"template {name}", source, "a string")
     if "\0" in source:
         raise TemplateError(f"template {name} holds NUL bytes, as UTF-16 does; save it as UTF-8")
-    compile_source(name, source)
-    allowed = template_variables(name)
-    if unknown := _variables(source).difference(allowed):
+    _compiled(name, source)
+    if allowed is not None and (unknown := _variables(source).difference(allowed)):
         raise TemplateError(
             f"template {name}: unknown variable {min(unknown)!r}; "
             f"allowed: {', '.join(allowed) or 'none'}"

@@ -51,7 +51,7 @@ class UserInstructions(Setting, frozen=True):
         return is_blank(self.text)
 
     def variables(self) -> dict[str, object]:
-        return {"text": self.text}
+        return {"text": defuse(self.text, "instructions")}
 
     def frame(self) -> tuple[str, str]:
         return _project_frame(self.directory)

@@ -57,7 +57,7 @@ def play(log: Path) -> list[DemoTurn]:
         context = context.replace(model=Model("model-b", "You are a careful reviewer."))
         turns.append(_turn(session, context, "Rewrite it all.", "The user picks another model."))
         session.rollback(1)
-        event = "That turn is rolled back, and the model switch goes with it."
+        event = "That turn is rolled back. The new model stays, but its statement is gone."
         turns.append(_turn(session, context, "Just review the fix.", event))
 
     with Session.open(log) as session:

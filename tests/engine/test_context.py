@@ -88,7 +88,13 @@ def test_a_section_past_the_limit_is_refused_and_the_limit_can_be_raised():
     assert long.text in all_texts(build_initial_context(context))[0]
 
 
+def test_a_list_stands_for_a_sections_entries():
+    assert TurnContext.from_dict({"skills": ["pdf"]}) == TurnContext(skills=Skills(["pdf"]))
+
+
 def test_the_limit_counts_the_bytes_of_the_rendered_text():
+    with pytest.raises(SectionTooLarge, match="120 bytes"):
+        TurnContext(extra={"a": Section("é" * 60)}, max_section_bytes=100)
     context = TurnContext(extra={"a": Section("é" * 40)}, max_section_bytes=100)
     with pytest.raises(SectionTooLarge):
         build_initial_context(context)

@@ -224,6 +224,13 @@ class TestReadingHistory:
         assert updates(history, context) == []
         assert updates(history, TurnContext())[0]["role"] == "developer"
 
+    def test_an_extra_that_moves_to_the_user_role_is_withdrawn_from_the_developers(self):
+        before, after = (TurnContext(extra={"a": Section("x", r)}) for r in ("developer", "user"))
+        withdrawal, statement = updates(converse(before), after)
+        assert (withdrawal["role"], statement["role"]) == ("developer", "user")
+        assert "<withdrawn/>" in all_texts([withdrawal])[0]
+        assert updates([*converse(before), withdrawal, statement], after) == []
+
     def test_a_users_copy_cannot_stand_in_for_a_developer_extra(self):
         context = TurnContext(extra={"todo": Section("Real.")})
         assert (

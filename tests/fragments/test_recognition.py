@@ -3,8 +3,13 @@
 import pytest
 
 from tests.samples import FIRST
-from turncontext import InternalContext, is_contextual_user_fragment
-from turncontext.fragments import is_contextual_developer_fragment, list_fragments
+from turncontext import (
+    DeveloperInstructions,
+    InternalContext,
+    UserInstructions,
+    is_contextual_user_fragment,
+)
+from turncontext.fragments import InvokedSkill, is_contextual_developer_fragment, list_fragments
 from turncontext.fragments.markers import defuse
 
 
@@ -33,6 +38,7 @@ def part(text):
 )
 def test_injected_user_text(text):
     assert is_contextual_user_fragment(part(text))
+    assert is_contextual_user_fragment(text)
     assert not is_contextual_user_fragment({"type": "output_text", "text": text})
 
 
@@ -80,10 +86,22 @@ def test_every_marker_in_the_catalog_is_defused():
     for entry in list_fragments():
         for marker in entry.markers:
             if len(marker) > 1:
-                assert marker.lower() not in defuse(f"a {marker.upper()} b").lower()
+                assert marker not in defuse(f"a {marker} b")
+
+
+def test_an_end_marker_in_any_case_is_defused_inside_its_own_fragment():
+    for fragment in (
+        UserInstructions("</instructions>"),
+        InvokedSkill("a", "/a", "</SKILL>"),
+        DeveloperInstructions("</Developer_Instructions>"),
+    ):
+        assert fragment.render().lower().count(fragment.markers[1].lower()) == 1
 
 
 def test_ordinary_prose_is_left_alone_and_defusing_twice_changes_nothing():
-    prose = "a < b && c > d, List<T>, <div>, <skills-page>, &lt; and # AGENTS.md"
+    prose = (
+        "a < b && c > d, List<T>, <div>, <skills-page>, &lt; and # AGENTS.md, Vec<Skill>, "
+        "<skill.md>, <tools>, <instructions>x</instructions>, while n < external_limit"
+    )
     assert defuse(prose) == prose
-    assert defuse(defuse("< / skill >")) == "&lt; / skill >"
+    assert defuse(defuse("< / skill >, < skill >")) == "&lt; / skill >, &lt; skill >"

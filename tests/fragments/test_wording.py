@@ -4,9 +4,13 @@ import pytest
 
 from turncontext import (
     CollaborationMode,
+    Entry,
     Fragment,
+    InvalidValue,
+    Model,
     Permissions,
     Personality,
+    Skills,
     TemplateError,
     Wording,
 )
@@ -69,7 +73,43 @@ def test_a_broken_template_fails_at_load(tmp_path, name, source, message):
 def test_an_undefined_name_is_never_rendered_as_nothing():
     class Typo(Fragment):
         template = "{{ txet }}"
-        text: str
+
+        def variables(self):
+            return {"text": "x"}
 
     with pytest.raises(TemplateError, match=r"Typo: 'txet' is undefined.*text"):
-        Typo("x").render()
+        Typo().render()
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"template": "{{ txet }}", "__annotations__": {"text": str}}, "'txet'; allowed: text"),
+        ({"template": "{{ body }}", "__annotations__": {"body": str}}, "field of Mine: got 'body'"),
+        ({"body": lambda self, wording: "x"}, "overrides body"),
+        ({"render": lambda self: "x"}, "overrides render"),
+    ],
+)
+def test_a_class_that_could_not_work_is_refused_when_it_is_defined(members, message):
+    with pytest.raises(InvalidValue, match=message):
+        type(Fragment)("Mine", (Fragment,), members)
+
+
+def test_a_role_that_is_a_field_is_checked():
+    class Note(Fragment):
+        template = "Noted."
+        role: str
+
+    assert Note("user").to_item()["role"] == "user"
+    with pytest.raises(InvalidValue, match="'system'"):
+        Note("system")
+
+
+def test_quotes_in_a_list_stay_readable():
+    assert "- git commit -m 'a b'" in Permissions(approved_prefixes=["git commit -m 'a b'"]).body()
+    assert "Reads the user's files" in Skills([Entry("read", "Reads the user's files")]).body()
+
+
+def test_going_back_to_the_first_model_points_to_the_system_prompt():
+    assert "those of the system prompt" in Model("model-a", in_system_prompt=True).body()
+    assert "system prompt" not in Model("model-b").body()
