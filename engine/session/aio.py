@@ -10,6 +10,7 @@ from typing import Any, Generic, Self, TypeVar
 from turncontext.baseline import TurnContextItem
 from turncontext.context import TurnContext
 from turncontext.fragments.base import Fragment, Item
+from turncontext.session.compaction import checked_result
 from turncontext.session.session import Input, Name, Replacement, Session, TokenCounter
 from turncontext.session.store import Store
 from turncontext.tokens import estimate_item_tokens
@@ -189,7 +190,7 @@ class AsyncSession:
                 result = summariser(request)
             else:  # if cancelled, it is left to finish and its result is dropped
                 result = await asyncio.to_thread(summariser, request)
-            return await result if isinstance(result, Awaitable) else result
+            return checked_result(await result if isinstance(result, Awaitable) else result)
         finally:
             self._compaction = outer
             _WITHIN.reset(token)

@@ -29,7 +29,7 @@ class Call(NamedTuple):
     call_id: str
 
     def is_answered_by(self, output: Item) -> bool:
-        return output_id(output) == self.call_id and output["type"] in self._output_types()
+        return output_id(output) == self.call_id and output.get("type") in self._output_types()
 
     def aborted_output(self) -> Item:
         """The same every time, so that a resumed request keeps its prefix (P3)."""

@@ -1,20 +1,30 @@
 """Builds the history that replaces a compacted one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import msgspec
 
 from turncontext.fragments.base import Item, message
+from turncontext.fragments.checks import invalid
 from turncontext.fragments.markers import defuse
 from turncontext.fragments.wording import Wording
 from turncontext.items import COMPACTION_TYPES, parts_of, texts_of
 from turncontext.session.calls import call_in
-from turncontext.session.entries import entry, item_of, items_of, summary_entry
-from turncontext.session.records import Entry, Record
+from turncontext.session.entries import (
+    entry,
+    item_of,
+    items_of,
+    summary_entry,
+    with_abandoned_calls_aborted,
+)
+from turncontext.session.records import Entry, Reason, Record
 from turncontext.session.state import State
 from turncontext.session.steps import Settings, checkpoint
 from turncontext.session.window import Window, extend
 from turncontext.told import after_compaction, after_reading, messages_for, updates_needed
+
+T = TypeVar("T")
 
 
 class Retention(msgspec.Struct, frozen=True):
@@ -29,7 +39,7 @@ def with_summary(
 ) -> Record:
     text = defuse(wording.render("summary", {"summary": summary}))
     entries = [*_recent_user_messages(state.window, retention, wording), summary_entry(text)]
-    return _replace_history(state, entries, mid_turn, wording)
+    return _replace_history(state, entries, _reason(mid_turn), wording)
 
 
 def with_history(
@@ -40,9 +50,9 @@ def with_history(
     durable = {bytes(old.item): old for old in state.window.standing.durable.values()}
     entries = [
         durable.get(bytes(new.item)) or Entry(known.get(bytes(new.item), new.by), new.item)
-        for new in history
+        for new in with_abandoned_calls_aborted(history)
     ]
-    return _replace_history(state, entries, mid_turn, wording)
+    return _replace_history(state, entries, _reason(mid_turn), wording)
 
 
 def by_provider(
@@ -61,12 +71,12 @@ def by_provider(
         *output[start + 1 :],
     ]
     state = msgspec.structs.replace(state, window=earlier)
-    return _replace_history(state, entries, False, wording)
+    return _replace_history(state, entries, "provider_compaction", wording)
 
 
 def adopt(state: State, history: Sequence[Entry], wanted: Settings) -> Record:
     """Take over a history that is whole in itself, so only what it says has been told."""
-    window, _ = extend(Window(), history)
+    window, _ = extend(Window(), with_abandoned_calls_aborted(history))
     return checkpoint(
         state, window.everything(), window.standing.told, reason="adoption", settings=dict(wanted)
     )
@@ -76,9 +86,21 @@ def is_compaction_item(candidate: Entry) -> bool:
     return candidate.by == "model" and item_of(candidate).get("type") in COMPACTION_TYPES
 
 
+def checked_result(result: T) -> T:
+    """A summariser that returns nothing has failed, and the history must not go with it."""
+    if not (result.strip() if isinstance(result, str) else result):
+        raise invalid("the summariser's result", result, "a summary or a list of items")
+    return result
+
+
+def _reason(mid_turn: bool) -> Reason:
+    return "mid_turn_compaction" if mid_turn else "compaction"
+
+
 def _replace_history(
-    state: State, entries: list[Entry], mid_turn: bool, wording: Wording
+    state: State, entries: list[Entry], reason: Reason, wording: Wording
 ) -> Record:
+    mid_turn = reason == "mid_turn_compaction"
     told = after_compaction(state.window.standing.told)
     start = _after_last_compaction_item(entries)
     carried = [
@@ -90,7 +112,6 @@ def _replace_history(
         carried = [*(entry("harness", item) for item in messages_for(updates, wording)), *carried]
     at = _insertion_point(entries, mid_turn)
     window, _ = extend(Window().amended(told=told), [*entries[:at], *carried, *entries[at:]])
-    reason = "mid_turn_compaction" if mid_turn else "compaction"
     return checkpoint(state, window.everything(), window.standing.told, reason=reason)
 
 
@@ -127,13 +148,23 @@ def _recent_user_messages(window: Window, retention: Retention, wording: Wording
 
 
 def _shortened(item: Item, retention: Retention, wording: Wording) -> list[Entry]:
-    """The text of a message with its middle cut out to fit, if any of it fits."""
-    text = "\n".join(texts_of(parts_of(item)))
-    shorter, keep = message("user", [text]), len(text) // 2
-    while retention.count_tokens(shorter) > retention.tokens:
-        keep = keep * 3 // 4
-        if not keep:
-            return []
+    """A message with the middle of its text cut out to fit, and its attachments if they fit too."""
+    parts = parts_of(item)
+    text = "\n".join(texts_of(parts))
+    if not text:
+        return []
+    for attachments in ([part for part in parts if "text" not in part], []):
+        for shorter in _ever_shorter(text, wording):
+            kept = message("user", [shorter])
+            kept["content"] += attachments
+            if retention.count_tokens(kept) <= retention.tokens:
+                return [entry("user", kept)]
+    return []
+
+
+def _ever_shorter(text: str, wording: Wording) -> Iterator[str]:
+    yield text
+    keep = len(text) // 2
+    while keep := keep * 3 // 4:
         gap = wording.render("omission", {"characters": len(text) - 2 * keep})
-        shorter = message("user", [f"{text[:keep]}\n{gap}\n{text[-keep:]}"])
-    return [entry("user", shorter)] if text else []
+        yield f"{text[:keep]}\n{gap}\n{text[-keep:]}"

@@ -2,25 +2,28 @@
 
 import gc
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from turncontext.fragments.base import Fragment, Item, message
+from turncontext.fragments.catalog import SECTIONS
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.internal import InternalContext
 from turncontext.fragments.recognition import is_contextual_user_fragment
 from turncontext.fragments.wording import Wording
 from turncontext.items import as_dict, parts_of, require_items, texts_of
-from turncontext.session.records import Author, Entry, to_json
+from turncontext.session.calls import call_in, is_output, output_id
+from turncontext.session.records import Author, Entry, encode_item
 from turncontext.visibility import HookPrompts, Summary, TurnItem, parse_turn_item, typed_by_user
 
 _PART_TYPES = ("input_text", "input_image", "input_file", "input_audio")
+_FOREIGN_PART_TYPES = ("text", "image_url", "output_text")
 
 
 def entry(by: Author, item: Item, durable: str | None = None) -> Entry:
-    return Entry(by, msgspec.Raw(to_json(item)), durable)
+    return Entry(by, msgspec.Raw(encode_item(item)), durable)
 
 
 def item_of(entry: Entry) -> Item:
@@ -47,6 +50,8 @@ def items_of(entries: Iterable[Entry]) -> list[Item]:
 def from_fragment(fragment: object, wording: Wording) -> Entry:
     if not isinstance(fragment, Fragment):
         raise invalid("fragment", fragment, "a Fragment, such as InternalContext(source, text)")
+    if isinstance(fragment, tuple(SECTIONS.values())):
+        raise invalid("fragment", fragment, "an event; a setting belongs in the TurnContext")
     durable = (
         fragment.source if isinstance(fragment, InternalContext) and fragment.durable else None
     )
@@ -74,6 +79,25 @@ def from_input(given: object, wording: Wording) -> list[Entry]:
 def from_items(given: object) -> list[Entry]:
     """Items whose authors have to be told from their roles and markers."""
     return [entry(_author(item), item) for item in map(_checked_item, _one_or_many(given))]
+
+
+def with_abandoned_calls_aborted(history: Sequence[Entry]) -> list[Entry]:
+    """Answer each call that a history went on without, or later messages would wait for it."""
+    last_reply = max((at for at, old in enumerate(history) if old.by == "model"), default=0)
+    if not last_reply:
+        return list(history)
+    items = items_of(history)
+    last_output = {str(output_id(item)): at for at, item in enumerate(items) if is_output(item)}
+    whole: list[Entry] = []
+    aborted: list[Entry] = []
+    for at, (old, item) in enumerate(zip(history, items, strict=True)):
+        if old.by != "model" and at < last_reply:
+            whole += aborted
+            aborted = []
+        if (call := call_in(item)) and last_output.get(call.call_id, -1) < at:
+            aborted.append(entry("model", call.aborted_output()))
+        whole.append(old)
+    return whole
 
 
 def summary_entry(text: str) -> Entry:
@@ -107,6 +131,9 @@ def _checked_item(given: object) -> Item:
         raise invalid(
             "item", given, "an item with a type or a role, such as those of response.output"
         )
+    if "role" not in item and item["type"] in (*_PART_TYPES, *_FOREIGN_PART_TYPES):
+        expected = "a whole item; a turn's input also takes input_text and input_image parts"
+        raise invalid("item", given, expected)
     return item
 
 

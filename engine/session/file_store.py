@@ -99,6 +99,7 @@ class FileStore(Store):
 class _FileLog(Log):
     def __init__(self, name: str, file: io.FileIO, sync: bool) -> None:
         self._name, self._file, self._sync = name, file, sync
+        self._locked_by: int | None = None
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise UnreadableLog(f"{name} is not a regular file")
         if file.writable():
@@ -106,6 +107,7 @@ class _FileLog(Log):
 
             if not lock_descriptor(file.fileno(), blocking=False):
                 raise SessionConflict(f"another writer has {name} open; use read_only=True to look")
+            self._locked_by = os.getpid()
         # `_end` is where the log ends. The file is longer while a torn write remains in it.
         self._size: int | None = file.seek(0, os.SEEK_END)
         self._end = self._size
@@ -166,7 +168,14 @@ class _FileLog(Log):
         return 1 + sum(chunk.count(b"\n") for chunk in chunks)
 
     def close(self) -> None:
-        self._file.close()
+        try:
+            # A forked child shares the lock, so closing alone would leave it held.
+            if self._locked_by == os.getpid() and not self._file.closed:
+                from filelock import unlock_descriptor
+
+                unlock_descriptor(self._file.fileno())
+        finally:
+            self._file.close()
 
     def _inspect_tail(self) -> None:
         start = next(self._find_backwards(b"\n"), -1) + 1

@@ -1,6 +1,7 @@
 """The log format, version 1, which docs/log-format.md describes. It is a contract."""
 
 import codecs
+import json
 import re
 import zlib
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ from typing import Literal
 import msgspec
 from pyrsistent import PVector
 
-from turncontext.fragments.base import Role
+from turncontext.fragments.base import Item, Role
 from turncontext.fragments.errors import InvalidValue
 from turncontext.items import as_dict
 from turncontext.session.errors import UnreadableLog
@@ -26,6 +27,7 @@ _CHECKSUM_LENGTH = len(_CHECKSUM % 0)
 _BURIED_START = re.compile(rb'(?:\0|"crc":"[0-9a-f]{8}"\}.?)(?=\{"op":")', re.DOTALL)
 
 Author = Literal["user", "model", "harness", "summary"]
+Reason = Literal["compaction", "mid_turn_compaction", "provider_compaction", "rollback", "adoption"]
 Op = Literal[
     "turn",
     "input",
@@ -55,7 +57,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     seq: int
     turns: int  # surviving turns, once this record is applied
     started: int  # turns ever started, rolled-back ones included
-    reason: Literal["compaction", "mid_turn_compaction", "rollback", "adoption"] | None = None
+    reason: Reason | None = None
     settings: dict[str, Statement | None] = {}
     entries: tuple[Entry, ...] = ()
     released: tuple[str, ...] = ()
@@ -70,9 +72,12 @@ class _Header(msgspec.Struct):
 _RECORD = msgspec.json.Decoder(Record)
 
 
-def to_json(value: object) -> bytes:
+def encode_item(item: Item) -> bytes:
+    """Not msgspec, which would quietly turn bytes into base64 and NaN into null."""
     try:
-        return msgspec.json.encode(value, enc_hook=_plain)
+        return json.dumps(
+            item, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain
+        ).encode()
     except UnicodeEncodeError as error:
         bad = error.object[error.start]
         raise InvalidValue(f"cannot store the lone surrogate {bad!r}; remove it first") from None
@@ -89,7 +94,7 @@ def _plain(value: object) -> object:
 
 
 def encode_record(record: Record) -> bytes:
-    body = to_json(record)[:-1]
+    body = msgspec.json.encode(record, enc_hook=_plain)[:-1]
     if len(body) + _CHECKSUM_LENGTH > MAX_LINE_BYTES:
         raise InvalidValue(f"one operation may take at most {MAX_LINE_BYTES:,} bytes of log")
     return body + _CHECKSUM % zlib.crc32(body)

@@ -12,6 +12,21 @@ from turncontext.session.steps import ready_to_send
 from turncontext.session.store import Log
 from turncontext.session.window import Window
 
+_PREPARE_A_REQUEST = (
+    "input",
+    "inject",
+    "prompt",
+    "release",
+    "settings",
+    "compaction",
+    "mid_turn_compaction",
+)
+
+
+class Damage(NamedTuple):
+    position: int
+    problem: str
+
 
 class Step(NamedTuple):
     """One line of a log. It has a record, damage, or both."""
@@ -47,38 +62,44 @@ def replay(lines: Iterable[tuple[int, bytes]]) -> Iterator[Step]:
         yield Step(position, len(line) + 1, record, damage, before, state)
 
 
-def latest(log: Log) -> tuple[State, list[tuple[int, str]]]:
-    """The state at the end, and the position and nature of any damage since the last checkpoint."""
+def latest(log: Log) -> tuple[State, list[Damage]]:
+    """The state at the end, and any damage since the last checkpoint."""
     state, damage = State(), []
     for step in _last_segment(log, before_turn=None):
         state = step.after
         if step.damage:
-            damage.append((step.position, step.damage))
+            damage.append(Damage(step.position, step.damage))
     return state, damage
 
 
-def start_of_turn(log: Log, turn: int) -> Step:
-    """The line on which the surviving turn of that number began."""
-    found = None
+def start_of_turn(log: Log, turn: int) -> tuple[Step, list[Damage]]:
+    """The line on which the surviving turn of that number began, and the damage that led to it."""
+    found, damage = None, []
     for step in _last_segment(log, before_turn=turn):
         restarts = step.record and step.record.op == "turn" and step.record.turns == turn
         if restarts or step.before.turns < turn <= step.after.turns:
             found = step
+        if step.damage:
+            damage.append(Damage(step.position, step.damage))
     if found is None:
         raise NoSuchTurn(f"the start of turn {turn} is in a damaged part of the log")
-    return found
+    return found, [one for one in damage if one.position <= found.position]
 
 
 def first_request(start: Step, later_lines: Iterable[bytes], wording: Wording) -> Window:
     """The request that drew a turn's first output or, if there was none, its last request."""
-    state = sent = start.after
+    state = ready = sent = start.after
     for record in filter(None, map(decode_record, later_lines)):
-        prepares_request = record.op in ("input", "inject", "prompt", "release", "settings")
-        if not prepares_request and record.reason != "mid_turn_compaction":
+        what = record.reason or record.op
+        if what in ("record", "provider_compaction"):
+            sent = ready
+        if what not in _PREPARE_A_REQUEST:
             break
         state = apply(state, record)
-        if record.op != "settings":  # which may have been logged while the request was in flight
-            sent = state
+        if what != "settings":  # which may have been logged while the request was in flight
+            ready = state
+            if what != "compaction":  # which belongs to the next turn, unless more follows
+                sent = state
     return ready_to_send(sent, sent.settings, wording)
 
 

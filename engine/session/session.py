@@ -4,7 +4,8 @@ import logging
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain, islice, takewhile
 from typing import Any, Self
 
@@ -19,7 +20,7 @@ from turncontext.session.calls import output_id
 from turncontext.session.errors import LogDamageWarning, NoSuchTurn, SessionError
 from turncontext.session.file_store import FileStore
 from turncontext.session.meter import TokenMeter
-from turncontext.session.records import Record, check_header, decode_record, encode_record
+from turncontext.session.records import Entry, Record, check_header, decode_record, encode_record
 from turncontext.session.state import State, apply
 from turncontext.session.store import Log, MemoryStore, Store
 from turncontext.session.window import extend
@@ -53,7 +54,8 @@ class Session:
         self._retention = compaction.Retention(keep_user_tokens, count_tokens)
         self._meter = TokenMeter(count_tokens)
         self._store: Store | None = None
-        self._log: Log | None = MemoryStore().open("session")
+        self._name = "session"
+        self._log: Log | None = MemoryStore().open(self._name)
         self._read_only = False
         self._state = State()
         self._wording: Wording = BUILT_IN_WORDING
@@ -73,14 +75,11 @@ class Session:
         session = cls(count_tokens=count_tokens, keep_user_tokens=keep_user_tokens)
         session._store = FileStore() if store is None else store
         session._log = log = session._store.open(os.fspath(name), read_only=read_only)
-        session._read_only = read_only
+        session._name, session._read_only = os.fspath(name), read_only
         try:
-            check_header(next(log.read())[1], os.fspath(name))
+            check_header(next(log.read())[1], session._name)
             session._state, damage = replay.latest(log)
-            for position, problem in damage[:_MOST_WARNINGS]:
-                where = f"{os.fspath(name)}, line {log.line_number(position)}"
-                message = f"{where} is damaged: {problem}. Every setting will be restated."
-                warnings.warn(message, LogDamageWarning, stacklevel=2)
+            session._warn_of(damage)
         except BaseException:
             log.close()
             raise
@@ -102,7 +101,10 @@ class Session:
         """Log `context`, then append the updates that it needs and the turn's input."""
         wanted = statements_of(context)
         given = entries.from_input(input, context.wording)
-        self._commit(lambda state: steps.start_turn(state, wanted, given, context.wording), context)
+        with self._reporting_unpaired(given):
+            self._commit(
+                lambda state: steps.start_turn(state, wanted, given, context.wording), context
+            )
 
     def prompt(self, context: TurnContext | None = None) -> list[Item]:
         """Append what is missing, and return the request. A `context` replaces the logged one."""
@@ -117,8 +119,7 @@ class Session:
     def record(self, items: Any) -> None:
         """Append the model's output and tool results: one item, or several."""
         output = entries.from_items(items)
-        with self._lock:
-            _, unpaired = extend(self._state.window, output)
+        with self._reporting_unpaired(output):
             if any(map(compaction.is_compaction_item, output)):
                 retention, wording = self._retention, self._wording
                 self._commit(
@@ -126,14 +127,12 @@ class Session:
                 )
             else:
                 self._commit(lambda state: steps.append(state, "record", output))
-        for item in entries.items_of(unpaired):
-            message = "the output for call %r answers no open call, and will not be sent"
-            logging.getLogger("turncontext").warning(message, output_id(item))
 
     def add_input(self, input: Input) -> None:
         """Append more from the user within the current turn."""
         given = entries.from_input(input, self._wording)
-        self._commit(lambda state: steps.append(state, "input", given))
+        with self._reporting_unpaired(given):
+            self._commit(lambda state: steps.append(state, "input", given))
 
     def inject(self, *fragments: Fragment) -> None:
         """Append event fragments, a message each."""
@@ -162,14 +161,14 @@ class Session:
         """
         with self._lock:
             self._writable_log()  # refuse before a summary is paid for
-            result = summary(self.pending_request()) if callable(summary) else summary
+            if callable(summary):
+                summary = compaction.checked_result(summary(self.pending_request()))
             state, wording = self._state, self._wording
-            if isinstance(result, str):
-                record = compaction.with_summary(state, result, self._retention, mid_turn, wording)
+            if isinstance(summary, str):
+                record = compaction.with_summary(state, summary, self._retention, mid_turn, wording)
             else:
-                record = compaction.with_history(
-                    state, entries.from_items(result), mid_turn, wording
-                )
+                history = entries.from_items(summary)
+                record = compaction.with_history(state, history, mid_turn, wording)
             self._commit(lambda _: record)
 
     def adopt(self, history: Iterable[Any], context: TurnContext) -> None:
@@ -182,7 +181,7 @@ class Session:
         with self._lock:
             left = self.turns - self._checked_turn(turns, lowest=0, name="turns to roll back")
             if left < self._state.turns_before_window:
-                earlier = replay.start_of_turn(self._writable_log(), left + 1).before.window
+                earlier = self._start_of_turn(left + 1).before.window
                 self._commit(lambda state: steps.rollback_to(state, left, earlier))
             elif turns:
                 self._commit(lambda state: steps.rollback(state, left))
@@ -198,7 +197,7 @@ class Session:
             log, state = self._open_log(), self._state
             lines = log.read()
             if turn is not None and self._checked_turn(turn, lowest=0) < self.turns:
-                cut = replay.start_of_turn(log, turn + 1)
+                cut = self._start_of_turn(turn + 1)
                 lines, state = takewhile(lambda line: line[0] < cut.position, lines), cut.before
             catch_up = filter(None, [steps.update(state, self._state.settings)])
             if name is None and store is not None:
@@ -245,7 +244,7 @@ class Session:
         """The first request of a turn, counting from 1 as `turns` does."""
         with self._lock:
             log = self._open_log()
-            start = replay.start_of_turn(log, self._checked_turn(turn, lowest=1))
+            start = self._start_of_turn(self._checked_turn(turn, lowest=1))
             later = (line for _, line in islice(log.read(start.position), 1, None))
             return entries.items_of(replay.first_request(start, later, self._wording).entries)
 
@@ -283,6 +282,29 @@ class Session:
                 self._state = state
             if context is not None:
                 self._wording = context.wording
+
+    @contextmanager
+    def _reporting_unpaired(self, given: list[Entry]) -> Iterator[None]:
+        with self._lock:
+            _, unpaired = extend(self._state.window, [new for new in given if new.by == "model"])
+            yield
+        for item in map(entries.item_of, unpaired):
+            message = "the output for call %r answers no open call, and will not be sent"
+            logging.getLogger("turncontext").warning(message, output_id(item))
+
+    def _start_of_turn(self, turn: int) -> replay.Step:
+        start, damage = replay.start_of_turn(self._open_log(), turn)
+        self._warn_of(damage, stacklevel=4)
+        return start
+
+    def _warn_of(self, damage: list[replay.Damage], stacklevel: int = 3) -> None:
+        for position, problem in damage[:_MOST_WARNINGS]:
+            message = (
+                f"{self._name}, line {self._open_log().line_number(position)} is damaged: "
+                f"{problem}. Every setting will be restated. Pass your context with the next "
+                "request, in case a change was lost."
+            )
+            warnings.warn(message, LogDamageWarning, stacklevel=stacklevel)
 
     def _open_log(self) -> Log:
         if self._log is None:

@@ -1,13 +1,13 @@
 """A session's state, and how a record changes it. Live and replayed sessions share this (P5)."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import msgspec
 from msgspec.structs import replace
 from pyrsistent import PVector, pvector
 
-from turncontext.session.records import Record
-from turncontext.session.window import Standing, Window, extend
+from turncontext.session.records import Entry, Record
+from turncontext.session.window import Standing, Window, extend, split_answers
 from turncontext.statements import Statement, frozen_value
 from turncontext.told import Told, in_doubt
 
@@ -34,8 +34,14 @@ def apply(state: State, record: Record) -> State:
     window, marks = state.window, state.marks
     if record.op == "turn":
         marks = marks.append(window.standing)
-    if record.entries:
-        window, _ = extend(window, record.entries)
+    entries: Sequence[Entry] = record.entries
+    if window.standing.open_calls and record.op in ("turn", "prompt", "interrupt"):
+        # These answer every call that was open, so any other has lost its output to damage.
+        answers, entries = split_answers(window, entries)
+        window, _ = extend(window, answers)
+        entries = [*window.aborted_outputs(), *entries]
+    if entries:
+        window, _ = extend(window, entries)
     if record.released:
         durable = window.standing.durable
         window = window.amended(

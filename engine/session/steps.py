@@ -5,10 +5,10 @@ from typing import Any
 
 from turncontext.fragments.events import TurnAborted
 from turncontext.fragments.wording import Wording
-from turncontext.session.entries import entry, from_fragment
+from turncontext.session.entries import entry, from_fragment, with_abandoned_calls_aborted
 from turncontext.session.records import Entry, Op, Record
 from turncontext.session.state import State
-from turncontext.session.window import Window, extend
+from turncontext.session.window import Window, extend, split_answers
 from turncontext.statements import Statement
 from turncontext.told import Told, messages_for, updates_needed
 
@@ -16,13 +16,15 @@ Settings = Mapping[str, Statement]
 
 
 def start_turn(state: State, wanted: Settings, given: Sequence[Entry], wording: Wording) -> Record:
+    answers, rest = split_answers(state.window, given)
+    window = extend(state.window, answers)[0] if answers else state.window
     return next_record(
         state,
         "turn",
         turns=state.turns + 1,
         started=state.started + 1,
         settings=_changes(state.settings, wanted),
-        entries=(*missing(state.window, wanted, wording), *given),
+        entries=(*answers, *missing(window, wanted, wording), *with_abandoned_calls_aborted(rest)),
     )
 
 
@@ -44,7 +46,7 @@ def append(state: State, op: Op, entries: Sequence[Entry]) -> Record | None:
 
 
 def interrupt(state: State, wording: Wording) -> Record:
-    entries = (*_aborted_outputs(state.window), from_fragment(TurnAborted(), wording))
+    entries = (*state.window.aborted_outputs(), from_fragment(TurnAborted(), wording))
     return next_record(state, "interrupt", entries=entries)
 
 
@@ -83,7 +85,7 @@ def checkpoint(
 
 def missing(window: Window, wanted: Settings, wording: Wording) -> list[Entry]:
     """What a request needs first: an output for each open call, then the updates."""
-    outputs = _aborted_outputs(window)
+    outputs = window.aborted_outputs()
     if outputs:
         window, _ = extend(window, outputs)  # lets in held messages, which may be look-alikes
     updates = updates_needed(window.standing.told, wanted)
@@ -96,10 +98,6 @@ def ready_to_send(state: State, wanted: Settings, wording: Wording) -> Window:
 
 def next_record(state: State, op: Op, **fields: Any) -> Record:
     return Record(op, state.seq + 1, **{"turns": state.turns, "started": state.started, **fields})
-
-
-def _aborted_outputs(window: Window) -> list[Entry]:
-    return [entry("model", call.aborted_output()) for call in window.standing.open_calls]
 
 
 def _changes(old: Settings, new: Settings) -> dict[str, Statement | None]:

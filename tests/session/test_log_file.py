@@ -2,6 +2,7 @@
 
 import errno
 import json
+import multiprocessing
 import os
 import random
 import shutil
@@ -347,3 +348,42 @@ class TestOtherPeoplesFiles:
             meddle(log)
             with pytest.raises(SessionConflict):
                 session.add_input("Hello.")
+
+
+def test_a_lost_tool_output_does_not_reorder_the_later_turns(log):
+    with Session.open(log) as session:
+        session.start_turn(TurnContext(), "One.")
+        session.record(call())
+        session.record(output(text="[lost]"))
+        for text in ("Two.", "Three."):
+            session.start_turn(TurnContext(), text)
+            session.record(assistant(f"Re: {text}"))
+        expected = session.history()
+    log.write_bytes(log.read_bytes().replace(b"[lost]", b"[LOST]"))
+    expected[2] = output(text="aborted")
+    with pytest.warns(LogDamageWarning, match="line 4"):
+        assert reopened(log) == expected
+
+
+@pytest.mark.parametrize(
+    "go_back", [Session.rollback, lambda s: s.request_at(4), lambda s: s.fork(turn=3)]
+)
+def test_going_back_warns_of_damage_that_opening_did_not_reach(log, go_back):
+    write_turns(log)
+    with Session.open(log) as session:
+        session.compact("Summary.")
+    log.write_bytes(log.read_bytes().replace(b"Answer 1", b"Answer !"))
+    with Session.open(log) as session, pytest.warns(LogDamageWarning, match="line 3") as caught:
+        go_back(session)
+    assert caught[0].filename == __file__
+
+
+def test_a_child_process_does_not_keep_a_closed_session_locked(log):
+    with Session.open(log):
+        child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(60,))
+        child.start()
+    try:
+        assert write_turns(log) == reopened(log)
+    finally:
+        child.kill()
+        child.join()

@@ -54,11 +54,25 @@ def test_forms_of_input(session, given, items):
     assert session.prompt() == items
 
 
-@pytest.mark.parametrize("bad", [7, "text", [{"content": "x"}], {"type": "x", "v": object()}])
+@pytest.mark.parametrize(
+    "bad",
+    [
+        7,
+        "text",
+        [{"content": "x"}],
+        {"type": "text", "text": "A part, from another API."},
+        *({"type": "x", "v": value} for value in (object(), b"bytes", float("nan"), {1})),
+    ],
+)
 def test_what_is_no_item_is_refused(session, bad):
     with pytest.raises(InvalidValue):
         session.record(bad)
     assert session.history() == []
+
+
+def test_a_setting_is_no_event(session):
+    with pytest.raises(InvalidValue, match="belongs in the TurnContext"):
+        session.inject(FIRST.permissions)
 
 
 def test_unknown_kinds_and_client_objects_pass_through(session):
@@ -132,6 +146,37 @@ class TestToolCalls:
         assert all_texts(session.prompt())[-1].startswith("<turn_aborted>")
         assert "'c1' answers no open call" in caplog.text
 
+    def test_a_turns_input_may_answer_an_open_call(self, session, caplog):
+        session.record([call("a"), call("b")])
+        session.start_turn(FIRST, [user("Next."), output("b"), output("stray")])
+        assert session.prompt()[2:] == [
+            output("b"),
+            output("a", "aborted"),
+            *build_initial_context(FIRST),
+            user("Next."),
+        ]
+        assert caplog.text.count("answers no open call") == 1
+
+    @pytest.mark.parametrize(
+        "supply",
+        [
+            lambda session, history: session.adopt(history, NOTHING),
+            lambda session, history: session.compact(history),
+            lambda session, history: session.start_turn(NOTHING, history),
+        ],
+    )
+    def test_a_history_that_went_on_without_an_output_keeps_its_order(self, session, supply):
+        rest = [user("Two."), assistant("Re: two"), user("Three."), call("open")]
+        supply(session, [user("One."), call("lost"), *rest])
+        session.record(output("open"))
+        assert session.prompt() == [
+            user("One."),
+            call("lost"),
+            output("lost", "aborted"),
+            *rest,
+            output("open"),
+        ]
+
 
 class TestCompaction:
     def test_between_turns_the_bundle_follows_the_summary(self, session):
@@ -165,6 +210,20 @@ class TestCompaction:
         kept = session.prompt()[0]
         assert estimate_tokens([kept]) <= 100
         assert all_texts([kept])[0].replace(".", "").split()[::5] == ["Start", "end"]
+
+    def test_a_shortened_message_keeps_its_image_if_that_fits(self):
+        for budget, images in ((2000, [IMAGE]), (1000, [])):
+            session = Session(keep_user_tokens=budget)
+            session.start_turn(NOTHING, ["Look" + "." * 9000, IMAGE])
+            session.compact("Summary.")
+            assert session.prompt()[0]["content"][1:] == images
+
+    @pytest.mark.parametrize("result", ["", " \n", [], None])
+    def test_a_summariser_that_returns_nothing_costs_no_history(self, session, result):
+        talk(session, NOTHING, "One.")
+        with pytest.raises(InvalidValue, match="summariser's result"):
+            session.compact(lambda request: result)
+        assert len(session.history()) == 2
 
     def test_a_summariser_gets_a_valid_request_and_may_fail_without_harm(self, session):
         session.start_turn(FIRST, "Hello.")
@@ -246,8 +305,19 @@ class TestTokens:
             talk(session, NOTHING, "Hello.")
             assert session.estimate_tokens() == len(counted) == 2 * turn
 
-    def test_an_image_is_not_counted_by_its_base64(self):
-        assert 1800 < estimate_tokens([user(IMAGE)]) < 1900
+    @pytest.mark.parametrize(
+        "item",
+        [
+            user(IMAGE),
+            user({"type": "input_file", "file_data": IMAGE["image_url"]}),
+            user({"type": "input_audio", "input_audio": {"data": "A" * 400_000}}),
+            output(text=[IMAGE]),
+            {"type": "computer_call_output", "output": IMAGE | {"type": "computer_screenshot"}},
+            {"type": "image_generation_call", "result": "A" * 400_000},
+        ],
+    )
+    def test_an_attachment_is_not_counted_by_its_base64(self, item):
+        assert 1800 < estimate_tokens([item]) < 1900
 
 
 class TestGoingBack:
@@ -282,6 +352,16 @@ class TestGoingBack:
         session.record(assistant())
         session.compact("Summary.")
         assert session.request_at(1) == request
+
+    @pytest.mark.parametrize("context", [FIRST, NOTHING])
+    @pytest.mark.parametrize("reply", [assistant(), compaction()])
+    def test_a_compaction_before_a_turns_first_request_is_part_of_it(self, session, context, reply):
+        talk(session, context, "One.")
+        session.start_turn(context, "Two.")
+        session.compact("Summary.")
+        request = session.prompt()
+        session.record(reply)
+        assert session.request_at(2) == request
 
 
 def test_visibility_goes_by_author(session):
