@@ -1,6 +1,5 @@
 """Renders a context into what the model should have been told."""
 
-import os
 from collections.abc import Container, Mapping
 from functools import lru_cache
 from typing import Any
@@ -9,6 +8,7 @@ import msgspec
 from pyrsistent import freeze, thaw
 
 from turncontext.context import TurnContext, require_context
+from turncontext.fragments import checks
 from turncontext.fragments.base import Fragment, Role
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.fragments.errors import InvalidValue
@@ -115,11 +115,11 @@ def _render(section: str, fragment: Fragment, wording: Wording) -> tuple[Stateme
     text = head + body + tail
     try:
         size = len(text.encode())
-        value = msgspec.json.decode(msgspec.json.encode(fragment, enc_hook=os.fspath))
+        value = msgspec.json.decode(msgspec.json.encode(fragment, enc_hook=checks.path))
     except UnicodeEncodeError as error:
         bad = error.object[error.start]
         raise InvalidValue(f"{section}: got the lone surrogate {bad!r}; expected Unicode") from None
-    except TypeError:  # a user's class with a field that JSON cannot hold
+    except (TypeError, checks.Expected):  # a user's class with a field that JSON cannot hold
         value = None
     statement = Statement(
         role=fragment.role,

@@ -19,6 +19,7 @@ from tests.items import all_texts, assistant, call, output, sections, user
 from tests.samples import FIRST, PAIRS
 from turncontext import (
     CollaborationMode,
+    Fragment,
     InvalidValue,
     Session,
     SessionConflict,
@@ -387,3 +388,14 @@ def test_a_child_process_does_not_keep_a_closed_session_locked(log):
     finally:
         child.kill()
         child.join()
+
+
+def test_a_field_that_json_cannot_hold_does_not_make_the_log_grow(log):
+    class Tool(Fragment):
+        template = "A tool is connected."
+        client: object
+
+    with Session.open(log) as session:
+        for client in [object() for _ in range(3)]:
+            session.start_turn(TurnContext(extra={"tool": Tool(client)}), "Hello.")
+    assert log.read_text().count('"settings"') == 1
