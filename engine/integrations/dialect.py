@@ -9,13 +9,7 @@ from turncontext.context import TurnContext
 from turncontext.fragments.base import Item
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
-from turncontext.integrations.reading import (
-    Said,
-    WireRole,
-    as_items,
-    is_injected,
-    missing_from,
-)
+from turncontext.integrations.reading import Said, WireRole, as_items, is_injected, missing_from
 from turncontext.items import as_dict, is_message, parts_of, require_items
 
 MessageT = TypeVar("MessageT")
@@ -93,16 +87,21 @@ class Dialect(ABC):
         return updates
 
     def _is_hidden(self, message: object) -> bool:
-        return field(message, "role") in ("developer", "system") or any(
-            is_injected(text, self.role) for _, text in self._said(message)
-        )
+        return field(message, "role") in ("developer", "system") or self._holds_context(message)
+
+    def _holds_context(self, message: object) -> bool:
+        return any(is_injected(text, self.role) for _, text in self._said(message))
+
+
+def is_record(value: object) -> bool:
+    """Whether it is a dict, or one of the objects that the providers' clients return."""
+    return isinstance(value, Mapping) or hasattr(value, "model_dump")
 
 
 def field(record: object, name: str) -> Any:
-    """A field of a dict, or of one of the objects that the providers' clients return."""
     if type(record) is dict or isinstance(record, Mapping):
         return record.get(name)
-    if not hasattr(record, "model_dump"):
+    if not is_record(record):
         raise invalid("message", record, "a dict, or an object of the provider's client")
     return getattr(record, name, None)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from turncontext.fragments.base import Item
-from turncontext.integrations.dialect import Dialect, blocks_of, field, texts_of
+from turncontext.integrations.dialect import Dialect, blocks_of, field, is_record, texts_of
 from turncontext.integrations.reading import Said
 
 
@@ -17,14 +17,12 @@ class Gemini(Dialect):
         return {"role": role, "parts": [{"text": text} for text in texts]}
 
     def _said(self, message: object) -> Iterator[Said]:
-        if isinstance(message, str | list) or field(message, "role") != "model":
+        if not is_record(message) or field(message, "role") != "model":
             for text in texts_of(_parts(message)):
                 yield "user", text
 
     def _is_hidden(self, message: object) -> bool:
-        return super()._is_hidden(
-            {"parts": message} if isinstance(message, str | list) else message
-        )
+        return self._holds_context(message)
 
     def _open_calls(self, messages: list[Any]) -> list[str]:
         answers = 0  # ids are optional, so calls are answered in order
@@ -41,10 +39,9 @@ class Gemini(Dialect):
 
 
 def _parts(message: object) -> list[Any]:
-    """The client also takes a string, a part or a list of parts for a turn."""
-    if isinstance(message, str | list):
-        return blocks_of(message)
-    return blocks_of(field(message, "parts") or message)
+    """The client also takes a string, a part, a PIL image or a list of those for a turn."""
+    parts = field(message, "parts") if is_record(message) else None
+    return list(filter(is_record, blocks_of(parts or message)))
 
 
 def _either(part: object, kind: str) -> Any:

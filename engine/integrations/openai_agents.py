@@ -7,9 +7,9 @@ its own requests from those of an agent used as a tool, which inherits the filte
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from turncontext.fragments.errors import InvalidValue
 from turncontext.integrations.adapter import ContextSource, GetContext, needs_extra
@@ -19,7 +19,8 @@ from turncontext.integrations.reading import WireRole
 
 with needs_extra("openai-agents"):
     from agents import Agent, RunConfig, RunHooks, Runner, RunResult, RunResultStreaming, RunState
-    from agents.run_config import CallModelData, ModelInputData
+    from agents.lifecycle import RunHooksBase
+    from agents.run_config import CallModelData, CallModelInputFilter, ModelInputData
 
 __all__ = ["TurnContextRunner"]
 
@@ -61,6 +62,12 @@ class TurnContextRunner:
         return self._dialect.visible(items)
 
 
+class _Request(NamedTuple):
+    agent: Agent[Any] | None = None
+    insertions: Insertions = Insertions()
+    updates: Sequence[Any] = ()  # those among the insertions that were new
+
+
 class _Run:
     """What one run has added to its requests."""
 
@@ -73,18 +80,15 @@ class _Run:
     ) -> None:
         _refuse_server_held_history(options)
         self._source, self._dialect = source, dialect
-        config = options.get("run_config") or RunConfig()
-        config = RunConfig(**config) if isinstance(config, dict) else config
-        self._users_filter = config.call_model_input_filter
+        config, self._users_filter = _with_filter(options.get("run_config"), self._filter)
         self._session = options.get("session")
         self._resumed = isinstance(input, RunState)
-        self._own = Insertions()  # as of this run's last request
-        self._others: list[Insertions] = []  # one for each agent that has run as a tool
-        self._latest: tuple[Insertions, list[Any]] = Insertions(), []
+        self._own = _Request()  # this run's last
+        self._nested: list[_Request] = []  # the last of each run of an agent as a tool
         self._handed_off = False
         self._unsaved: list[Any] = []
         self.options: dict[str, Any] = options | {
-            "run_config": replace(config, call_model_input_filter=self._filter),
+            "run_config": config,
             "hooks": _hooks(options.get("hooks"), self._on_request, self._on_handoff),
             "session": None if self._session is None else _Saving(self._session, self._to_save),
         }
@@ -95,35 +99,41 @@ class _Run:
 
         @functools.wraps(plain)
         def to_input_list(**options: Any) -> list[Any]:
-            items = plain(**options)
-            return self._own.put_into(items) if self._own.fit(items) else items
+            items, insertions = plain(**options), self._own.insertions
+            return insertions.put_into(items) if insertions.fit(items) else items
 
         result.to_input_list = to_input_list  # type: ignore[method-assign]
         return result
 
     async def _filter(self, data: CallModelData[Any]) -> ModelInputData:
         given = data.model_data.input
-        insertions = await self._insertions_for(given)
-        history = insertions.put_into(given)
-        # What a handoff's filter or the user's has taken out may live on in a summary.
-        earlier = self._own.request() if self._handed_off else []
-        request = ModelInputData(history, data.model_data.instructions)
+        insertions = await self._insertions_for(data.agent, given)
+        request = ModelInputData(insertions.put_into(given), data.model_data.instructions)
+        # What a handoff's filter or the user's takes out may live on in a summary.
+        earlier = self._own.insertions.request() if self._handed_off else []
         if self._users_filter is not None:
-            earlier += history
+            earlier += request.input
             filtered = self._users_filter(replace(data, model_data=request))
             request = await filtered if inspect.isawaitable(filtered) else filtered
+            if not isinstance(request, ModelInputData):
+                return request  # for the SDK to refuse
         context = await self._source.aget(replace(data, model_data=request))
         read = [*earlier, {"type": "compaction"}, *request.input]
         updates = self._dialect.prepare(read, context)[len(read) :]
-        self._latest = insertions.extended(given, updates), updates
-        self._others = [*(o for o in self._others if o is not insertions), self._latest[0]]
+        # It counts as a nested run's, unless `_on_request` follows.
+        self._nested.append(_Request(data.agent, insertions.extended(given, updates), updates))
         return ModelInputData([*request.input, *updates], request.instructions)
 
-    async def _insertions_for(self, given: list[Any]) -> Insertions:
-        known = (each for each in (self._own, *self._others) if each.items and each.fit(given))
-        if found := next(known, None):
-            return found
-        if self._resumed and self._session is not None and not self._own.items:
+    async def _insertions_for(self, agent: Agent[Any], given: list[Any]) -> Insertions:
+        """What earlier requests added to the conversation that `given` continues."""
+        own = self._own
+        if (agent is own.agent or self._handed_off) and own.insertions.fit(given):
+            return own.insertions
+        for index, last in enumerate(self._nested):
+            goes_on = len(given) > len(last.insertions.items)
+            if agent is last.agent and goes_on and last.insertions.fit(given):
+                return self._nested.pop(index).insertions
+        if self._resumed and self._session is not None and own.agent is None:
             # A `RunState` lacks what was added before the interruption, but the session has it.
             stored = await self._session.get_items()
             return Insertions.recovered(
@@ -133,9 +143,8 @@ class _Run:
 
     def _on_request(self) -> None:
         """Follows the filter directly, and only for a request of this run's own."""
-        self._own, updates = self._latest
-        self._others.pop()
-        self._unsaved += updates
+        self._own = self._nested.pop()
+        self._unsaved += self._own.updates
         self._handed_off = False
 
     def _on_handoff(self) -> None:
@@ -144,7 +153,8 @@ class _Run:
     def _to_save(self, items: list[Any]) -> list[Any]:
         """A streamed run saves the user's input after the filter, and the updates follow that."""
         unsaved, self._unsaved = self._unsaved, []
-        at = position_after(self._own.items[-1], items) if unsaved and self._own.items else 0
+        before = self._own.insertions.items
+        at = position_after(before[-1], items) if unsaved and before else 0
         return [*items[:at], *unsaved, *items[at:]]
 
 
@@ -170,9 +180,22 @@ class _Saving:
         return type(self._session)
 
 
+def _with_filter(
+    config: RunConfig | dict[str, Any] | None, ours: CallModelInputFilter
+) -> tuple[RunConfig | dict[str, Any], CallModelInputFilter | None]:
+    """`config` with our filter, and the filter that it had."""
+    if isinstance(config, RunConfig):
+        return replace(config, call_model_input_filter=ours), config.call_model_input_filter
+    # It stays a dict, since only then does the SDK close the model provider after the run.
+    config = config or {}
+    return config | {"call_model_input_filter": ours}, config.get("call_model_input_filter")
+
+
 def _hooks(
     users: RunHooks[Any] | None, on_request: Callable[[], None], on_handoff: Callable[[], None]
 ) -> RunHooks[Any]:
+    if users is not None and not isinstance(users, RunHooksBase):
+        return users  # for the SDK to refuse
     hooks: RunHooks[Any] = RunHooks()
     for name in dir(hooks) if users is not None else ():
         if name.startswith("on_"):

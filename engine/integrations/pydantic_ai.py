@@ -54,8 +54,33 @@ class _Step:
     """One model request, over all the attempts at it."""
 
     context: TurnContext
-    history: list[Said]  # before this step's trimming or compaction
-    sent: list[ModelRequestPart] = field(default_factory=list)
+    history: list[ModelMessage]  # the run's own list, which trimming and compaction edit
+    said_before: list[Said]  # what it said before they did
+    added: list[ModelRequestPart] = field(default_factory=list)  # by the latest attempt
+
+    def updated(self, messages: list[ModelMessage], role: WireRole) -> list[ModelMessage]:
+        """`messages` with what they lack, which is added to the run's history too."""
+        if not messages or not isinstance(last := messages[-1], ModelRequest):
+            return messages  # a paused turn has to go back as it came
+        request = replace(last, parts=self._own_parts(last))
+        messages = [*messages[:-1], request]
+        said = list(_said(messages))
+        if said != self.said_before:
+            # What this step trimmed or compacted may live on in a summary.
+            said = [*self.said_before, COMPACTED, *said]
+        updates = missing_from(as_items(said, self.context, role), self.context)
+        added = list(map(_stored_part, updates))
+        request.parts = [*request.parts, *added]
+        # Now, and in place, as pydantic-ai records its own changes: `run_stream` copies the list
+        # before the request is over, and a compaction replaces all but this message.
+        if self.history and isinstance(stored := self.history[-1], ModelRequest):
+            stored.parts = [*self._own_parts(stored), *added]
+        self.added = added
+        return messages
+
+    def _own_parts(self, request: ModelRequest) -> list[ModelRequestPart]:
+        added = set(map(id, self.added))
+        return [part for part in request.parts if id(part) not in added]
 
 
 # `get_wrapper_model` is given no run context, and a copy of the capability for each run is slow.
@@ -87,14 +112,12 @@ class TurnContextCapability(AbstractCapability[Any]):
         request_context: ModelRequestContext,
         handler: WrapModelRequestHandler,
     ) -> ModelResponse:
-        step = _Step(await self._source.aget(ctx), list(_said(ctx.messages)))
-        token = _STEP.set(step)
+        context = await self._source.aget(ctx)
+        token = _STEP.set(_Step(context, ctx.messages, list(_said(ctx.messages))))
         try:
             return await handler(request_context)
         finally:
             _STEP.reset(token)
-            # Only now, since a compaction replaces the history when its attempt succeeds.
-            ctx.messages[:] = _extended(ctx.messages, step.sent)
 
     def get_wrapper_model(self, model: Model) -> Model | None:
         step = _STEP.get()
@@ -115,13 +138,7 @@ class _Updating(WrapperModel):
         messages: list[ModelMessage],
         model_request_parameters: ModelRequestParameters | None = None,
     ) -> list[ModelMessage]:
-        step, said = self._step, list(_said(messages))
-        if said != step.history:
-            # What this step trimmed or compacted may live on in a summary.
-            said = [*step.history, COMPACTED, *said]
-        updates = missing_from(as_items(said, step.context, self._role), step.context)
-        step.sent = list(map(_stored_part, updates))
-        messages = _extended(messages, step.sent)
+        messages = self._step.updated(messages, self._role)
         if self._role == "system":
             messages = list(map(_with_system_parts, messages))
         return super().prepare_messages(messages, model_request_parameters)
@@ -135,13 +152,6 @@ def visible(messages: Iterable[ModelMessage]) -> list[ModelMessage]:
             message = replace(message, parts=[p for p in message.parts if not _tagged_role(p)])
         shown.append(message)
     return shown
-
-
-def _extended(messages: list[ModelMessage], parts: list[ModelRequestPart]) -> list[ModelMessage]:
-    # A history that ends in a response is a paused turn, which has to go back as it came.
-    if not parts or not messages or not isinstance(last := messages[-1], ModelRequest):
-        return messages
-    return [*messages[:-1], replace(last, parts=[*last.parts, *parts])]
 
 
 def _stored_part(update: Item) -> ModelRequestPart:

@@ -6,10 +6,7 @@ from typing import Literal
 from turncontext.context import TurnContext, require_context
 from turncontext.fragments.base import Item, Role
 from turncontext.fragments.catalog import EVENTS, SECTIONS
-from turncontext.fragments.recognition import (
-    is_contextual_user_fragment,
-    section_of,
-)
+from turncontext.fragments.recognition import is_contextual_user_fragment, section_of
 from turncontext.statements import statements_of
 from turncontext.told import Told, after_compaction, after_reading, messages_for, updates_needed
 
@@ -27,11 +24,9 @@ def as_items(history: Iterable[Said], context: TurnContext, wire_role: WireRole)
     """The parts that may be statements, as items in the role that the engine gives them."""
     require_context(context)
     for role, text in history:
-        if text.lstrip()[:1] not in "<#":
-            continue
         if role == "compaction":
             yield {"type": "compaction"}
-        else:
+        elif text.lstrip().startswith(("<", "#")):
             own_role = _role_behind(text, context) if role == wire_role == "user" else role
             yield {"role": own_role, "content": text}
 

@@ -23,6 +23,7 @@ class Reply:
     calls: tuple[str, ...] = ()  # tools to call, in place of text
     arguments: str = "{}"  # of each call; only the Responses API takes any
     compacts: bool = False  # the provider compacts the history before it replies
+    thinks: bool = False  # the reply starts with signed reasoning; Chat Completions has none
     status: int = 200
 
 

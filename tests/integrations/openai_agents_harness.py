@@ -48,12 +48,10 @@ class AgentsHarness(WireHarness):
     """Each turn builds the runner and opens the database anew, so each is a restart."""
 
     setups = [(api, mode) for api in ("responses", "chat") for mode in ("sync", "async", "stream")]
+    # The SDK takes input and compacts only between runs.
+    lacks = frozenset({"steer", "mid_turn_compaction"})
 
     def start(self):
-        # The SDK takes no input within a run, and compacts only between runs, with Responses.
-        self.lacks = {"steer", "mid_turn_compaction"} | (
-            {"compact"} if self.api == "chat" else set()
-        )
         self.session_id, self.before_turns = uuid.uuid4().hex, []
 
     def runner(self):
@@ -105,7 +103,20 @@ class AgentsHarness(WireHarness):
             await run_to_the_end(self.runner(), self.mode, self.agent(), text, **options)
 
     def compact(self, summary):
+        if self.api == "chat":  # the SDK's compaction needs the Responses API
+            return self.rewrite(lambda items: [{"role": "user", "content": summary}])
         self.on_session("run_compaction", {"force": True})
+        self.before_turns = []
+
+    def rewrite(self, edit):
+        items = edit(self.on_session("get_items"))
+        if self.api == "chat" and any(item.get("type") == "compaction" for item in items):
+            raise Unsupported("Chat Completions has no compaction item")
+        kinds = [item.get("type") for item in items]
+        if kinds.count("function_call_output") > kinds.count("function_call"):
+            raise Unsupported("the SDK sends an output that has lost its call")
+        self.on_session("clear_session")
+        self.on_session("add_items", items)
         self.before_turns = []
 
     def rollback(self, turns):

@@ -98,21 +98,23 @@ class PydanticAIHarness(WireHarness):
     def run_turn(self, turn):
         self.before_turns = [*self.before_turns, self.stored]
         self.history = ModelMessagesTypeAdapter.validate_json(self.stored)
-        with capture_run_messages() as messages:
+        with capture_run_messages() as captured:
+            self.messages = captured  # all that a run which fails leaves behind
             try:
                 super().run_turn(turn)
             finally:
-                self.stored = ModelMessagesTypeAdapter.dump_json(messages)
+                self.stored = ModelMessagesTypeAdapter.dump_json(self.messages)
 
     def send(self, text):
         if self.mode == "stream":
             with self.agent().run_stream_sync(text, message_history=self.history) as result:
                 result.get_output()
         else:
-            self.agent().run_sync(text, message_history=self.history)
+            result = self.agent().run_sync(text, message_history=self.history)
+        self.messages = result.all_messages()
 
     async def send_async(self, text):
-        await self.agent().run(text, message_history=self.history)
+        self.messages = (await self.agent().run(text, message_history=self.history)).all_messages()
 
     def rollback(self, turns):
         self.stored, self.before_turns = self.before_turns[-turns], self.before_turns[:-turns]

@@ -2,6 +2,8 @@
 
 import threading
 
+from pydantic import BaseModel
+
 from tests.integrations.loopback import Reply, call
 from tests.integrations.wire_harness import as_read
 from turncontext import CollaborationMode, Environment, Permissions, TurnContext
@@ -15,6 +17,34 @@ PLANNING = TurnContext(
 )
 WORKING = TurnContext(permissions=Permissions("workspace-write", "never"), environment=HERE)
 ROLES = {"responses": "developer", "chat": "developer", "anthropic": "user", "gemini": "user"}
+# The first bytes of a PNG file, in base64.
+PNG = "iVBORw0KGgo="
+# A turn in which the model reasons and makes two calls at once, then a turn in which it reasons.
+THINKING = (Reply(calls=("work", "work"), thinks=True), Reply(thinks=True), Reply(thinks=True))
+
+
+class Verdict(BaseModel):
+    """Structured output that the server's empty arguments satisfy."""
+
+    fine: bool = True
+
+
+class Settings:
+    """A `get_context` whose plan mode ends when its tool is called."""
+
+    context = PLANNING
+
+    def __call__(self):
+        return self.context
+
+    def work(self) -> str:
+        """Do some work."""
+        self.context = WORKING
+        return "Worked."
+
+
+def unavailable():
+    raise LookupError("no settings")
 
 
 def check(requests, contexts, role="developer", *, appends=True):

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.integrations.dialect_harness import LOOPS, loop_for
-from tests.integrations.loopback import Reply, call
-from tests.integrations.stories import PLANNING, ROLES, WORKING, check, texts
+from tests.integrations.loopback import Reply
+from tests.integrations.stories import PLANNING, ROLES, THINKING, WORKING, check, texts
 from tests.integrations.wire_harness import as_read
 from turncontext import (
     InternalContext,
@@ -52,7 +52,7 @@ def test_a_ui_sees_only_the_conversation(loop):
 
 
 def test_an_update_waits_for_every_result(loop, provider):
-    provider.script += [call("work", "work")]
+    provider.script += THINKING
     messages = loop.dialect.prepare([loop.user("Hello.")], PLANNING)
     output, (first, second) = loop.ask(messages)
     results = [loop.result(first, "One."), loop.result(second, "Two.")]
@@ -128,9 +128,11 @@ def test_a_call_that_needs_no_output_now_holds_nothing_up(fields):
 def test_gemini_contents_in_the_clients_short_forms():
     from google.genai.types import Part
 
-    messages = Gemini().prepare(["Hello.", Part(text="Hi."), ["One.", Part(text="Two.")]], PLANNING)
+    image = object()  # as a PIL image is: neither text nor one of the client's own objects
+    given = ["Hello.", image, Part(text="Hi."), ["One.", image, Part(text="Two.")]]
+    messages = Gemini().prepare(given, PLANNING)
     assert Gemini().prepare(messages, PLANNING) == messages
-    assert Gemini().visible(messages) == messages[:3]
+    assert Gemini().visible(messages) == given
 
 
 @pytest.mark.parametrize("role", ["developer", "system", "user"])

@@ -3,26 +3,35 @@ import asyncio
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
     ModelFallbackMiddleware,
     ModelRetryMiddleware,
     SummarizationMiddleware,
     wrap_model_call,
 )
+from langchain.agents.structured_output import ToolStrategy
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import RemoveMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command
 
 from tests.integrations.langchain_harness import model_for
-from tests.integrations.loopback import FAILURE, Reply
+from tests.integrations.loopback import FAILURE, Reply, call
 from tests.integrations.stories import (
     PLANNING,
+    PNG,
     ROLES,
+    THINKING,
     WORKING,
+    Settings,
+    Verdict,
     check,
     check_both,
     in_step,
     texts,
+    unavailable,
     withdraws_plan_mode,
 )
 from turncontext import InvalidValue
@@ -38,9 +47,10 @@ def work():
     return "Worked."
 
 
-def agent_on(model, *outer, role=None):
+def agent_on(model, *outer, role=None, tools=(work,), **options):
     ours = TurnContextMiddleware(lambda request: request.runtime.context, role=role)
-    return create_agent(model, [work], middleware=[*outer, ours], checkpointer=InMemorySaver())
+    options.setdefault("checkpointer", InMemorySaver())
+    return create_agent(model, tools, middleware=[*outer, ours], **options)
 
 
 def talk(agent, *contexts):
@@ -167,3 +177,60 @@ def test_an_async_callable_needs_an_async_run(provider):
         agent.invoke(HELLO)
     asyncio.run(agent.ainvoke(HELLO))
     check(provider.requests, [PLANNING])
+
+
+def test_a_callable_that_raises_sends_nothing(provider):
+    ours = TurnContextMiddleware(unavailable)
+    with pytest.raises(LookupError, match="no settings"):
+        create_agent(model_for("chat", provider.url), middleware=[ours]).invoke(HELLO)
+    assert provider.requests == []
+
+
+@pytest.mark.parametrize("api", ROLES)
+def test_pictures_reasoning_and_parallel_calls(provider, api):
+    settings, picture = Settings(), {"type": "image", "base64": PNG, "mime_type": "image/png"}
+    agent = create_agent(
+        model_for(api, provider.url),
+        [settings.work],
+        middleware=[TurnContextMiddleware(settings)],
+        checkpointer=InMemorySaver(),
+    )
+    provider.script += THINKING
+    for _ in range(2):
+        list(agent.stream({"messages": [("user", [picture])]}, THREAD, stream_mode="messages"))
+    check(provider.requests, [PLANNING, WORKING, WORKING], ROLES[api])
+
+
+def test_structured_output(provider):
+    provider.reply_to = lambda request: call("Verdict")
+    agent = agent_on(model_for("anthropic", provider.url), response_format=ToolStrategy(Verdict))
+    assert talk(agent, PLANNING, WORKING, WORKING)["structured_response"] == Verdict()
+    check(provider.requests, [PLANNING, WORKING, WORKING], "user")
+
+
+def test_an_approved_call_to_a_sub_agent(provider):
+    model = model_for("chat", provider.url)
+    nested = agent_on(model, checkpointer=None)
+
+    def delegate():
+        """Delegate."""
+        return nested.invoke(HELLO, context=WORKING)["messages"][-1].text
+
+    agent = agent_on(model, HumanInTheLoopMiddleware({"delegate": True}), tools=[delegate])
+    provider.script += [call("delegate")]
+    talk(agent, PLANNING)
+    agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), THREAD, context=PLANNING)
+    check(provider.requests[::2], [PLANNING] * 2)
+    check([provider.requests[1]], [WORKING])
+    assert not withdraws_plan_mode(provider.requests[1])
+
+
+def test_two_agents_that_share_a_graphs_messages(provider):
+    def node(context):
+        ours = TurnContextMiddleware(lambda: context)
+        return create_agent(model_for("chat", provider.url), middleware=[ours])
+
+    graph = StateGraph(MessagesState).add_edge(START, "plan")
+    graph.add_sequence([("plan", node(PLANNING)), ("work", node(WORKING))])
+    talk(graph.compile(InMemorySaver()), None, None)
+    check(provider.requests, [PLANNING, WORKING] * 2)

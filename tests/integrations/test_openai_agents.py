@@ -4,14 +4,17 @@ from dataclasses import replace
 import pytest
 from agents import (
     Agent,
+    AgentHooks,
     ModelRetrySettings,
     ModelSettings,
+    MultiProvider,
     OpenAIConversationsSession,
     OpenAIResponsesCompactionSession,
     RunHooks,
     RunState,
     SessionSettings,
     SQLiteSession,
+    UserError,
     function_tool,
     handoff,
 )
@@ -27,11 +30,16 @@ from tests.integrations.openai_agents_harness import (
 )
 from tests.integrations.stories import (
     PLANNING,
+    PNG,
+    THINKING,
     WORKING,
+    Settings,
+    Verdict,
     check,
     check_both,
     in_step,
     texts,
+    unavailable,
     withdraws_plan_mode,
 )
 from turncontext import InvalidValue
@@ -125,6 +133,27 @@ def test_an_agent_used_as_a_tool_keeps_out_of_the_session(provider, run, agent, 
     assert not withdraws_plan_mode(nested[0])
 
 
+def test_agents_that_are_given_the_same_input_share_nothing(provider, run, agent, session):
+    others = {"one": agent, "two": agent.clone(name="planner")}
+    tools = [other.as_tool(name, "Delegate.") for name, other in others.items()]
+    for name in others:
+        provider.script += [Reply(calls=(name,), arguments='{"input": "Hello."}'), call("work")]
+        provider.script += [Reply()]
+    run(BY_AGENT, agent.clone(name="planner", tools=tools), session=session)
+    check(provider.requests[::3], [PLANNING] * 3)
+    check(provider.requests[1:3], [WORKING] * 2)
+    check(provider.requests[4:6], [PLANNING] * 2)
+    assert "supersedes" not in str([request.items for request in provider.requests])
+
+
+def test_an_agent_used_as_a_tool_with_a_session_of_its_own(provider, run, agent, session):
+    planner = agent.clone(name="planner", tools=[agent.as_tool("delegate", "", session=session)])
+    for _ in range(2):
+        provider.script += [Reply(calls=("delegate",), arguments='{"input": "Do it."}')]
+        run(BY_AGENT, planner)
+    check(provider.requests[1::3], [WORKING] * 2, appends=False)
+
+
 @pytest.mark.parametrize("stored", [True, False], ids=["session", "no session"])
 def test_resuming_after_an_approval(provider, run, agent, session, stored):
     agent = agent.clone(tools=[work, replace(work, name="risky", needs_approval=True)])
@@ -134,6 +163,7 @@ def test_resuming_after_an_approval(provider, run, agent, session, stored):
     saved = run(runner, agent, **options).to_state().to_string()
     state = asyncio.run(RunState.from_string(agent, saved))
     state.approve(*state.get_interruptions())
+    state.add_input("And be careful.")
     now[0] = WORKING
     result = run(runner, agent, state, **options)
     later = [] if stored else result.to_input_list()
@@ -238,3 +268,41 @@ def test_history_held_by_the_server_is_refused(provider, agent, option):
     with pytest.raises(InvalidValue, match=f"^{next(iter(option))}: the server would hold"):
         BY_RUN.run_sync(agent, "Hello.", context=PLANNING, **option)
     assert provider.requests == []
+
+
+def test_pictures_reasoning_parallel_calls_and_structured_output(provider, run, agent, session):
+    settings = Settings()
+    agent = agent.clone(tools=[function_tool(settings.work)], output_type=Verdict)
+    picture = {"type": "input_image", "detail": "auto", "image_url": f"data:image/png;base64,{PNG}"}
+    provider.script += [replace(reply, text="{}") for reply in THINKING]
+    for _ in range(2):
+        question = [{"role": "user", "content": [picture]}]
+        result = run(TurnContextRunner(settings), agent, question, session=session)
+        assert result.final_output == Verdict()
+    check(provider.requests, [PLANNING, WORKING, WORKING])
+
+
+def test_a_callable_that_raises_sends_nothing(provider, run, agent):
+    with pytest.raises(LookupError, match="no settings"):
+        run(TurnContextRunner(unavailable), agent)
+    assert provider.requests == []
+
+
+@pytest.mark.parametrize("config", [None, {"tracing_disabled": True}])
+def test_the_sdk_still_closes_the_provider_that_it_makes(run, agent, monkeypatch, config):
+    closed = []
+
+    async def aclose(self):
+        closed.append(self)
+
+    monkeypatch.setattr(MultiProvider, "aclose", aclose)
+    run(BY_RUN, agent, context=PLANNING, run_config=config)
+    assert len(closed) == 1
+
+
+def test_the_sdk_still_explains_bad_options(run, agent):
+    with pytest.raises(TypeError, match="Run hooks must be instances of RunHooks"):
+        run(BY_RUN, agent, context=PLANNING, hooks=AgentHooks())
+    config = replace(NO_TRACING, call_model_input_filter=lambda data: [])
+    with pytest.raises(UserError, match="must return a ModelInputData"):
+        run(BY_RUN, agent, context=PLANNING, run_config=config)

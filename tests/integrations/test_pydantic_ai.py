@@ -1,7 +1,9 @@
 import asyncio
+import base64
+from dataclasses import replace
 
 import pytest
-from pydantic_ai import Agent, ModelRetry
+from pydantic_ai import Agent, BinaryContent, ModelRetry
 from pydantic_ai.capabilities import (
     Hooks,
     ModelFallback,
@@ -11,16 +13,23 @@ from pydantic_ai.capabilities import (
 )
 from pydantic_ai.conversation_store import InMemoryConversationStore
 from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.ui.vercel_ai import VercelAIAdapter
 
 from tests.integrations.loopback import FAILURE, Reply, call
 from tests.integrations.pydantic_ai_harness import Summarise, model_for
 from tests.integrations.stories import (
     PLANNING,
+    PNG,
+    ROLES,
+    THINKING,
     WORKING,
+    Settings,
+    Verdict,
     check,
     check_both,
     in_step,
     texts,
+    unavailable,
     withdraws_plan_mode,
 )
 from turncontext.integrations.pydantic_ai import TurnContextCapability, visible
@@ -40,6 +49,12 @@ def talk(agent, *contexts, history=None):
     for context in contexts:
         history = agent.run_sync("Hello.", deps=context, message_history=history).all_messages()
     return history
+
+
+def stream(agent, prompt, history, **options):
+    with agent.run_stream_sync(prompt, message_history=history, **options) as result:
+        result.get_output()
+    return result
 
 
 def test_two_conversations_at_once_in_the_frameworks_store(provider):
@@ -111,6 +126,20 @@ def test_a_fallback_to_another_provider_gets_that_providers_role(provider):
     check([r for r in provider.requests if r.api == "chat"], [PLANNING, WORKING, WORKING], "system")
 
 
+def test_a_second_attempt_replaces_what_the_first_stored(provider):
+    def copied(ctx, request_context):
+        request_context.messages = [replace(message) for message in request_context.messages]
+        return request_context
+
+    model = model_for("chat", provider.url)
+    provider.script += [FAILURE]
+    fallback = ModelFallback(type(model)("other", provider=model.provider))
+    agent = agent_on(model, Hooks(before_model_request=copied), fallback)
+    talk(agent, PLANNING, WORKING)
+    assert provider.requests[0].items == provider.requests[1].items
+    check(provider.requests, [PLANNING, PLANNING, WORKING], "system")
+
+
 def test_a_fallback_while_streaming_events(provider):
     async def drain(ctx, events):
         async for _ in events:
@@ -167,3 +196,55 @@ def test_visible_hides_updates_and_shows_a_users_look_alike(provider):
     history = agent.run_sync(typed, deps=PLANNING).all_messages()
     assert [part.content for m in visible(history) for part in m.parts] == [typed, "Done."]
     assert len(history[0].parts) > 1
+
+
+def test_a_history_that_a_browser_keeps_is_told_afresh(provider):
+    agent = agent_on(model_for("chat", provider.url))
+    shown = VercelAIAdapter.dump_messages(visible(talk(agent, PLANNING)))
+    assert [part.text for message in shown for part in message.parts] == ["Hello.", "Done."]
+    talk(agent, WORKING, history=VercelAIAdapter.load_messages(shown))
+    check(provider.requests, [PLANNING, WORKING], "system", appends=False)
+
+
+def test_a_callable_that_raises_sends_nothing(provider):
+    ours = TurnContextCapability(unavailable)
+    with pytest.raises(LookupError, match="no settings"):
+        talk(Agent(model_for("chat", provider.url), capabilities=[ours]), None)
+    assert provider.requests == []
+
+
+@pytest.mark.parametrize("api", ROLES)
+def test_pictures_reasoning_and_parallel_calls(provider, api):
+    settings, history = Settings(), None
+    ours = TurnContextCapability(settings)
+    agent = Agent(model_for(api, provider.url), tools=[settings.work], capabilities=[ours])
+    picture = BinaryContent(base64.b64decode(PNG), media_type="image/png")
+    provider.script += THINKING
+    for _ in range(2):
+        history = stream(agent, [picture], history).all_messages()
+    role = ROLES[api].replace("developer", "system")
+    check(provider.requests, [PLANNING, WORKING, WORKING], role)
+
+
+def test_a_streamed_result_holds_the_updates_with_structured_output_too(provider):
+    agent, history = agent_on(model_for("chat", provider.url), output_type=Verdict), []
+    provider.reply_to = lambda request: call("final_result")
+    for context in (PLANNING, WORKING, WORKING):
+        history += stream(agent, "Hello.", history, deps=context).new_messages()
+    check(provider.requests, [PLANNING, WORKING, WORKING], "system")
+
+
+def test_a_sub_agent_with_the_same_async_capability(provider):
+    async def current(ctx):
+        return ctx.deps
+
+    async def delegate() -> str:
+        return (await agent.run("Hello.", deps=WORKING)).output
+
+    ours = TurnContextCapability(current)
+    agent = Agent(model_for("chat", provider.url), tools=[delegate], capabilities=[ours])
+    provider.script += [call("delegate")]
+    talk(agent, PLANNING)
+    check(provider.requests[::2], [PLANNING] * 2, "system")
+    check([provider.requests[1]], [WORKING], "system")
+    assert not withdraws_plan_mode(provider.requests[1])

@@ -1,5 +1,6 @@
 """Writes a scripted reply in each API's format, both whole and as a stream of events."""
 
+_SIGNATURE = "c2lnbmVk"
 _RESPONSES_USAGE = {
     "input_tokens": 10,
     "output_tokens": 1,
@@ -43,6 +44,9 @@ def _responses(reply, calls, number, model):
         | {"arguments": reply.arguments, **done}
         for key, name in calls.items()
     ] or [{"type": "message", "id": f"msg_{number}", "role": "assistant", "content": [part]} | done]
+    if reply.thinks:
+        thought = {"type": "reasoning", "id": f"rs_{number}", "encrypted_content": _SIGNATURE}
+        output.insert(0, thought | {"summary": []})
     if reply.compacts:
         output.insert(0, _compaction_item(number))
     whole = {
@@ -103,6 +107,8 @@ def _anthropic(reply, calls, number, model):
     content = [
         {"type": "tool_use", "id": key, "name": name, "input": {}} for key, name in calls.items()
     ] or [{"type": "text", "text": reply.text}]
+    if reply.thinks:
+        content.insert(0, {"type": "thinking", "thinking": "Hm.", "signature": _SIGNATURE})
     if reply.compacts:
         content.insert(0, {"type": "compaction", "content": "A summary."})
     stop = {"stop_reason": "tool_use" if calls else "end_turn", "stop_sequence": None}
@@ -113,6 +119,7 @@ def _anthropic(reply, calls, number, model):
         start, delta = {
             "text": ({"text": ""}, {"type": "text_delta", "text": reply.text}),
             "tool_use": ({}, {"type": "input_json_delta", "partial_json": "{}"}),
+            "thinking": ({"signature": ""}, {"type": "signature_delta", "signature": _SIGNATURE}),
             "compaction": ({"content": None}, block | {"type": "compaction_delta"}),
         }[block["type"]]
         events += [
@@ -128,6 +135,12 @@ def _gemini(reply, calls, number, model):
     parts = [
         {"functionCall": {"id": key, "name": name, "args": {}}} for key, name in calls.items()
     ] or [{"text": reply.text}]
+    if reply.thinks:
+        parts = [
+            {"text": "Hm.", "thought": True},
+            parts[0] | {"thoughtSignature": _SIGNATURE},
+            *parts[1:],
+        ]
     whole = {
         "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}],
         "usageMetadata": {"promptTokenCount": 10, "candidatesTokenCount": 1, "totalTokenCount": 11},

@@ -3,6 +3,10 @@
 It imports nothing from turncontext, so that the dialects are not judged by their own code.
 """
 
+# Pictures are read as this text, so that their place in the conversation is checked too.
+PICTURE = "[picture]"
+_PICTURE_OF = {"input_text": "input_image", "text": "image_url"}
+
 
 class Refused(Exception):
     """The provider would answer 400."""
@@ -44,11 +48,14 @@ def _blocks(content):
     return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
 
 
-def _texts(content, *kinds):
+def _texts(content, kind):
     for block in _blocks(content):
-        if not isinstance(content, str) and block["type"] not in kinds:
-            raise Refused(f"a part has the type {block['type']}; expected one of {kinds}")
-        yield block["text"]
+        if block["type"] == _PICTURE_OF.get(kind):
+            yield PICTURE
+        elif isinstance(content, str) or block["type"] == kind:
+            yield block["text"]
+        else:
+            raise Refused(f"a part has the type {block['type']}; expected {kind}")
 
 
 def _require_role(role, *allowed):
@@ -79,6 +86,8 @@ def _responses(body):
             _require_role(item["role"], "user", "assistant", "developer", "system")
             if unknown := set(item) - {"type", "role", "content", "id", "status", "phase"}:
                 raise Refused(f"a message has the unknown fields {unknown}")
+            if not item.get("id", "msg").startswith(("msg", "item")):
+                raise Refused(f"a message has the id {item['id']}, which the server never gave out")
             kind = "output_text" if item["role"] == "assistant" else "input_text"
             items.append(message(item["role"], _texts(item["content"], kind)))
         elif item["type"] == "function_call":
@@ -122,6 +131,10 @@ def _anthropic(body):
                 items.append(_output(block["tool_use_id"], block["content"]))
             elif block["type"] == "compaction":
                 items += [{"type": "compaction"}] if block["content"] else []
+            elif block["type"] == "thinking":
+                items.append({"type": "reasoning"})
+            elif block["type"] == "image":
+                _add_text(items, start, message(role, [PICTURE]))
             else:
                 _add_text(items, start, message(role, _texts([block], "text")))
     return body.get("system"), items
@@ -145,7 +158,9 @@ def _gemini(body):
                 items.append(_call(waiting[-1], part["functionCall"]["name"]))
             elif "functionResponse" in part:
                 items.append(_output(waiting.pop(0), part["functionResponse"]["response"]))
+            elif part.get("thought"):
+                items.append({"type": "reasoning"})
             else:
-                text = message("assistant" if role == "model" else role, [part["text"]])
-                _add_text(items, start, text)
+                text = PICTURE if "inlineData" in part else part["text"]
+                _add_text(items, start, message("assistant" if role == "model" else role, [text]))
     return body.get("systemInstruction"), items
