@@ -24,6 +24,7 @@ from turncontext.integrations.reading import (
     Said,
     WireRole,
     as_items,
+    content_of,
     in_force,
     missing_from,
     texts_in,
@@ -131,7 +132,7 @@ def _as_messages(updates: list[Item], role: WireRole, before: list[AnyMessage]) 
         updates = sorted(updates, key=lambda update: update["role"] == "developer")
     messages: list[AnyMessage] = []
     for update in updates:
-        content: list[Any] = [{"type": "text", "text": text} for text in texts_in(update)]
+        content = content_of(update, "text")
         follows_user = any(last.type not in _REPLIES for last in (messages or before)[-1:])
         # These are never stored, so they can share an id. Making one up is most of their cost.
         if update["role"] == role == "developer":

@@ -15,7 +15,7 @@ from turncontext.fragments.errors import InvalidValue
 from turncontext.integrations.adapter import ContextSource, GetContext, needs_extra
 from turncontext.integrations.insertions import Insertions, position_after
 from turncontext.integrations.openai import Responses
-from turncontext.integrations.reading import WireRole
+from turncontext.integrations.reading import WireRole, content_of
 
 with needs_extra("openai-agents"):
     from agents import Agent, RunConfig, RunHooks, Runner, RunResult, RunResultStreaming, RunState
@@ -119,7 +119,10 @@ class _Run:
                 return request  # for the SDK to refuse
         context = await self._source.aget(replace(data, model_data=request))
         read = [*earlier, {"type": "compaction"}, *request.input]
-        updates = self._dialect.prepare(read, context)[len(read) :]
+        updates: list[Any] = [
+            {"role": update["role"], "content": content_of(update, "input_text")}
+            for update in self._dialect.prepare(read, context)[len(read) :]
+        ]
         # It counts as a nested run's, unless `_on_request` follows.
         self._nested.append(_Request(data.agent, insertions.extended(given, updates), updates))
         return ModelInputData([*request.input, *updates], request.instructions)

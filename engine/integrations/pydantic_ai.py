@@ -5,7 +5,7 @@ They are stored as tagged user text, and developer sections become system prompt
 way out: a stored one would make `ReinjectSystemPrompt` believe that the agent's prompt is there.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -32,7 +32,6 @@ with needs_extra("pydantic-ai"):
     from pydantic_ai import RunContext
     from pydantic_ai.capabilities import AbstractCapability, WrapModelRequestHandler
     from pydantic_ai.messages import (
-        CompactionPart,
         ModelMessage,
         ModelRequest,
         ModelRequestPart,
@@ -62,15 +61,16 @@ class _Step:
         """`messages` with what they lack, which is added to the run's history too."""
         if not messages or not isinstance(last := messages[-1], ModelRequest):
             return messages  # a paused turn has to go back as it came
-        request = replace(last, parts=self._own_parts(last))
-        messages = [*messages[:-1], request]
-        said = list(_said(messages))
+        if self.added:
+            messages = [*messages[:-1], last := replace(last, parts=self._own_parts(last))]
+        said = _said(messages)
         if said != self.said_before:
             # What this step trimmed or compacted may live on in a summary.
             said = [*self.said_before, COMPACTED, *said]
         updates = missing_from(as_items(said, self.context, role), self.context)
         added = list(map(_stored_part, updates))
-        request.parts = [*request.parts, *added]
+        if added:  # a new list makes pydantic-ai check the whole history again
+            messages = [*messages[:-1], replace(last, parts=[*last.parts, *added])]
         # Now, and in place, as pydantic-ai records its own changes: `run_stream` copies the list
         # before the request is over, and a compaction replaces all but this message.
         if self.history and isinstance(stored := self.history[-1], ModelRequest):
@@ -113,7 +113,7 @@ class TurnContextCapability(AbstractCapability[Any]):
         handler: WrapModelRequestHandler,
     ) -> ModelResponse:
         context = await self._source.aget(ctx)
-        token = _STEP.set(_Step(context, ctx.messages, list(_said(ctx.messages))))
+        token = _STEP.set(_Step(context, ctx.messages, _said(ctx.messages)))
         try:
             return await handler(request_context)
         finally:
@@ -172,23 +172,26 @@ def _texts(part: UserPromptPart) -> list[str]:
     return [text for text in texts if isinstance(text, str)]
 
 
-def _said(messages: list[ModelMessage]) -> Iterator[Said]:
+def _said(messages: list[ModelMessage]) -> list[Said]:
+    """It goes by `part_kind`, which is quicker than `isinstance`."""
+    said: list[Said] = []
     for message in messages:
         for part in message.parts:
-            if isinstance(part, UserPromptPart):
+            if part.part_kind == "user-prompt":
                 if isinstance(part.content, str):
-                    yield "user", part.content
+                    said.append(("user", part.content))
                 else:
                     role: Role = _tagged_role(part) or "user"
-                    yield from ((role, text) for text in _texts(part))
-            elif isinstance(part, SystemPromptPart):
-                yield "developer", part.content
-            elif isinstance(part, CompactionPart) and (part.content or part.encrypted_content):
-                yield COMPACTED
+                    said += [(role, text) for text in _texts(part)]
+            elif part.part_kind == "system-prompt":
+                said.append(("developer", part.content))
+            elif part.part_kind == "compaction" and (part.content or part.encrypted_content):
+                said.append(COMPACTED)
+    return said
 
 
 def _with_system_parts(message: ModelMessage) -> ModelMessage:
-    if not isinstance(message, ModelRequest) or not any(map(_tagged_role, message.parts)):
+    if message.kind != "request" or "developer" not in map(_tagged_role, message.parts):
         return message
     parts: list[ModelRequestPart] = []
     for part in message.parts:

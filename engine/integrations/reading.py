@@ -1,7 +1,7 @@
 """Hands the engine what a history says, whichever provider or framework it comes from."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 from turncontext.context import TurnContext, require_context
 from turncontext.fragments.base import Item, Role
@@ -52,6 +52,12 @@ def in_force(items: Iterable[object], earlier: Mapping[str, Role] | None = None)
 def texts_in(item: Item) -> list[str]:
     """The parts of a message that the engine built."""
     return [part["text"] for part in item["content"]]
+
+
+def content_of(item: Item, part_type: str) -> str | list[Any]:
+    """Its content for an adapter to send. Clients go through a string far quicker than a list."""
+    texts = texts_in(item)
+    return texts[0] if len(texts) == 1 else [{"type": part_type, "text": text} for text in texts]
 
 
 def is_injected(text: str, wire_role: WireRole) -> bool:
