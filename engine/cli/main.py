@@ -56,9 +56,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader has left, as `head` does. Keep the flush at exit from failing too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    except (TurnContextError, OSError) as error:
-        print_problem(str(error))
+    except (TurnContextError, OSError, MemoryError) as error:
+        print_problem(_describe(error))
         return _UNUSABLE_INPUT
     except KeyboardInterrupt:
         return _INTERRUPTED
     return status
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "there is not enough memory to read the input"
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)

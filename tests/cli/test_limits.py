@@ -33,11 +33,18 @@ def nested(path):
     path.write_bytes(OPENING + b'{"type":"later","payload":{"a":' + b"[" * 1_000_000 + b"\n")
 
 
+def more_than_the_cap(path):
+    with open(path, "wb") as file:
+        file.write(OPENING)
+        file.seek(MEMORY_CAP, 1)
+        file.write(b"\n")
+
+
 def cap_memory():
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
 
 
-@pytest.mark.parametrize("command", ["replay", "audit"])
+@pytest.mark.parametrize("command", ["replay", "audit", "timeline"])
 @pytest.mark.parametrize(
     ("write", "reason"),
     [
@@ -46,8 +53,9 @@ def cap_memory():
         (bomb(b"\n"), "decompression bomb"),
         (bomb(r.encode(r.record("response_item", r.user("a" * 50_000)))), "decompression bomb"),
         (nested, "nested too deeply"),
+        (more_than_the_cap, "not enough memory"),
     ],
-    ids=["long line", "one-line bomb", "newline bomb", "record bomb", "nesting"],
+    ids=["long line", "one-line bomb", "newline bomb", "record bomb", "nesting", "memory"],
 )
 def test_a_refusal(tmp_path, command, write, reason):
     write(path := tmp_path / "rollout.jsonl")

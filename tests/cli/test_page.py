@@ -1,5 +1,6 @@
 """The timeline page, opened from a file in a real Chromium."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -17,7 +18,8 @@ STUCK = Path(__file__).parents[2] / "examples" / "stuck_plan_mode.jsonl"
 def browser():
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     if path is None:
-        pytest.skip("there is no chromium on PATH")
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up("there is no chromium on PATH")
     with playwright.sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=path)
 
