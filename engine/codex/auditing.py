@@ -1,5 +1,6 @@
 """Audits a rollout: judges every request of every turn, and finds the likely cause."""
 
+from types import MappingProxyType
 from typing import NamedTuple
 
 from turncontext.codex.beliefs import Beliefs, Mismatch
@@ -13,7 +14,7 @@ from turncontext.codex.thread import Event, Observer, Thread, Turn
 
 _USER_SECTIONS = ("environment", "user_instructions")
 # The keys of `History.last_told` whose loss can explain a section's mismatch.
-_KEYS = (("personality", "style"), ("environment", "environment.cwd"))
+_KEYS = MappingProxyType({"personality": "style", "environment": "environment.cwd"})
 
 
 class _Fault(NamedTuple):
@@ -127,7 +128,7 @@ class Auditor(Observer):
         earlier, cause = self._causes.get(mismatch.section, (None, None))
         if earlier and (earlier.believed, earlier.actual) == (mismatch.believed, mismatch.actual):
             return cause
-        key = dict(_KEYS).get(mismatch.section, mismatch.section)
+        key = _KEYS.get(mismatch.section, mismatch.section)
         was_lost = key in self._told and self._told[key] != told.get(key)
         causes = [event for event in self._events if was_lost or event.kind == "damage"]
         return causes[-1] if causes else None

@@ -5,13 +5,13 @@ import re
 from collections import Counter
 
 from turncontext.codex.auditing import Auditor
+from turncontext.codex.entries import BYTES_PER_TOKEN
 from turncontext.codex.records import Record
 from turncontext.codex.reports import Mark, Said, Timeline, TimelineTurn, setting_changes
 from turncontext.codex.rollout import Rollout
 from turncontext.codex.settings import Settings
 from turncontext.codex.thread import Event, Turn
 
-_BYTES_PER_TOKEN = 4
 _TIME_ORDERED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f-]{17}")
 _MOST_RECORD_TYPES = 200
 
@@ -50,7 +50,7 @@ class Charter(Auditor):
     def on_request(self, turn: Turn) -> None:
         super().on_request(turn)
         if turn.requests == 1:
-            tokens = self.thread.history.size // _BYTES_PER_TOKEN
+            tokens = self.thread.history.size // BYTES_PER_TOKEN
             self._row = TimelineTurn(turn.number, turn.id, turn.line, [], tokens, self._said())
             self._row_settings = self._settings
         if turn.settings is not None and turn.settings is not self._row_settings:

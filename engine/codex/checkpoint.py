@@ -11,7 +11,7 @@ def last_checkpoint(rollout: Rollout) -> int:
     """The position of the newest compaction that no rollback discards, or else 0."""
     own_ids = {piece.header.id for piece in rollout.pieces}
     to_discard, is_user_turn = 0, False
-    for piece in reversed(rollout.pieces):
+    for piece in rollout.pieces[::-1]:
         if piece.file.is_compressed:
             return 0
         for offset, line in piece.file.lines_backwards(piece.length):

@@ -59,6 +59,7 @@ _ENVIRONMENT_FACTS = ("cwd", "shell", "current_date", "timezone")
 SUMMARY_OPENING = "Another language model started to solve this problem"
 _EARLY_PERMISSIONS = re.compile("<(?:approval_policy|sandbox_mode|network_access)>")
 _CHILD = re.compile(f"<({'|'.join(_ENVIRONMENT_FACTS)})>([^<]*+)</\\1>")
+BYTES_PER_TOKEN = 4  # as Codex estimates
 _MESSAGE_BYTES, _IMAGE_BYTES = 80, 7_373
 # Codex cuts a tool's output to about this before sending it, and an image counts for less.
 _MOST_ITEM_BYTES = 48_000
@@ -96,7 +97,7 @@ class Entry(msgspec.Struct, gc=False, array_like=True):
 
     def text_tokens(self) -> int:
         """Of a message, once it is reduced to its text."""
-        return self.tokens_kept or -(-self.text_bytes // 4)
+        return self.tokens_kept or -(-self.text_bytes // BYTES_PER_TOKEN)
 
 
 class _AgentMail(msgspec.Struct):

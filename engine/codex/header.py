@@ -10,7 +10,9 @@ from turncontext.codex.files import LineFile
 from turncontext.codex.records import Damage, decode_whole, is_blank, table, text
 
 # The first releases with each behaviour. docs/codex.md has the table.
+_SHELL_RESULTS_BECOME_TEXT = (0, 45)
 _COMPACTION_LEAVES_BUNDLE_OUT = (0, 111)
+_SHELL_RESULTS_ARE_SENT_AS_RECORDED = (0, 132)
 _ROLLBACK_DROPS_FIRST_MODEL_SWITCH = (0, 147)
 _ROLLBACK_UNDOES_COMPACTION = (0, 153)
 
@@ -21,6 +23,7 @@ class Rules(NamedTuple):
     compaction_keeps_bundle: bool
     rollback_drops_first_model_switch: bool
     rollback_undoes_compaction: bool
+    sends_shell_results_as_text: bool = False
 
 
 class Header(NamedTuple):
@@ -44,6 +47,7 @@ class Header(NamedTuple):
             release < _COMPACTION_LEAVES_BUNDLE_OUT,
             release >= _ROLLBACK_DROPS_FIRST_MODEL_SWITCH,
             release >= _ROLLBACK_UNDOES_COMPACTION,
+            _SHELL_RESULTS_BECOME_TEXT <= release < _SHELL_RESULTS_ARE_SENT_AS_RECORDED,
         )
 
 

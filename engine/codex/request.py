@@ -6,13 +6,12 @@ from typing import Any
 from turncontext.codex.entries import Entry
 from turncontext.codex.header import nested_too_deeply
 from turncontext.codex.history import is_model_switch
+from turncontext.codex.outputs import aborted_output, cut_middle, with_shell_results_as_text
 from turncontext.codex.records import Damage, decode_whole, table, text
 from turncontext.codex.rollout import Rollout
 from turncontext.codex.settings import Settings
 from turncontext.fragments.base import Item, message
 from turncontext.items import parts_of, texts_of
-
-_BYTES_PER_TOKEN = 4
 
 
 def request_items(
@@ -33,20 +32,10 @@ def request_items(
             item["output"] = cut_middle(item["output"], -(-amount * 6 // 5), unit)
         items.append(item)
         if entry.kind == "call" and entry.pair and entry.pair not in outputs:
-            items.append(_aborted_output(item))
+            items.append(aborted_output(item))
+    if rollout.header.rules.sends_shell_results_as_text:
+        return with_shell_results_as_text(items)
     return items
-
-
-def cut_middle(whole: str, limit: int, unit: str) -> str:
-    """Keep both ends of a text that is over a limit in "tokens" or "bytes"."""
-    data, budget = whole.encode(), limit * _BYTES_PER_TOKEN if unit == "tokens" else limit
-    if len(data) <= budget:
-        return whole
-    head = data[: budget // 2].decode(errors="ignore")
-    tail = data[len(data) - (budget - budget // 2) :].decode(errors="ignore")
-    if unit == "tokens":
-        return f"{head}…{-(-(len(data) - budget) // _BYTES_PER_TOKEN)} tokens truncated…{tail}"
-    return f"{head}…{len(whole) - len(head) - len(tail)} chars truncated…{tail}"
 
 
 def _records(rollout: Rollout, entries: Sequence[Entry]) -> dict[int, dict[str, Any]]:
@@ -85,11 +74,3 @@ def _agent_message(mail: dict[str, Any]) -> Item:
         content.append({"type": "encrypted_content", "encrypted_content": sealed})
     names = {key: mail.get(key) for key in ("author", "recipient")}
     return {"type": "agent_message", **names, "content": content}
-
-
-def _aborted_output(call: Item) -> Item:
-    if call["type"] == "tool_search_call":
-        rest = {"status": "completed", "execution": "client", "tools": []}
-        return {"type": "tool_search_output", "call_id": call["call_id"], **rest}
-    family = "custom_tool_call" if call["type"] == "custom_tool_call" else "function_call"
-    return {"type": f"{family}_output", "call_id": call["call_id"], "output": "aborted"}

@@ -7,6 +7,7 @@ import os
 import sys
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
@@ -74,7 +75,7 @@ def cut_past_end(child: str, parent: str) -> UnreadableRollout:
 def _lineage(piece: Piece) -> Iterator[Piece]:
     """The file, then each ancestor."""
     path, seen = piece.file.path, {os.path.realpath(piece.file.path)}
-    candidates = _relatives(path) if piece.header.history_base else []
+    relatives = _Relatives(path)
     yield piece
     while base := piece.header.history_base:
         rollout_id, length = text(base.get("thread_id")), base.get("end_byte_offset")
@@ -85,10 +86,9 @@ def _lineage(piece: Piece) -> Iterator[Piece]:
             or base.get("end_ordinal_exclusive") == 0
         ):
             raise UnreadableRollout(path, "its history_base names no part of a parent")
-        endings = (f"{rollout_id}.jsonl", f"{rollout_id}.jsonl.zst")
-        parent = next((other for other in candidates if other.endswith(endings)), None)
+        parent = relatives.find(rollout_id)
         if parent is None:
-            detail = f"no file named *{endings[0][:200]} is beside it or in its sessions folders"
+            detail = f"no file named *{rollout_id[:200]}.jsonl is beside it or in its Codex home"
             raise UnreadableRollout(path, "its parent rollout is missing", detail)
         if os.path.realpath(parent) in seen:
             raise UnreadableRollout(path, "its parents form a cycle", parent)
@@ -110,14 +110,33 @@ def _parent_piece(child: str, parent: str, length: int) -> Piece:
     return Piece(file, header, length)
 
 
-def _relatives(path: str) -> list[str]:
-    """The rollouts beside this one, then those in the Codex home that it lies in."""
-    here = folder = os.path.dirname(os.path.abspath(path))
-    found = sorted(os.path.join(here, name) for name in os.listdir(here))
-    while folder != (above := os.path.dirname(folder)):
-        if os.path.basename(folder) in SESSION_FOLDERS:
-            for name in SESSION_FOLDERS:
-                found += rollouts_under(os.path.join(above, name))
-            break
-        folder = above
-    return found
+class _Relatives:
+    """The rollouts beside one, then those in the Codex home that it lies in.
+
+    A home can hold many thousands, so it is listed only when a parent is not beside the file.
+    """
+
+    def __init__(self, path: str) -> None:
+        self._folder = os.path.dirname(os.path.abspath(path))
+
+    def find(self, rollout_id: str) -> str | None:
+        endings = (f"{rollout_id}.jsonl", f"{rollout_id}.jsonl.zst")
+
+        def first(paths: list[str]) -> str | None:
+            return next((path for path in paths if path.endswith(endings)), None)
+
+        return first(self._beside) or first(self._in_home)
+
+    @cached_property
+    def _beside(self) -> list[str]:
+        return sorted(os.path.join(self._folder, name) for name in os.listdir(self._folder))
+
+    @cached_property
+    def _in_home(self) -> list[str]:
+        folder = self._folder
+        while folder != (above := os.path.dirname(folder)):
+            if os.path.basename(folder) in SESSION_FOLDERS:
+                folders = (os.path.join(above, name) for name in SESSION_FOLDERS)
+                return [path for one in folders for path in rollouts_under(one)]
+            folder = above
+        return []

@@ -30,13 +30,17 @@ class Sentences:
             actual = "another text" if all(mismatch.actual.values()) else "no such text"
             actual = "a text for them" if mismatch.kind == "missing" else actual
         if mismatch.kind == "missing":
-            claim = f"The model had no statement of the {title(section)}"
+            claim = f"had no statement of the {title(section)}"
         else:
             origin = f"told on {self._place(source)}" if source else "from its base instructions"
             believed = _values(section, mismatch.believed, self._redact)
-            claim = f"The model believed {believed} ({origin})"
+            claim = f"believed {believed} ({origin})"
         why = self._loss(cause) if cause else _unannounced(mismatch)
-        return f"{claim}, but since line {line} the settings had {actual}; likely cause: {why}."
+        if cause and cause.line == line:  # the belief changed there, and the setting did not
+            contrast = f"Since line {line} the model {claim}, but the settings had {actual}"
+        else:
+            contrast = f"The model {claim}, but since line {line} the settings had {actual}"
+        return f"{contrast}; likely cause: {why}."
 
     def duplicate(self, repeat: Statement, earlier: Statement, cause: Event | None) -> str:
         why = "Codex restates it on some resumes, and when a related setting changes"

@@ -97,6 +97,7 @@ class RecordedSettings:
     def __init__(self) -> None:
         self.current: Settings | None = None
         self._context: _Context | None = None
+        self._ignores_personality = False
         self._worlds: deque[tuple[int, dict[str, Any] | None]] = deque(maxlen=_WORLDS_KEPT)
 
     def read_context(self, line: Line) -> None:
@@ -112,6 +113,9 @@ class RecordedSettings:
         state, before = table(payload.get("state")), self._world()
         patch = {key: state[key] for key in _WORLD_SECTIONS if key in state}
         if payload.get("full") is True:
+            # The two sections arrived together. Releases that have dropped personalities still
+            # copy the setting into `turn_context` for a while, where it has no effect.
+            self._ignores_personality = "model" in state and "personality" not in state
             self._set_world(position, patch)
         elif before is not None and patch:
             self._set_world(position, merge_patch(before, patch))
@@ -139,6 +143,8 @@ class RecordedSettings:
 
     def _update(self, facts: dict[str, Any]) -> None:
         """Equal settings stay the same object, so that an unchanged turn costs one `is`."""
+        if self._ignores_personality:
+            facts = facts | {"personality": None}
         settings = Settings(**facts)
         if settings != self.current:
             self.current = settings

@@ -95,7 +95,19 @@ def test_a_compaction_drops_the_model_switch(findings):
         [3],
         19,
     )
+    assert finding.message.startswith('Since line 19 the model believed model "model-a"')
     assert "the compaction on line 19 dropped the statement" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("world", "is_stale"),
+    [({"model": "a", "personality": {}}, True), ({"agents_md": {}}, True), ({"model": "a"}, False)],
+    ids=["with personalities", "before the world held either", "after they were dropped"],
+)
+def test_a_personality_counts_only_in_a_release_that_has_them(found, world, is_stale):
+    writer = r.Writer("0.160.0").start().items(*r.bundle()).world(full=True, **world)
+    writer.context(personality="pragmatic").ask().answer().turn(personality="friendly")
+    assert found(writer) == [("stale", "personality", [2])] * is_stale
 
 
 def test_a_lost_switch_is_harmless_if_the_models_share_their_instructions(found):

@@ -1,4 +1,4 @@
-"""Cases 1 to 26 of docs/codex.md, which restate behaviours that Codex's own tests pin.
+"""Behaviours that Codex's own tests pin. docs/codex.md lists the differences by case number.
 
 Codex also derives a baseline and previous settings from a replay. turncontext has neither: what
 was told follows from the history, and the settings are the last recorded. `resumed` shows both.

@@ -218,8 +218,8 @@ def test_the_end_is_replayed_without_reading_what_precedes_the_last_compaction(t
 @pytest.mark.parametrize(
     ("release", "rules"),
     [
-        ("0.98.0", Rules(True, False, False)),
-        ("0.111.0-alpha.1", Rules(False, False, False)),
+        ("0.98.0", Rules(True, False, False, True)),
+        ("0.111.0-alpha.1", Rules(False, False, False, True)),
         ("0.152.9", Rules(False, True, False)),
         ("0.153.0-alpha.1", Rules(False, True, True)),
         ("1.0.0", Rules(False, True, True)),

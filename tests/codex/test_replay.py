@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.codex import rollouts as r
@@ -119,3 +121,34 @@ def test_what_a_person_saw(tmp_path):
     writer = r.Writer().turn().compact(summary).turn(*r.bundle()).items(r.call("c"))
     shown = replay(writer.save(tmp_path)).visible()
     assert [item.kind for item in shown] == ["summary", "user_message", "agent_message"]
+
+
+def shell_result(text, code, seconds):
+    metadata = {"exit_code": code, "duration_seconds": seconds}
+    return json.dumps({"output": text, "metadata": metadata})
+
+
+@pytest.mark.parametrize(
+    ("release", "as_text"),
+    [("0.44.0", False), ("0.45.0", True), ("0.131.0", True), ("0.132.0", False)],
+)
+def test_shell_results_beside_the_free_form_patch_tool(tmp_path, release, as_text):
+    long, short = shell_result("Total output lines: 9\n\na", 2, 0.3), shell_result("ok", 0, 12.0)
+    writer = r.Writer(release).start().context().ask().items(r.call("a"), r.output("a", long))
+    writer.items(r.call("b") | {"name": "other"}, r.output("b", long), r.call("c"), r.output("c"))
+
+    def outputs():
+        return [item["output"] for item in replay(writer.save(tmp_path)).history[2::2]]
+
+    assert outputs() == [long, long, "done"]
+    writer.items(r.call("d", "custom_tool_call") | {"name": "apply_patch"})
+    writer.items(r.output("d", short, "custom_tool_call_output"))
+    if as_text:
+        assert outputs() == [
+            "Exit code: 2\nWall time: 0.3 seconds\nTotal output lines: 9\nOutput:\na",
+            long,
+            "done",
+            "Exit code: 0\nWall time: 12 seconds\nOutput:\nok",
+        ]
+    else:
+        assert outputs() == [long, long, "done", short]
