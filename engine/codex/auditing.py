@@ -29,9 +29,15 @@ class Auditor(Observer):
         self.thread = Thread(rollout, self)
         self._redact = redact
         self._sentences = Sentences(rollout, redact=redact)
+        self._reported: list[Finding] = []
+        self._begin_session()
+
+    def _begin_session(self) -> None:
+        """Each of the sessions in a concatenated file is judged as if it stood alone."""
         self._findings = Findings()
-        self._beliefs = Beliefs(rollout.header)
-        self._shown: set[str] = set()  # the sections that the file states somewhere
+        self._beliefs = Beliefs(self.thread.header)
+        self._shown: set[str] = set()  # the sections that the session states somewhere
+        self._has_messages = False
         self._faults: list[_Fault] = []  # of the turn in progress
         self._repeats: list[tuple[Statement, Statement, Event | None]] = []
         self._events: list[Event] = []  # since the last request
@@ -42,12 +48,15 @@ class Auditor(Observer):
         self._waiting: dict[str | None, tuple[Entry, Turn | None]] = {}
         self._paired: set[str | None] = set()
 
+    def _end_session(self) -> None:
+        self._report_unpaired()
+        self._reported += filter(self._can_be_judged, self._findings.in_order())
+
     def report(self) -> FileReport:
         self.thread.read()
-        self._report_unpaired()
-        findings = list(filter(self._can_be_judged, self._findings.in_order()))
+        self._end_session()
         rollout = self.thread.rollout
-        return FileReport(rollout.path, rollout.header.release, self.thread.turns, findings)
+        return FileReport(rollout.path, rollout.header.release, self.thread.turns, self._reported)
 
     def on_statement(self, statement: Statement, previous: Statement | None) -> None:
         self._judged = None
@@ -72,12 +81,11 @@ class Auditor(Observer):
         if event.kind == "damage":
             if self._is_own(event.position):
                 self._findings.add(event.position, damaged_line(event.line, event.problem))
-        elif event.kind != "rollback":
+        elif event.kind == "compaction":
             self._report_unpaired()
-        if event.kind == "session":
-            self._beliefs = Beliefs(self.thread.header)
-            self._events, self._causes, self._told, self._repeats = [], {}, {}, []
-            self._findings.end_runs()
+        elif event.kind == "session":
+            self._end_session()
+            self._begin_session()
 
     def on_request(self, turn: Turn) -> None:
         if turn.requests == 1:
@@ -104,6 +112,7 @@ class Auditor(Observer):
 
     def on_turn(self, turn: Turn) -> None:
         faults, repeats, self._faults, self._repeats = self._faults, self._repeats, [], []
+        self._has_messages |= turn.has_message
         if not turn.number:
             return
         for mismatch, cause, position, line in faults:
@@ -152,7 +161,7 @@ class Auditor(Observer):
         """A section can be switched off, and a shared file may have lost its text or items."""
         if finding.kind not in ("stale", "missing"):
             return True
-        if not self._shown & {"permissions", "environment"}:
+        if not (self._has_messages and self._shown & {"permissions", "environment"}):
             return False
         if finding.kind == "missing":
             return finding.section in self._shown

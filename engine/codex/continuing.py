@@ -67,7 +67,7 @@ def import_rollout(path: Path, name: Path | None = None, *, store: Store | None 
     reader = _Reader(rollout)
     thread = reader.thread
     thread.read()
-    items = request_items(rollout, thread.history.entries, thread.settings)
+    items = request_items(thread, thread.history.entries)
     try:
         context = TurnContext.from_dict(_sections(reader, thread.settings or Settings()))
     except InvalidValue as error:

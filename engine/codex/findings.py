@@ -31,9 +31,6 @@ class Findings:
         self._found.append((position, finding))
         self._runs[finding.kind, finding.section] = what, finding
 
-    def end_runs(self) -> None:
-        self._runs.clear()
-
     def in_order(self) -> list[Finding]:
         for kind, last in self._overflow.items():
             if (more := self._counts[kind] - MOST_OF_A_KIND) > 1:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pyrsistent import thaw
 
+from turncontext.codex.entries import BYTES_PER_TOKEN
 from turncontext.codex.findings import Findings, add_turn, damaged_line
 from turncontext.codex.reports import (
     FileReport,
@@ -26,8 +27,6 @@ from turncontext.session.calls import Call, output_id
 from turncontext.session.entries import items_of, visible_item
 from turncontext.session.inspection import LogLine, turn_id
 from turncontext.statements import Statement
-
-_BYTES_PER_TOKEN = 4
 
 
 class LogSource:
@@ -129,7 +128,7 @@ class _LogCharter:
         self._size = self._size * has_grown + sum(len(entry.item) for entry in added)
         said = self._statements(line, is_restored=after.turns < before.turns)
         if record.op == "turn":
-            number, tokens = line.turn_number, self._size // _BYTES_PER_TOKEN
+            number, tokens = line.turn_number, self._size // BYTES_PER_TOKEN
             self.turns.append(TimelineTurn(number, turn_id(number), line.number, [], tokens, said))
             self._surviving.append(self.turns[-1])
         if record.op in ("turn", "prompt") and self.turns:

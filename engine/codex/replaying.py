@@ -31,8 +31,7 @@ class _Replayer(Observer):
         self.damaged_lines += event.kind == "damage"
 
     def result(self, entries: list[Entry]) -> Replay:
-        items = request_items(self.thread.rollout, entries, self.thread.settings)
-        return Replay(items, self.damaged_lines)
+        return Replay(request_items(self.thread, entries), self.damaged_lines)
 
     def _is_wanted(self, turn: Turn) -> bool:
         names = (turn.id, str(turn.number)) if turn.number else (turn.id,)

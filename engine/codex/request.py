@@ -9,19 +9,17 @@ from turncontext.codex.history import is_model_switch
 from turncontext.codex.outputs import aborted_output, cut_middle, with_shell_results_as_text
 from turncontext.codex.records import Damage, decode_whole, table, text
 from turncontext.codex.rollout import Rollout
-from turncontext.codex.settings import Settings
+from turncontext.codex.thread import Thread
 from turncontext.fragments.base import Item, message
 from turncontext.items import parts_of, texts_of
 
 
-def request_items(
-    rollout: Rollout, entries: Sequence[Entry], settings: Settings | None
-) -> list[Item]:
+def request_items(thread: Thread, entries: Sequence[Entry]) -> list[Item]:
     """A call that has no output gets one, and an output that has no call is left out."""
-    records = _records(rollout, entries)
+    records = _records(thread.rollout, entries)
     calls = {entry.pair for entry in entries if entry.kind == "call"}
     outputs = {entry.pair for entry in entries if entry.kind == "output"}
-    limit = settings and settings.output_limit
+    limit = thread.settings and thread.settings.output_limit
     items = []
     for entry in entries:
         item = _item(entry, records[entry.position]) if entry.position in records else None
@@ -33,7 +31,7 @@ def request_items(
         items.append(item)
         if entry.kind == "call" and entry.pair and entry.pair not in outputs:
             items.append(aborted_output(item))
-    if rollout.header.rules.sends_shell_results_as_text:
+    if thread.header.rules.sends_shell_results_as_text:
         return with_shell_results_as_text(items)
     return items
 

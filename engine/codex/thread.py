@@ -79,7 +79,6 @@ class Thread:
         self.rollout, self._observer = rollout, observer
         self.turn: Turn | None = None
         self.turns = 0
-        self._rules = rollout.header.rules
         self._position = self._line = 0
         self._begin_session(rollout.header)
         self._lineage.update(piece.header.id for piece in rollout.pieces)
@@ -89,7 +88,7 @@ class Thread:
         self.first_settings: Settings | None = None
         self._lineage: set[str | None] = {header.id}
         self._recorded = RecordedSettings()
-        self._windows = Windows(self._rules)
+        self._windows = Windows(header.rules)
         self._unattributed: list[Statement] = []
         self._is_framed = False  # whether turns have start events
         self._has_changed = False  # since the observer last saw a request
@@ -262,7 +261,7 @@ class Thread:
 
     def _fresh_bundle(self) -> list[Entry]:
         """Old releases wrote a new bundle and did not record it. The first one stands in."""
-        if self._is_framed and not self._rules.compaction_keeps_bundle:
+        if self._is_framed and not self.header.rules.compaction_keeps_bundle:
             return []
         bundle = []
         for entry in self.history.opening():

@@ -212,6 +212,17 @@ def test_a_file_stripped_of_its_statements_is_not_judged(found):
     assert found(r.Writer().turn(redacted, r.bundle()[1]).turn(redacted, model="model-b")) == []
 
 
+def test_a_file_stripped_of_all_but_its_compactions_is_not_judged(found):
+    writer = r.Writer().start().context().event("user_message").end().compacted(*r.bundle())
+    assert found(writer.start().context().event("user_message").end()) == []
+
+
+def test_concatenated_sessions_are_judged_apart_and_by_their_own_release(found):
+    writer = opened("0.154.0").header("redacted").turn().header("old", "0.136.0")
+    writer.turn(*r.bundle()).turn().compact(r.user("sum")).rollback(1).turn()
+    assert found(writer) == [("missing", "permissions", [5]), ("missing", "environment", [5])]
+
+
 def test_a_file_that_ends_at_a_compaction_is_missing_nothing(found):
     assert found(opened().compact({"type": "compaction", "encrypted_content": "x"})) == []
 
