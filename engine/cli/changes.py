@@ -1,17 +1,15 @@
 """Shows changes and injected messages as text."""
 
-import json
 from collections.abc import Iterable, Iterator
 
 from turncontext.changes import Change
+from turncontext.cli.labels import brief
 from turncontext.fragments.base import Item
 from turncontext.items import parts_of, texts_of
 
-_LONGEST_VALUE = 60
-
 
 def describe_change(change: Change) -> str:
-    fields = "; ".join(f"{f.name} {_brief(f.old)} -> {_brief(f.new)}" for f in change.fields)
+    fields = "; ".join(f"{f.name} {brief(f.old)} -> {brief(f.new)}" for f in change.fields)
     return f"{change.section} {change.kind}" + (f": {fields}" if fields else "")
 
 
@@ -20,8 +18,3 @@ def message_lines(items: Iterable[Item]) -> Iterator[str]:
         yield f"[{item['role']}]"
         for text in texts_of(parts_of(item)):
             yield from (f"  {line}".rstrip() for line in text.split("\n"))
-
-
-def _brief(value: object) -> str:
-    text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 1] + "…"

@@ -1,14 +1,15 @@
-"""Short wordings of settings and sizes, which the timeline's text and its page share."""
+"""Short wordings of settings and sizes, which the commands and the page share."""
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from turncontext.codex.reports import SettingChange
+if TYPE_CHECKING:
+    from turncontext.codex.reports import SettingChange
 
 _LONGEST_VALUE = 48
 
 
-def describe_setting(change: SettingChange) -> str:
+def describe_setting(change: "SettingChange") -> str:
     if change.kind == "withdrawn":
         return f"{change.section} withdrawn"
     fields = (

@@ -29,6 +29,7 @@ class Found(NamedTuple):
     path: str
     size: int
     in_folder: bool
+    problem: str | None = None  # why it cannot be listed, if it is a folder
 
 
 def codex_folders() -> list[str]:
@@ -41,12 +42,13 @@ def codex_folders() -> list[str]:
 def find_files(paths: Iterable[Path]) -> list[Found]:
     """Each file once, however many of the paths lead to it."""
     found: dict[str, Found] = {}
+    unlisted: list[OSError] = []
     for path in (os.fspath(given) for given in paths):
         is_folder = os.path.isdir(path)
-        for file in rollouts_under(path) if is_folder else [path]:
+        for file in rollouts_under(path, unlisted.append) if is_folder else [path]:
             size = os.path.getsize(file) if os.path.isfile(file) else 0
             found.setdefault(os.path.realpath(file), Found(file, size, is_folder))
-    return list(found.values())
+    return [*found.values(), *(Found(e.filename, 0, True, e.strerror) for e in unlisted)]
 
 
 def audit_files(
@@ -79,6 +81,8 @@ def audit_files(
 
 
 def _audit_file(file: Found, redact: bool) -> FileReport | Unusable:
+    if file.problem:
+        return _unusable(file, file.problem, redact)
     try:
         return audit(file.path, redact=redact)
     except UnreadableRollout as error:

@@ -6,7 +6,7 @@ A *position* is an offset into that run: the parents' prefixes, oldest first, th
 import os
 import sys
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
@@ -56,9 +56,9 @@ class Rollout:
             yield from zip(wanted, lines, strict=True)
 
 
-def rollouts_under(folder: str) -> Iterator[str]:
+def rollouts_under(folder: str, on_error: Callable[[OSError], None] | None = None) -> Iterator[str]:
     """Files named like rollouts, in order. Where both forms exist, the plain one wins."""
-    for parent, folders, names in os.walk(folder):
+    for parent, folders, names in os.walk(folder, onerror=on_error):
         folders.sort()
         present = set(names)
         for name in sorted(names):

@@ -222,3 +222,18 @@ def test_replay_of_a_rollout_imports_nothing_heavy():
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     names = {line.rpartition("|")[2].strip() for line in imported.splitlines()}
     assert "msgspec" in names and not names & {"jinja2", "deepdiff", "rich", "pyrsistent"}
+
+
+def test_a_folder_that_cannot_be_listed_is_reported(run, tmp_path, monkeypatch):
+    def scandir(path, real=os.scandir):  # a mode of 0 would not stop root
+        if path.endswith("private"):
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    sound().save(tmp_path)
+    (tmp_path / "private").mkdir()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", scandir)
+        status, printed, problems = run("audit", tmp_path)
+    assert (status, printed) == (2, "No findings in 1 file.\n")
+    assert problems.endswith("private: Permission denied\n")
