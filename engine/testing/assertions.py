@@ -7,6 +7,7 @@ from turncontext.context import TurnContext, require_context
 from turncontext.fragments.base import Item
 from turncontext.fragments.catalog import send_order
 from turncontext.fragments.checks import invalid
+from turncontext.fragments.errors import InvalidValue
 from turncontext.statements import Statement, statements_of
 from turncontext.testing.errors import BrokenPromise
 from turncontext.testing.explaining import as_json, printable, side_by_side, untrue
@@ -39,8 +40,8 @@ def assert_current(
     """
     __tracebackhide__ = True
     reader = reader_for([require_context(context), *earlier], states)
-    told = latest(reader.mentions(readable_items(request)))
-    _raise(first_untrue(reader, told, statements_of(context)))
+    items = readable_items(request)
+    _raise(first_untrue(reader, items, latest(reader.mentions(items)), statements_of(context)))
 
 
 def assert_no_repeats(
@@ -64,6 +65,11 @@ def assert_append_only(*requests: Request) -> None:
     __tracebackhide__ = True
     if len(requests) < 2:
         raise invalid("requests", len(requests), "two or more; for a list, write *requests")
+    if all(request is requests[0] for request in requests):
+        raise InvalidValue(
+            "these requests are all one list, which cannot differ from itself; "
+            "keep a copy.deepcopy of each request as it is sent"
+        )
     for number, (before, after) in enumerate(pairwise(map(items_of, requests)), start=2):
         _raise(first_rewrite(before, after, f"request {number}"))
 
@@ -75,7 +81,10 @@ def assert_tool_calls_paired(request: Request) -> None:
 
 
 def first_untrue(
-    reader: Reader, told: Mapping[str, Mention], wanted: Mapping[str, Statement]
+    reader: Reader,
+    request: Sequence[Item],
+    told: Mapping[str, Mention],
+    wanted: Mapping[str, Statement],
 ) -> BrokenPromise | None:
     """The failure names the first wrong section, and its message lists them all."""
     wrong = sorted(
@@ -84,7 +93,7 @@ def first_untrue(
     )
     if not wrong:
         return None
-    problem = "\n".join(untrue(s, told.get(s), wanted.get(s)) for s in wrong)
+    problem = "\n".join(untrue(s, told.get(s), wanted.get(s), request) for s in wrong)
     return BrokenPromise("P1", problem, wrong[0], told[wrong[0]].at if wrong[0] in told else None)
 
 

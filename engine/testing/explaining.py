@@ -1,12 +1,12 @@
 """Words for a failure: what was told beside what was wanted."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from turncontext.changes import changed_fields
 from turncontext.fragments.base import Item
 from turncontext.statements import Statement
-from turncontext.testing.reading import Mention
+from turncontext.testing.reading import Mention, texts_in
 
 _WIDTH = 160
 _MOST_LINES = 8
@@ -33,7 +33,9 @@ def side_by_side(labels: tuple[str, str], first: str, second: str) -> list[str]:
     ]
 
 
-def untrue(section: str, told: Mention | None, wanted: Statement | None) -> str:
+def untrue(
+    section: str, told: Mention | None, wanted: Statement | None, request: Sequence[Item]
+) -> str:
     """Why the model's picture of a section is wrong."""
     if told is None:
         headline = "is missing: no item states it"
@@ -47,7 +49,20 @@ def untrue(section: str, told: Mention | None, wanted: Statement | None) -> str:
         headline = f"is stale: it was stated at item {told.at} and never withdrawn"
     else:
         headline = f"is stale: its last statement is at item {told.at}"
-    return "\n".join([f"{section} {headline}", *_difference(told, wanted)])
+    is_unread = told is None or not (told.meanings or told.is_compaction)
+    hints = _unread(wanted, request) if wanted and is_unread else ()
+    return "\n".join([f"{section} {headline}", *_difference(told, wanted), *hints])
+
+
+def _unread(wanted: Statement, request: Sequence[Item]) -> Iterator[str]:
+    """The right words may be there, in another role or joined to other text."""
+    for index, item in enumerate(request):
+        if any(wanted.text in text or wanted.replacing in text for text in texts_in(item)):
+            yield (
+                f"  item {index} holds that text, but it counts only as a whole text part of a "
+                f"{wanted.role} message"
+            )
+            return
 
 
 def _difference(told: Mention | None, wanted: Statement | None) -> list[str]:

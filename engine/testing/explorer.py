@@ -1,11 +1,12 @@
 """Looks for a short story that breaks a harness."""
 
+from contextlib import suppress
 from random import Random
 from typing import TYPE_CHECKING
 
 from turncontext.fragments.checks import invalid
 from turncontext.testing.errors import Unsupported
-from turncontext.testing.harness import MakeHarness
+from turncontext.testing.harness import MakeHarness, Traits
 from turncontext.testing.scenario import Scenario
 from turncontext.testing.stage import traits_of
 from turncontext.testing.stories import random_story, shortened
@@ -25,7 +26,7 @@ def explore(make_harness: MakeHarness, *, seed: int = 0, runs: int = 100, length
     if type(runs) is not int or runs < 1:
         raise invalid("runs", runs, "1 or more")
     _check_length(length)
-    traits, random, trials = traits_of(make_harness), Random(seed), _Trials(make_harness)
+    traits, random, trials = _probed(make_harness), Random(seed), _Trials(make_harness)
     for _ in range(runs):
         if trials.fails(story := random_story(random, traits, length)):
             story = shortened(story, trials.fails)
@@ -45,10 +46,25 @@ def random_scenarios(make_harness: MakeHarness, *, length: int = 12) -> "SearchS
         advice = "random_scenarios() needs hypothesis; install turncontext with the extra [testing]"
         raise ModuleNotFoundError(advice, name=error.name) from error
     _check_length(length)
-    traits = st.just(traits_of(make_harness))
+    traits = st.just(_probed(make_harness))
     return st.builds(
         random_story, st.randoms(use_true_random=False), traits, st.integers(1, length)
     )
+
+
+def _probed(make_harness: MakeHarness) -> Traits:
+    """Some gaps show only within a turn, and every story that met one would be skipped."""
+    traits, talking = traits_of(make_harness), Scenario().turn()
+    for operation, probe in (
+        ("steer", talking.tool_call(steer=True)),
+        ("mid_turn_compaction", talking.tool_call(compact=True)),
+    ):
+        with suppress(Exception):  # a failure is left for the stories to find and shrink
+            try:
+                probe.run(make_harness)
+            except Unsupported:
+                traits.lacks |= {operation}
+    return traits
 
 
 def _check_length(length: int) -> None:

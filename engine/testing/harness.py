@@ -37,7 +37,7 @@ class Harness(Protocol):
 
         lacks      operations to skip: the methods above, and "tool_call", "mid_turn_compaction",
                    "steer", "model_error", "crash", "look_alike"
-        sections   the `TurnContext` fields that it states, if not all of them
+        sections   the `TurnContext` fields that it takes from the turn, if not all of them
         waives     promises not to check: "P2", "P3", "P4"
         strict     true to be held to all that a `Session` does after a compaction or rollback
     """
@@ -62,6 +62,10 @@ class Traits:
         self.waives = _names(harness, "waives", WAIVABLE, default=())
         self.strict = bool(getattr(harness, "strict", False))
         self.states: States | None = getattr(harness, "states", None)
+
+    def covers(self, section: str) -> bool:
+        """Whether the scenario decides this section, and not the harness."""
+        return (section if section in SECTIONS else "extra") in self.sections
 
 
 def _names(

@@ -13,7 +13,7 @@ from turncontext.testing.explaining import as_json, printable
 from turncontext.testing.harness import Traits
 from turncontext.testing.memory import Memory
 from turncontext.testing.pairs import first_unpaired
-from turncontext.testing.reading import Mention, Reader, latest
+from turncontext.testing.reading import Mention, Reader, latest, texts_in
 from turncontext.testing.turn import Exchange
 
 Settings = Mapping[str, Statement]
@@ -33,7 +33,7 @@ class Judge:
         self.request = exchange.request
         self._json = [as_json(item) for item in self.request]
         self._wanted = statements_of(exchange.context)
-        self._mentions = reader.mentions(self.request)
+        self._mentions = [m for m in reader.mentions(self.request) if traits.covers(m.section)]
         if traits.states is not None:  # with no markers, a user's text is no look-alike
             self._mentions = [m for m in self._mentions if m.text not in typed]
         self._told = latest(self._mentions)
@@ -63,7 +63,7 @@ class Judge:
     def _failures(self) -> Iterator[BrokenPromise | None]:
         memory, strict = self._memory, self._traits.strict
         yield first_unpaired(self.request)
-        yield first_untrue(self._reader, self._told, self._wanted)
+        yield first_untrue(self._reader, self.request, self._told, self._wanted)
         for section in sorted(memory.summarised - self._told.keys()) if strict else ():
             problem = f"{section} was in force at the compaction, and nothing is said of it since"
             yield BrokenPromise("P1", problem, section)
@@ -74,7 +74,8 @@ class Judge:
             yield from self._needless()
         if self._traits.states is None:
             yield from _out_of_order(self.sent, self._wanted)
-        yield from self._lost_or_undead()
+        yield from self._lost_or_doubled()
+        yield from self._strays()
 
     def _repeats(self) -> Iterator[BrokenPromise]:
         memory = self._memory
@@ -103,23 +104,37 @@ class Judge:
             lines = [problem, f"  told:   {printable(mention.text)}", "  wanted: nothing"]
             yield BrokenPromise("P2", "\n".join(lines), section, mention.at)
 
-    def _lost_or_undead(self) -> Iterator[BrokenPromise]:
-        memory = self._memory
-        for text in sorted(
-            memory.keeps.union(() if memory.rewritten else self._exchange.new_texts)
-        ):
-            if not self._places(text):
+    def _lost_or_doubled(self) -> Iterator[BrokenPromise]:
+        memory, exchange = self._memory, self._exchange
+        # A compaction between turns came before the user's message, so it cannot account for it.
+        is_owed = not memory.rewritten or (exchange.step == 0 and not exchange.rewritten)
+        for text in sorted(memory.keeps.union(exchange.new_texts if is_owed else ())):
+            if not (places := self._places(text)):
                 yield BrokenPromise(
                     "history", f"{text!r} is lost, with no compaction to explain it"
                 )
-        for text in sorted(memory.drops):
-            for index in self._places(text):
-                problem = f"{text!r} was rolled back, and is still at item {index}"
-                yield BrokenPromise("history", problem, None, index)
+            for again in places[1:]:  # other messages may quote it
+                if _gist(self.request[again]) == _gist(self.request[places[0]]):
+                    problem = f"{text!r} is there twice, at the items {places[0]} and {again}"
+                    yield BrokenPromise("history", problem, None, again)
+
+    def _strays(self) -> Iterator[BrokenPromise]:
+        for texts, why in (
+            (self._memory.drops, "was rolled back, and is still"),
+            (self._memory.foreign, "belongs to the other side of a fork, but is"),
+        ):
+            for text in sorted(texts):
+                for index in self._places(text):
+                    yield BrokenPromise("history", f"{text!r} {why} at item {index}", None, index)
 
     def _places(self, text: str) -> list[int]:
         """The kit's own texts are plain and unique, so they are found in any wrapping."""
         return [index for index, item in enumerate(self._json) if text in item]
+
+
+def _gist(item: Item) -> tuple[object, ...]:
+    """An item without its id or any other field that a harness fills in afresh."""
+    return item.get("role"), texts_in(item), item.get("output")
 
 
 def _first_new_item(memory: Memory, request: list[Item]) -> int:

@@ -24,6 +24,7 @@ class Memory:
     rolled_back: bool = False
     keeps: frozenset[str] = frozenset()  # texts that the next request must hold
     drops: frozenset[str] = frozenset()  # texts that it must not hold
+    foreign: frozenset[str] = frozenset()  # nor these, which were said across a fork
     in_force: frozenset[str] = frozenset()  # sections that the last request stated
     summarised: frozenset[str] = frozenset()  # sections that a summary may still speak of
     turns: tuple[PastTurn, ...] = ()
@@ -54,4 +55,13 @@ class Memory:
     def after_rollback(self, turns: int) -> "Memory":
         drops = self.drops.union(*(turn.texts for turn in self.turns[-turns:]))
         before = self.turns[-turns].before
-        return replace(before, rolled_back=True, drops=drops, turns=self.turns[:-turns])
+        return replace(
+            before, rolled_back=True, drops=drops, foreign=self.foreign, turns=self.turns[:-turns]
+        )
+
+    def beside(self, other: "Memory") -> "Memory":
+        """`other` is the other side of a fork, whose own turns must not show up on this one."""
+        return replace(self, foreign=self.foreign | (other._texts() - self._texts()))
+
+    def _texts(self) -> frozenset[str]:
+        return frozenset(text for turn in self.turns for text in turn.texts)

@@ -1,4 +1,7 @@
-"""The conformance suite's scenarios. Most retell a fault that a real harness has had."""
+"""The conformance suite's scenarios. Most retell a fault that a real harness has had.
+
+None uses `expect_sent` or `expect_quiet`: P1 and P2 check the same, and a harness can waive P2.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -38,15 +41,15 @@ _GOAL = Goal("Make the build pass.").continuation()
 
 
 def _changes() -> _Named:
-    yield "unchanged_turns_send_nothing", _TALKING.turn().expect_quiet().turn().expect_quiet()
-    yield "change_keeps_the_prefix", _WIDENED.expect_sent("permissions").turn().expect_quiet()
+    yield "unchanged_turns_send_nothing", _TALKING.turn().turn()
+    yield "change_keeps_the_prefix", _WIDENED.turn()
     tomorrow = Environment("/repo", "bash", "2026-02-01")
-    yield "new_date", _TALKING.change(environment=tomorrow).turn().expect_sent("environment")
+    yield "new_date", _TALKING.change(environment=tomorrow).turn()
     yield "model_set_before_the_first_turn", _NEW.change(model=OTHER_MODEL).turn()
-    yield "model_switched_back", _SWITCHED.change(model=FIRST_MODEL).turn().expect_sent("model")
+    yield "model_switched_back", _SWITCHED.change(model=FIRST_MODEL).turn()
     yield (
         "model_switch_leaves_the_mode_alone",
-        _PLANNING.change(model=OTHER_MODEL).turn().expect_sent("model"),
+        _PLANNING.change(model=OTHER_MODEL).turn(),
     )
     yield (
         "plan_left_for_a_mode_with_no_text",
@@ -58,9 +61,7 @@ def _changes() -> _Named:
     )
     yield (
         "model_and_permissions_change_together",
-        _TALKING.change(model=OTHER_MODEL, permissions=WRITABLE)
-        .turn()
-        .expect_sent("model", "permissions"),
+        _TALKING.change(model=OTHER_MODEL, permissions=WRITABLE).turn(),
     )
     no_instructions = _NEW.change(user_instructions=None).turn()
     yield "instructions_created", no_instructions.change(user_instructions=SPACES).turn()
@@ -70,23 +71,23 @@ def _changes() -> _Named:
         story = _TALKING
         for value in (first, second, None):
             story = story.change(**{section: value}).turn()
-        yield f"{section}_changed_and_removed", story.turn().expect_quiet()
+        yield f"{section}_changed_and_removed", story.turn()
 
 
 def _tool_loops() -> _Named:
     for name, calls in (("five_tool_calls_add_nothing", 5), ("thirty_tool_calls_one_copy", 30)):
         story = _TALKING
         for _ in range(calls):
-            story = story.tool_call().expect_quiet()
+            story = story.tool_call()
         yield name, story
     yield (
         "change_during_a_tool_call",
-        _TALKING.tool_call(permissions=WRITABLE).expect_sent("permissions").tool_call().turn(),
+        _TALKING.tool_call(permissions=WRITABLE).tool_call().turn(),
     )
     yield "plan_ends_during_a_tool_call", _PLANNING.tool_call(collaboration_mode=None).turn()
     yield "user_steers_during_a_change", _TALKING.tool_call(steer=True, permissions=WRITABLE).turn()
-    yield "first_request_fails", _TALKING.model_error().turn().turn().expect_quiet()
-    yield "request_with_a_change_fails", _WIDENED.model_error().turn().turn().expect_quiet()
+    yield "first_request_fails", _TALKING.model_error().turn().turn()
+    yield "request_with_a_change_fails", _WIDENED.model_error().turn().turn()
     yield (
         "request_after_a_tool_call_fails",
         _TALKING.tool_call(permissions=WRITABLE).model_error().turn(),
@@ -94,10 +95,10 @@ def _tool_loops() -> _Named:
 
 
 def _compactions() -> _Named:
-    yield "compaction_restates_everything", _WIDENED.compact().turn().turn().expect_quiet()
+    yield "compaction_restates_everything", _WIDENED.compact().turn().turn()
     yield "compaction_keeps_plan_mode", _PLANNING.compact().turn()
     yield "compaction_keeps_the_model_switch", _SWITCHED.compact().turn()
-    yield "mid_turn_compaction", _WIDENED.tool_call(compact=True).tool_call().expect_quiet().turn()
+    yield "mid_turn_compaction", _WIDENED.tool_call(compact=True).tool_call().turn()
     yield "mid_turn_compaction_keeps_the_model_switch", _SWITCHED.tool_call(compact=True)
     yield (
         "mid_turn_compaction_with_a_change",
@@ -109,7 +110,7 @@ def _compactions() -> _Named:
         _TALKING.change(user_instructions=SPACES).compact().turn().compact().turn(),
     )
     yield "foreign_compactor_drops_statements", _WIDENED.rewrite(drop_statements).turn()
-    yield "summary_and_tail", _WIDENED.rewrite(keep_tail).turn().turn().expect_quiet()
+    yield "summary_and_tail", _WIDENED.rewrite(keep_tail).turn().turn()
     yield "provider_compaction_item", _WIDENED.rewrite(add_compaction_item).turn()
     yield "output_without_its_call", _TALKING.tool_call().rewrite(drop_tool_calls).turn()
     reminder = InternalContext("reminder", "The disk is nearly full.")
@@ -127,7 +128,7 @@ def _compactions() -> _Named:
 
 
 def _rollbacks() -> _Named:
-    yield "rollback_of_a_change", _WIDENED.rollback().turn().turn().expect_quiet()
+    yield "rollback_of_a_change", _WIDENED.rollback().turn().turn()
     yield (
         "rollback_of_a_withdrawal",
         (_PLANNING.change(collaboration_mode=None).turn().rollback().turn()),
@@ -149,7 +150,7 @@ def _rollbacks() -> _Named:
 
 
 def _restarts() -> _Named:
-    yield "resume_sends_nothing", _WIDENED.resume().turn().expect_quiet().resume().turn()
+    yield "resume_sends_nothing", _WIDENED.resume().turn().resume().turn()
     yield (
         "resume_from_plan_to_default",
         (_PLANNING.resume().change(collaboration_mode=DEFAULT_MODE).turn()),
@@ -170,7 +171,7 @@ def _restarts() -> _Named:
         "crash_during_a_tool_call",
         (_TALKING.crash().resume().change(permissions=WRITABLE).turn().resume().turn()),
     )
-    yield "fork_sends_nothing", _WIDENED.fork().turn().expect_quiet()
+    yield "fork_sends_nothing", _WIDENED.fork().turn()
     yield "fork_out_of_plan", _PLANNING.fork().change(collaboration_mode=None).turn()
     yield (
         "fork_with_new_instructions",

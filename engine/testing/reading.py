@@ -15,6 +15,8 @@ from turncontext.statements import Statement, is_withdrawal, notice_for, stateme
 States = Callable[[str, str, Any], bool]
 
 WITHDRAWAL = "withdrawal"
+# Where a provider has no developer role, a system message stands for it.
+_ROLES = {"system": "developer", "developer": "developer", "user": "user"}
 
 
 class Mention(NamedTuple):
@@ -79,8 +81,6 @@ def _hidden(last: Mention, index: int) -> Mention:
 class Reader:
     """Reads turncontext's markers. `contexts` are the settings whose values it can name."""
 
-    roles: tuple[str, ...] = ("developer", "user")
-
     def __init__(self, contexts: Iterable[TurnContext] = ()) -> None:
         self._known: dict[str, Statement] = {}
         for context in contexts:
@@ -92,12 +92,12 @@ class Reader:
         found: list[Mention] = []
         told: dict[str, Mention] = {}
         for index, item in enumerate(request):
-            role = item.get("role")
+            role = _ROLES.get(str(item.get("role")), "")
             if item.get("type") in COMPACTION_TYPES:
                 told = {section: _hidden(last, index) for section, last in told.items()}
                 found += told.values()
-            for text in texts_in(item) if role in self.roles else ():
-                for mention in self._read(index, str(role), text.strip()):
+            for text in texts_in(item) if role else ():
+                for mention in self._read(index, role, text.strip()):
                     if not self._is_outranked(mention, told.get(mention.section)):
                         found.append(mention)
                         told[mention.section] = mention
@@ -138,8 +138,6 @@ class Reader:
 
 class OwnWordsReader(Reader):
     """Asks the harness which of the values in `contexts` a text states."""
-
-    roles = ("system", "developer", "user")
 
     def __init__(self, contexts: Iterable[TurnContext], states: States) -> None:
         super().__init__()

@@ -88,6 +88,7 @@ class _Run:
                 self._fork()
             case s.Switch():
                 self._branch, self._other = self._other, branch
+                self._branch.memory = self._branch.memory.beside(branch.memory)
             case s.Resume():
                 self._call("resume")
                 if step.bare:
@@ -112,8 +113,8 @@ class _Run:
         given = self._branch.context
         if given is None:
             return
-        saved = require_context(self._call("saved_context")).replace(wording=given.wording)
-        before, after = statements_of(given), statements_of(saved)
+        saved = restricted(require_context(self._call("saved_context")), self._traits)
+        before, after = statements_of(given), statements_of(saved.replace(wording=given.wording))
         for section in sorted({*before, *after}):
             was, now = before.get(section), after.get(section)
             if (was and was.text) != (now and now.text):

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+from collections.abc import Awaitable
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -40,4 +41,9 @@ class Stage:
 
     def _finished(self, result: Any) -> Any:
         __tracebackhide__ = True
-        return self._loop.run(result) if inspect.iscoroutine(result) else result
+        return self._loop.run(_awaited(result)) if inspect.isawaitable(result) else result
+
+
+async def _awaited(result: Awaitable[Any]) -> Any:
+    __tracebackhide__ = True
+    return await result

@@ -269,6 +269,42 @@ class LosesTheLastReplyOnResume(KeepsMessages):
             self.messages = self.messages[:-1]
 
 
+class ForkSharesItsMessages(KeepsMessages):
+    breaks = "history"
+
+    def add(self, *items):
+        self.messages += items  # in place, and `fork` makes a shallow copy
+
+    lacks = {"rollback"}
+
+
+class RetryAddsTheUsersMessageAgain(KeepsMessages):
+    breaks = "history"
+
+    def ask(self, turn):
+        try:
+            return super().ask(turn)
+        except ModelError:
+            self.add({**user(turn.text), "id": "second"})
+            return super().ask(turn)
+
+    lacks = {"look_alike"}
+
+
+class LateCompactionSwallowsTheNewMessage(KeepsMessages):
+    breaks = "history"
+    due = None
+
+    def compact(self, summary):
+        self.due = summary
+
+    def updates(self, context):
+        if self.due:
+            super().compact(self.due)
+            self.due = None
+        return super().updates(context)
+
+
 class OwnWordsNeverEndsPlanMode(OwnWords):
     breaks = "P1"
 

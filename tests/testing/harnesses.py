@@ -4,7 +4,13 @@ import json
 from copy import copy
 
 from tests.items import developer, output, user
-from turncontext import TurnContextItem, build_settings_update_items
+from turncontext import (
+    Environment,
+    Section,
+    TurnContextItem,
+    build_initial_context,
+    build_settings_update_items,
+)
 from turncontext.testing import Crash, ModelError
 
 
@@ -162,3 +168,48 @@ class DropsAFailedTurn(KeepsMessages):
         except (ModelError, Crash):
             self.messages = before
             raise
+
+
+class SendsSystemMessages(KeepsMessages):
+    """For a provider that has no developer role."""
+
+    def ask(self, turn):
+        return turn.respond(
+            {**item, "role": "system"} if item.get("role") == "developer" else item
+            for item in self.messages
+        )
+
+
+class QuotesTheUser(KeepsMessages):
+    def run_tool(self, turn, call_id):
+        super().run_tool(turn, call_id)
+        self.add(user(f"The task is still: {turn.text}"))
+
+
+class HasSectionsOfItsOwn(KeepsMessages):
+    """Takes two settings from the scenario, and works out others by itself."""
+
+    sections = {"permissions", "collaboration_mode"}
+
+    def updates(self, context):
+        budget = {"budget": Section(f"{len(self.messages)} items so far.")}
+        return super().updates(context.replace(environment=Environment("/own"), extra=budget))
+
+
+class RestatesEverything(KeepsMessages):
+    waives = {"P2"}
+
+    def updates(self, context):
+        told = TurnContextItem.from_history(self.messages)
+        return build_settings_update_items(told.cleared(), context)
+
+
+class RebuildsItsPrefix(KeepsMessages):
+    waives = {"P3"}
+    lacks = {"look_alike", "rewrite"}
+
+    def updates(self, context):
+        return []
+
+    def ask(self, turn):
+        return turn.respond([*build_initial_context(turn.context), *self.messages])

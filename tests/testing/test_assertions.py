@@ -223,3 +223,17 @@ def test_a_failure_is_an_assertion_error_that_can_cross_processes():
     copy = pickle.loads(pickle.dumps(error))
     assert isinstance(copy, AssertionError)
     assert (str(copy), copy.section) == (str(error), error.section)
+
+
+def test_one_list_that_grew_is_no_proof_of_appending():
+    messages = [user("One.")]
+    with pytest.raises(InvalidValue, match="all one list"):
+        assert_append_only(messages, messages)
+
+
+@pytest.mark.parametrize(("role", "form"), [("user", "{}"), ("developer", "Be brief.\n{}")])
+def test_a_statement_that_does_not_count_is_pointed_out(role, form):
+    permissions = Permissions("read-only")
+    request = [user("Hi."), {"role": role, "content": form.format(permissions.render())}]
+    with pytest.raises(BrokenPromise, match=r"item 1 holds that text.* a developer message"):
+        assert_current(request, TurnContext(permissions=permissions))

@@ -1,5 +1,6 @@
 """The suite passes correct harnesses."""
 
+import asyncio
 from functools import partial
 
 import pytest
@@ -16,7 +17,11 @@ LOOPS = [
     harnesses.Retries,
     harnesses.DropsAFailedRequest,
     harnesses.DropsAFailedTurn,
+    harnesses.SendsSystemMessages,
+    harnesses.QuotesTheUser,
+    harnesses.RestatesEverything,
 ]
+PARTIAL_LOOPS = [harnesses.OwnWords, harnesses.HasSectionsOfItsOwn, harnesses.RebuildsItsPrefix]
 
 
 def test_a_session_in_a_file(turncontext_scenario):
@@ -41,7 +46,37 @@ def test_a_hand_rolled_loop(loop):
     }
 
 
-@pytest.mark.parametrize("harness", [SessionHarness, *LOOPS, harnesses.OwnWords])
+@pytest.mark.parametrize("loop", PARTIAL_LOOPS)
+def test_a_loop_is_judged_only_by_what_it_takes_on(loop):
+    report = run_suite(loop)
+    assert report, report
+    assert {"change_keeps_the_prefix", "compaction_keeps_plan_mode"} <= {*report.passed}
+
+
+def test_the_explorer_spends_no_story_on_what_a_turn_never_asks_for():
+    class NeverAsks(harnesses.KeepsMessages):
+        def run_turn(self, turn):
+            turn.take_input = turn.take_summary = lambda: None
+            super().run_turn(turn)
+
+    assert explore(NeverAsks, runs=30) == 30
+
+
+def test_a_method_may_return_any_awaitable():
+    class InATask(harnesses.KeepsMessages):
+        def run_turn(self, turn):
+            run_turn = super().run_turn
+
+            class Running:
+                def __await__(self):
+                    return asyncio.to_thread(run_turn, turn).__await__()
+
+            return Running()
+
+    assert len(SCENARIOS["change_keeps_the_prefix"].run(InATask).requests) == 3
+
+
+@pytest.mark.parametrize("harness", [SessionHarness, *LOOPS, *PARTIAL_LOOPS])
 def test_the_explorer_finds_nothing(harness):
     assert explore(harness, runs=30) == 30
 
