@@ -1,6 +1,7 @@
 """Reads a database URL in such a way that no error can show its password."""
 
 import contextlib
+import re
 from typing import Any
 
 import psycopg
@@ -48,5 +49,13 @@ def _splits_password(url: str) -> bool:
 
 
 def _misplaces_password(given: dict[str, Any]) -> bool:
-    """`user= password=x`, for one, is read as a user called `password=x`."""
-    return any("password=" in value for key, value in given.items() if "password" not in key)
+    """Whether a value that errors quote may hold the password.
+
+    `user= password=x` is read as a user called `password=x`, and in a URL that has lost its `@`
+    the password is read as the port.
+    """
+    return (
+        any("password=" in value for key, value in given.items() if "password" not in key)
+        or any("://" in given.get(key, "") for key in ("host", "dbname"))
+        or not re.fullmatch(r"[0-9, ]*", given.get("port", ""))
+    )
