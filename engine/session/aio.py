@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import inspect
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterable
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from typing import Any, Generic, Self, TypeVar
 
@@ -67,7 +69,7 @@ class AsyncSession:
             async with self._turn_to_write():
                 pass
         finally:
-            await _in_thread(self._session.close)
+            await _in_thread(self._session.close, even_if_cancelled=True)
 
     async def __aenter__(self) -> Self:
         return self
@@ -162,10 +164,12 @@ class AsyncSession:
     @classmethod
     async def _made_by(cls, make: Callable[[], Session]) -> Self:
         made = cls()
+        placeholder = made._session
         try:
             await _in_thread(lambda: setattr(made, "_session", make()))
         except asyncio.CancelledError:
-            await made.close()  # nobody else can, and it may hold a file's lock
+            if made._session is not placeholder:
+                await made.close()  # nobody else can, and it may hold a file's lock
             raise
         return made
 
@@ -188,8 +192,8 @@ class AsyncSession:
         try:
             if inspect.iscoroutinefunction(summariser):
                 result = summariser(request)
-            else:  # if cancelled, it is left to finish and its result is dropped
-                result = await asyncio.to_thread(summariser, request)
+            else:
+                result = await _in_own_thread(lambda: summariser(request))
             return checked_result(await result if isinstance(result, Awaitable) else result)
         finally:
             self._compaction = outer
@@ -222,19 +226,51 @@ class _Opening(Coroutine[Any, Any, S], Generic[S]):
         await self._session.close()
 
 
-async def _in_thread(call: Callable[[], T]) -> T:
-    """Run `call` in the loop's default executor. A cancellation is held back until it has ended.
+async def _in_thread(call: Callable[[], T], *, even_if_cancelled: bool = False) -> T:
+    """Run `call` in the loop's default executor. Once it has begun, a cancellation waits for it.
 
     A thread cannot be stopped, so `asyncio.to_thread` would leave it changing the session behind
     the caller's back.
     """
-    running = asyncio.get_running_loop().run_in_executor(None, copy_context().run, call)
+    claim = threading.Lock()  # for the thread or a cancellation, whichever comes first
+
+    def unless_cancelled() -> T:
+        if not claim.acquire(blocking=False):
+            raise asyncio.CancelledError
+        return call()
+
+    running = _submitted(None, unless_cancelled)
     cancellation = None
     while not running.done():
         try:
             await asyncio.wait([running])
         except asyncio.CancelledError as error:
+            if not even_if_cancelled and claim.acquire(blocking=False):
+                running.cancel()
+                raise
             cancellation = error
     if cancellation is not None:
         raise cancellation from running.exception()
     return running.result()
+
+
+async def _in_own_thread(call: Callable[[], T]) -> T:
+    """For a wait on a model. A few of those would fill the default executor and stall all sessions.
+
+    If it is cancelled, `call` is left to finish and its result is dropped.
+    """
+    executor = ThreadPoolExecutor(1, "turncontext-summariser")
+    try:
+        return await _submitted(executor, call)
+    finally:
+        executor.shutdown(wait=False)
+
+
+def _submitted(executor: Executor | None, call: Callable[[], T]) -> asyncio.Future[T]:
+    def run() -> T:
+        try:
+            return call()
+        except StopIteration as error:  # on Python 3.11 its future would never end
+            raise RuntimeError("the call raised StopIteration") from error
+
+    return asyncio.get_running_loop().run_in_executor(executor, copy_context().run, run)

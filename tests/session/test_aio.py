@@ -3,6 +3,7 @@ import inspect
 import random
 import runpy
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -169,6 +170,27 @@ async def test_a_write_that_was_waiting_its_turn_never_happens():
 
 
 @in_a_loop
+async def test_a_call_that_was_waiting_for_a_thread_never_happens_unless_it_closes():
+    store, release, loop = Gated(), threading.Event(), asyncio.get_running_loop()
+    loop.set_default_executor(ThreadPoolExecutor(1))
+    session = await AsyncSession.open("a", store=store)
+    busy = loop.run_in_executor(None, release.wait, 10)
+    for waiting in (session.record(assistant("dropped")), AsyncSession.open("b", store=store)):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(waiting, 0.01)
+    closing = asyncio.create_task(session.close())
+    await asyncio.sleep(0)
+    closing.cancel()
+    await asyncio.sleep(0)
+    release.set()
+    assert await busy  # and did not time out, with the cancellations waiting behind it
+    await asyncio.wait([closing])
+    assert not store.open_logs
+    assert list(store.names()) == ["a"]
+    assert await stored("a", store) == []
+
+
+@in_a_loop
 async def test_a_cancelled_open_fork_or_close_leaves_nothing_open():
     store = Gated()
     await store.cancel_within(AsyncSession.open("a", store=store))
@@ -239,6 +261,25 @@ async def test_during_a_summary_other_tasks_can_read_and_their_writes_wait():
     finish.set()
     await asyncio.gather(compaction, write)
     assert (await session.history())[1:] == [assistant("late")]
+
+
+@in_a_loop
+async def test_a_plain_summariser_takes_no_thread_from_other_calls():
+    def summarise(_):
+        return str(asyncio.run_coroutine_threadsafe(other.history(), loop).result(5))
+
+    loop, other = asyncio.get_running_loop(), AsyncSession()
+    loop.set_default_executor(ThreadPoolExecutor(1))
+    await other.record(assistant("From elsewhere."))
+    session = AsyncSession()
+    await session.compact(summarise)
+    assert "From elsewhere." in all_texts(await session.history())[-1]
+
+
+@in_a_loop
+async def test_a_summariser_that_has_run_out_of_answers_does_not_hang():
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        await AsyncSession().compact(lambda _: next(iter([])))
 
 
 @in_a_loop
