@@ -47,7 +47,8 @@ __all__ = ["TurnContextMiddleware"]
 _Request = ModelRequest[Any]
 _Response = ModelResponse[Any]
 _REPLIES = ("ai", "AIMessageChunk")
-_OPENAI_MODELS = ("openai-chat", "azure-openai-chat")
+_OPENAI_CLIENTS = ("openai-chat", "azure-openai-chat")
+_GEMINI_CLIENT = "chat-google-generative-ai"
 
 
 class _State(AgentState[Any]):
@@ -60,6 +61,7 @@ class TurnContextMiddleware(AgentMiddleware[_State, Any, Any]):
 
     get_context: returns the current `TurnContext`. It may take the `ModelRequest`.
     role: the role of developer sections. By default "developer" for OpenAI, otherwise "user".
+        Gemini always gets "user".
     """
 
     state_schema = _State
@@ -84,8 +86,7 @@ class TurnContextMiddleware(AgentMiddleware[_State, Any, Any]):
         self, request: _Request, context: TurnContext
     ) -> tuple[list[AnyMessage], list[Item]]:
         """The messages to send, and the updates among them that are new."""
-        provider = getattr(request.model, "_llm_type", None)
-        role = self._role or ("developer" if provider in _OPENAI_MODELS else "user")
+        role = self._role_for(request.model)
         items = as_items(_said(request.messages), context, role)
         updates = missing_from(items, context, _earlier(request))
         messages: list[AnyMessage] = []
@@ -94,6 +95,12 @@ class TurnContextMiddleware(AgentMiddleware[_State, Any, Any]):
                 messages += _as_messages(message.response_metadata[TAG], role, messages)
             messages.append(message)
         return messages + _as_messages(updates, role, messages), updates
+
+    def _role_for(self, model: object) -> WireRole:
+        client = getattr(model, "_llm_type", None)
+        if client == _GEMINI_CLIENT:
+            return "user"  # it has no other role, and LangChain may drop a system message unsent
+        return self._role or ("developer" if client in _OPENAI_CLIENTS else "user")
 
 
 def _earlier(request: _Request) -> Any:

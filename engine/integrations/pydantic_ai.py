@@ -62,7 +62,8 @@ class _Step:
         if not messages or not isinstance(last := messages[-1], ModelRequest):
             return messages  # a paused turn has to go back as it came
         if self.added:
-            messages = [*messages[:-1], last := replace(last, parts=self._own_parts(last))]
+            last = replace(last, parts=self._own_parts(last))
+            messages = [*messages[:-1], last]
         said = _said(messages)
         if said != self.said_before:
             # What this step trimmed or compacted may live on in a summary.

@@ -1,7 +1,7 @@
 """What each adapter adds to its framework's own time for a turn, and what it changes on the wire.
 
-The framework alone has the same settings as a fixed system prompt. Time is that of the calling
-thread, which leaves the loopback server out. The three setups leave less and less to compare with:
+The framework alone has the same settings as a fixed system prompt. Time is processor time, without
+the loopback server's. The three setups leave less and less to compare with:
 
     client   the framework's real OpenAI client, and its store
     store    a fake model that answers at once, and the framework's store

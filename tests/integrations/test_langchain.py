@@ -132,6 +132,12 @@ def test_a_fallback_to_another_provider_gets_that_providers_role(provider):
     check([r for r in provider.requests if r.api == "chat"], [PLANNING, WORKING, WORKING])
 
 
+@pytest.mark.parametrize("role", ["system", "developer"])
+def test_gemini_gets_user_text_whatever_the_role(provider, role):
+    talk(agent_on(model_for("gemini", provider.url), role=role), PLANNING, WORKING)
+    check(provider.requests, [PLANNING, WORKING], "user")
+
+
 def test_history_held_by_the_server(provider):
     model = model_for("responses", provider.url)
     chained = model.model_copy(update={"use_previous_response_id": True})
