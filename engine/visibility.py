@@ -39,22 +39,39 @@ class HookPrompts(_Visible, frozen=True, tag="hook_prompt"):
     prompts: tuple[HookPrompt, ...]
     id: str | None = None
 
+    @property
+    def text(self) -> str:
+        return "\n".join(prompt.text for prompt in self.prompts)
+
 
 class Reasoning(_Visible, frozen=True, tag="reasoning"):
     summary: tuple[str, ...]
     content: tuple[str, ...]
     id: str | None = None
 
+    @property
+    def text(self) -> str:
+        return "\n".join(self.summary or self.content)
+
 
 class WebSearch(_Visible, frozen=True, tag="web_search"):
     action: Any
     id: str | None = None
+
+    @property
+    def text(self) -> str:
+        action = self.action if isinstance(self.action, dict) else {}
+        return str(action.get("query") or action.get("url") or "")
 
 
 class ImageGeneration(_Visible, frozen=True, tag="image_generation"):
     id: str
     result: str | None = None
     revised_prompt: str | None = None
+
+    @property
+    def text(self) -> str:
+        return self.revised_prompt or ""
 
 
 class Summary(_Visible, frozen=True, tag="summary"):

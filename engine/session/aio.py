@@ -13,7 +13,8 @@ from turncontext.baseline import TurnContextItem
 from turncontext.context import TurnContext
 from turncontext.fragments.base import Fragment, Item
 from turncontext.session.compaction import checked_result
-from turncontext.session.session import Input, Name, Replacement, Session, TokenCounter
+from turncontext.session.locating import Name
+from turncontext.session.session import Input, Replacement, Session, TokenCounter
 from turncontext.session.store import Store
 from turncontext.tokens import estimate_item_tokens
 from turncontext.visibility import TurnItem

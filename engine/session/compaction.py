@@ -1,13 +1,14 @@
 """Builds the history that replaces a compacted one."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from turncontext.fragments.base import Item, message
 from turncontext.fragments.checks import invalid
-from turncontext.fragments.markers import defuse
+from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.wording import Wording
 from turncontext.items import COMPACTION_TYPES, parts_of, texts_of
 from turncontext.session.calls import call_in
@@ -37,8 +38,8 @@ class Retention(msgspec.Struct, frozen=True):
 def with_summary(
     state: State, summary: str, retention: Retention, mid_turn: bool, wording: Wording
 ) -> Record:
-    text = defuse(wording.render("summary", {"summary": summary}))
-    entries = [*_recent_user_messages(state.window, retention, wording), summary_entry(text)]
+    recent = _recent_user_messages(state.window, retention, wording)
+    entries = [*recent, summary_entry(summary, wording)]
     return _replace_history(state, entries, _reason(mid_turn), wording)
 
 
@@ -46,12 +47,9 @@ def with_history(
     state: State, history: Sequence[Entry], mid_turn: bool, wording: Wording
 ) -> Record:
     # An item that the caller kept from the old history keeps its author.
-    known = {bytes(old.item): old.by for old in state.window.everything()}
-    durable = {bytes(old.item): old for old in state.window.standing.durable.values()}
-    entries = [
-        durable.get(bytes(new.item)) or Entry(known.get(bytes(new.item), new.by), new.item)
-        for new in with_abandoned_calls_aborted(history)
-    ]
+    known = {bytes(old.item): replace(old, durable=None) for old in state.window.everything()}
+    known |= {bytes(old.item): old for old in state.window.standing.durable.values()}
+    entries = [known.get(bytes(new.item), new) for new in with_abandoned_calls_aborted(history)]
     return _replace_history(state, entries, _reason(mid_turn), wording)
 
 
@@ -70,7 +68,7 @@ def by_provider(
         *(calls[call] for call in open_calls),
         *output[start + 1 :],
     ]
-    state = msgspec.structs.replace(state, window=earlier)
+    state = replace(state, window=earlier)
     return _replace_history(state, entries, "provider_compaction", wording)
 
 
@@ -88,6 +86,9 @@ def is_compaction_item(candidate: Entry) -> bool:
 
 def checked_result(result: T) -> T:
     """A summariser that returns nothing has failed, and the history must not go with it."""
+    if isinstance(result, Coroutine):
+        result.close()
+        raise InvalidValue("the summariser is async, so it needs an AsyncSession")
     if not (result.strip() if isinstance(result, str) else result):
         raise invalid("the summariser's result", result, "a summary or a list of items")
     return result

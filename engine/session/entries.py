@@ -11,9 +11,10 @@ from turncontext.fragments.base import Fragment, Item, message
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.internal import InternalContext
+from turncontext.fragments.markers import defuse
 from turncontext.fragments.recognition import is_contextual_user_fragment
 from turncontext.fragments.wording import Wording
-from turncontext.items import as_dict, parts_of, require_items, texts_of
+from turncontext.items import as_dict, is_message, parts_of, require_items, texts_of
 from turncontext.session.calls import call_in, is_output, output_id
 from turncontext.session.records import Author, Entry, encode_item
 from turncontext.visibility import HookPrompts, Summary, TurnItem, parse_turn_item, typed_by_user
@@ -100,8 +101,9 @@ def with_abandoned_calls_aborted(history: Sequence[Entry]) -> list[Entry]:
     return whole
 
 
-def summary_entry(text: str) -> Entry:
-    return entry("summary", message("user", [text]))
+def summary_entry(summary: str, wording: Wording) -> Entry:
+    text = defuse(wording.render("summary", {"summary": summary}))
+    return msgspec.structs.replace(entry("summary", message("user", [text])), shown=summary)
 
 
 def visible_item(entry: Entry) -> TurnItem | None:
@@ -109,7 +111,7 @@ def visible_item(entry: Entry) -> TurnItem | None:
     if entry.by == "user":
         return typed_by_user(item)
     if entry.by == "summary":
-        return Summary("".join(texts_of(parts_of(item))))
+        return Summary(entry.shown or "".join(texts_of(parts_of(item))))
     shown = parse_turn_item(item)
     return shown if entry.by == "model" or isinstance(shown, HookPrompts) else None
 
@@ -134,7 +136,17 @@ def _checked_item(given: object) -> Item:
     if "role" not in item and item["type"] in (*_PART_TYPES, *_FOREIGN_PART_TYPES):
         expected = "a whole item; a turn's input also takes input_text and input_image parts"
         raise invalid("item", given, expected)
+    if _is_foreign_tool_use(item):  # unpaired, it could be split by an update
+        expected = "a call or output in the Responses shape; for other APIs, use a dialect"
+        raise invalid("item", given, expected)
     return item
+
+
+def _is_foreign_tool_use(item: Item) -> bool:
+    if not is_message(item):
+        return False
+    in_blocks = any(part.get("type") in ("tool_use", "tool_result") for part in parts_of(item))
+    return in_blocks or item["role"] == "tool" or bool(item.get("tool_calls"))
 
 
 def _author(item: Item) -> Author:

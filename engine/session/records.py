@@ -48,6 +48,7 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     by: Author
     item: msgspec.Raw
     durable: str | None = None  # the source under which it survives compaction
+    shown: str | None = None  # a summary as it was given, without the wording around it
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):

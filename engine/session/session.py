@@ -1,7 +1,6 @@
 """`Session`: runs the pure steps against a store. It holds no rules of its own."""
 
 import logging
-import os
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -18,7 +17,7 @@ from turncontext.fragments.wording import BUILT_IN_WORDING, Wording
 from turncontext.session import compaction, entries, replay, steps
 from turncontext.session.calls import output_id
 from turncontext.session.errors import LogDamageWarning, NoSuchTurn, SessionError
-from turncontext.session.file_store import FileStore
+from turncontext.session.locating import Name, checked_name, store_or_files
 from turncontext.session.meter import TokenMeter
 from turncontext.session.records import Entry, Record, check_header, decode_record, encode_record
 from turncontext.session.state import State, apply
@@ -28,7 +27,6 @@ from turncontext.statements import context_of, statements_of
 from turncontext.tokens import estimate_item_tokens
 from turncontext.visibility import TurnItem
 
-Name = str | os.PathLike[str]
 # Text, content parts, items, fragments, or a list of these.
 Input = Any
 # A summary, or a whole replacement history.
@@ -73,9 +71,9 @@ class Session:
     ) -> Self:
         """Create or resume a session. In the default store its name is a file's path."""
         session = cls(count_tokens=count_tokens, keep_user_tokens=keep_user_tokens)
-        session._store = FileStore() if store is None else store
-        session._log = log = session._store.open(os.fspath(name), read_only=read_only)
-        session._name, session._read_only = os.fspath(name), read_only
+        session._store, session._name = store_or_files(store), checked_name(name)
+        session._log = log = session._store.open(session._name, read_only=read_only)
+        session._read_only = read_only
         try:
             check_header(next(log.read())[1], session._name)
             session._state, damage = replay.latest(log)
@@ -202,8 +200,8 @@ class Session:
             catch_up = filter(None, [steps.update(state, self._state.settings)])
             if name is None and store is not None:
                 raise invalid("name", name, "a name for the fork in that store")
-            target = MemoryStore() if name is None else store or self._store or FileStore()
-            key = "fork" if name is None else os.fspath(name)
+            target = MemoryStore() if name is None else store_or_files(store or self._store)
+            key = "fork" if name is None else checked_name(name)
             target.create(key, chain((line for _, line in lines), map(encode_record, catch_up)))
         branch = self.open(
             key,
@@ -265,6 +263,9 @@ class Session:
         self, context_window: int, input: Input = None, *, share: float = 0.9
     ) -> bool:
         """Whether the next request would fill at least `share` of the model's window."""
+        for name, number in (("context_window", context_window), ("share", share)):
+            if not isinstance(number, int | float) or number <= 0:
+                raise invalid(name, number, "a number above 0")
         return self.estimate_tokens(input) >= context_window * share
 
     def _commit(

@@ -1,16 +1,15 @@
 """Copies a session's log from one store to another."""
 
-import os
 from contextlib import closing
 
-from turncontext.session.file_store import FileStore
+from turncontext.session.locating import Name, checked_name, store_or_files
 from turncontext.session.records import check_header
 from turncontext.session.store import Store
 
 
 def copy_session(
-    name: str | os.PathLike[str],
-    new_name: str | os.PathLike[str] | None = None,
+    name: Name,
+    new_name: Name | None = None,
     *,
     source: Store | None = None,
     target: Store | None = None,
@@ -19,9 +18,8 @@ def copy_session(
 
     Either store defaults to files, and `new_name` to `name`. A writer may have the session open.
     """
-    source = FileStore() if source is None else source
-    target = FileStore() if target is None else target
-    with closing(source.open(os.fspath(name), read_only=True)) as log:
-        check_header(next(log.read())[1], os.fspath(name))
+    source, target, name = store_or_files(source), store_or_files(target), checked_name(name)
+    with closing(source.open(name, read_only=True)) as log:
+        check_header(next(log.read())[1], name)
         lines = (line for _, line in log.read())
-        target.create(os.fspath(name if new_name is None else new_name), lines)
+        target.create(name if new_name is None else checked_name(new_name), lines)

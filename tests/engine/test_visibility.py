@@ -79,3 +79,16 @@ def test_your_own_marked_fragment_is_hidden_when_you_name_it():
 
     assert parse_turn_item(Ticket().to_item()) is not None
     assert parse_turn_item(Ticket().to_item(), also=[Ticket]) is None
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        HookPrompt("Text.", "run").to_item(),
+        {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Text."}]},
+        {"type": "web_search_call", "action": {"type": "search", "query": "Text."}},
+        {"type": "image_generation_call", "id": "1", "revised_prompt": "Text."},
+    ],
+)
+def test_every_kind_has_a_text(item):
+    assert parse_turn_item(item).text == "Text."

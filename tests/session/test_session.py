@@ -61,6 +61,9 @@ def test_forms_of_input(session, given, items):
         "text",
         [{"content": "x"}],
         {"type": "text", "text": "A part, from another API."},
+        {"role": "assistant", "tool_calls": [{"id": "c1"}]},
+        {"role": "tool", "tool_call_id": "c1", "content": "ok"},
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "c1"}]},
         *({"type": "x", "v": value} for value in (object(), b"bytes", float("nan"), {1})),
     ],
 )
@@ -68,6 +71,33 @@ def test_what_is_no_item_is_refused(session, bad):
     with pytest.raises(InvalidValue):
         session.record(bad)
     assert session.history() == []
+
+
+async def summarise_later(request):
+    return "Summary."
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda s: Session.open("a", store="postgresql://u:secret@h/d"), r"PostgresStore\(url\)$"),
+        (lambda s: s.fork("a", store="postgresql://u:secret@h/d"), "got a str;"),
+        (lambda s: Session.open(7), "name: got 7"),
+        (lambda s: s.should_compact("9"), "context_window: got '9'"),
+        (lambda s: s.compact(summarise_later), "AsyncSession"),
+    ],
+)
+def test_misuse_is_named(session, misuse, message):
+    with pytest.raises(InvalidValue, match=message):
+        misuse(session)
+
+
+def test_a_person_sees_the_summary_as_it_was_given(session):
+    session.compact("It mentions <skill>.")
+    session.compact(session.history())
+    assert [(item.kind, item.text) for item in session.visible()] == [
+        ("summary", "It mentions <skill>.")
+    ]
 
 
 def test_a_setting_is_no_event(session):
