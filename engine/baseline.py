@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 from pyrsistent import PMap, freeze, pmap, thaw
 
-from turncontext.context import TurnContext, require_context
+from turncontext.context import TurnContext, differing_sections, require_context
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
@@ -156,16 +156,15 @@ class Unsettled(NamedTuple):
 def unsettled(baseline: TurnContextItem, context: TurnContext) -> Unsettled:
     """A section that equals its settled value is left out, and so is never rendered or hashed."""
     told, settled = baseline._sections, baseline._settled
-    new = dict(require_context(context).sections())
+    require_context(context)
     if (
         settled is None
         or settled.max_section_bytes != context.max_section_bytes
         or settled.wording != context.wording
     ):
-        sections = {*told, *baseline._implied, *new}
+        sections = {*told, *baseline._implied, *dict(context.sections())}
     else:
-        old = dict(settled.sections())
-        sections = {section for section in old | new if old.get(section) != new.get(section)}
+        sections = differing_sections(settled, context)
     wanted = statements_of(context, only=sections)
     return Unsettled({key: told[key] for key in sections if key in told}, wanted, sections)
 

@@ -1,7 +1,9 @@
 """`TurnContext`: the settings that are in force now."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from itertools import compress
+from operator import attrgetter, ne
 from typing import Any, NoReturn
 
 import msgspec
@@ -40,7 +42,9 @@ class _Extras(dict[str, Fragment]):
 
 
 _NO_EXTRAS: Mapping[str, Fragment] = _Extras()
-_DATA_KEYS = (*SECTIONS, "extra", "max_section_bytes")
+_IDS = tuple(SECTIONS)
+_values_of = attrgetter(*_IDS)
+_DATA_KEYS = (*_IDS, "extra", "max_section_bytes")
 
 
 class TurnContext(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=True):
@@ -88,13 +92,10 @@ class TurnContext(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=
         refuse_unknown_keys("TurnContext", changes, self.__struct_fields__)
         return TurnContext(**msgspec.structs.asdict(self) | changes)
 
-    def sections(self) -> Iterator[tuple[str, Fragment]]:
+    def sections(self) -> list[tuple[str, Fragment]]:
         """The id and value of each section that is set, extras included."""
-        for section in SECTIONS:
-            if (fragment := getattr(self, section)) is not None:
-                yield section, fragment
-        if self.extra:
-            yield from self.extra.items()
+        built_in = zip(_IDS, _values_of(self), strict=True)
+        return [pair for pair in built_in if pair[1] is not None] + list(self.extra.items())
 
     def check_size(self, section: str, size: int) -> None:
         if size > self.max_section_bytes:
@@ -148,6 +149,14 @@ def _checked_extras(extra: object) -> Mapping[str, Fragment]:
         # The user's own class may hold lists that its caller goes on changing.
         checked[section] = fragment if type(fragment) is Section else copy.deepcopy(fragment)
     return _Extras(checked) if checked else _NO_EXTRAS
+
+
+def differing_sections(old: TurnContext, new: TurnContext) -> set[str]:
+    built_in = set(compress(_IDS, map(ne, _values_of(old), _values_of(new))))
+    if old.extra == new.extra:
+        return built_in
+    extras = {*old.extra, *new.extra}
+    return built_in | {key for key in extras if old.extra.get(key) != new.extra.get(key)}
 
 
 def require_context(context: object) -> TurnContext:

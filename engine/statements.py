@@ -81,7 +81,7 @@ def frozen_value(value: Any) -> Any:
 
 def equality_implies_same_text(context: TurnContext) -> bool:
     """False if a user's class takes part: 1 equals True, and its template may read anything."""
-    return all(type(fragment) in _BUILT_IN_TYPES for _, fragment in context.sections())
+    return _BUILT_IN_TYPES.issuperset([type(fragment) for _, fragment in context.sections()])
 
 
 def notice_for(section: str, wording: Wording) -> str:
@@ -98,6 +98,7 @@ def is_withdrawal(section: str, text: str) -> bool:
     return text.startswith(_withdrawal_frame(section)[0])
 
 
+@lru_cache(maxsize=256)
 def _withdrawal_frame(section: str) -> tuple[str, str]:
     kind = SECTIONS.get(section)
     head, tail = kind.withdrawal_frame() if kind else extra_frame(section)

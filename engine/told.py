@@ -42,7 +42,8 @@ class Update(NamedTuple):
 def updates_needed(told: Mapping[str, Told], wanted: Mapping[str, Statement]) -> list[Update]:
     """What must be said to make `wanted` true (P1) and nothing more (P2), in order (P4)."""
     updates = []
-    known = dict(told.items())  # a dict is several times quicker to look up than a PMap
+    # A dict is several times quicker to look up than a PMap.
+    known = told if type(told) is dict else dict(told.items())
     for section, statement in wanted.items():
         last = known.get(section)
         if last is None:

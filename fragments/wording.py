@@ -86,9 +86,11 @@ def _compiled(name: str, source: str) -> jinja2.Template:
     import jinja2
 
     try:
-        return _environment().from_string(source)
+        template = _environment().from_string(source)
     except jinja2.TemplateSyntaxError as error:
         raise TemplateError(f"template {name}, line {error.lineno}: {error.message}") from None
+    template.globals = dict(template.globals)  # copying its ChainMap is most of a short render
+    return template
 
 
 def template_variables(name: str) -> list[str]:

@@ -3,8 +3,7 @@
 import logging
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from itertools import chain, islice, takewhile
 from typing import Any, Self
 
@@ -22,8 +21,8 @@ from turncontext.session.meter import TokenMeter
 from turncontext.session.records import Entry, Record, check_header, decode_record, encode_record
 from turncontext.session.state import State, apply
 from turncontext.session.store import Log, MemoryStore, Store
-from turncontext.session.window import extend
-from turncontext.statements import context_of, statements_of
+from turncontext.session.window import Window, extend
+from turncontext.statements import context_of, equality_implies_same_text, statements_of
 from turncontext.tokens import estimate_item_tokens
 from turncontext.visibility import TurnItem
 
@@ -57,6 +56,8 @@ class Session:
         self._read_only = False
         self._state = State()
         self._wording: Wording = BUILT_IN_WORDING
+        # The context behind the state's settings, which spares an unchanged turn all rendering.
+        self._logged: TurnContext | None = None
         self._lock = threading.RLock()
 
     @classmethod
@@ -97,17 +98,15 @@ class Session:
 
     def start_turn(self, context: TurnContext, input: Input = None) -> None:
         """Log `context`, then append the updates that it needs and the turn's input."""
-        wanted = statements_of(context)
-        given = entries.from_input(input, context.wording)
-        with self._reporting_unpaired(given):
-            self._commit(
-                lambda state: steps.start_turn(state, wanted, given, context.wording), context
-            )
+        with self._lock:
+            wanted, wording = self._wanted(context), context.wording
+            given = entries.from_input(input, wording)
+            self._commit(lambda state: steps.start_turn(state, wanted, given, wording), context)
 
     def prompt(self, context: TurnContext | None = None) -> list[Item]:
         """Append what is missing, and return the request. A `context` replaces the logged one."""
         with self._lock:
-            wanted = self._state.settings if context is None else statements_of(context)
+            wanted = self._state.settings if context is None else self._wanted(context)
             wording = self._wording if context is None else context.wording
             if self._read_only:
                 return entries.items_of(steps.ready_to_send(self._state, wanted, wording).entries)
@@ -117,8 +116,9 @@ class Session:
     def record(self, items: Any) -> None:
         """Append the model's output and tool results: one item, or several."""
         output = entries.from_items(items)
-        with self._reporting_unpaired(output):
+        with self._lock:
             if any(map(compaction.is_compaction_item, output)):
+                _report_unpaired(self._state.window, output)
                 retention, wording = self._retention, self._wording
                 self._commit(
                     lambda state: compaction.by_provider(state, output, retention, wording)
@@ -129,8 +129,7 @@ class Session:
     def add_input(self, input: Input) -> None:
         """Append more from the user within the current turn."""
         given = entries.from_input(input, self._wording)
-        with self._reporting_unpaired(given):
-            self._commit(lambda state: steps.append(state, "input", given))
+        self._commit(lambda state: steps.append(state, "input", given))
 
     def inject(self, *fragments: Fragment) -> None:
         """Append event fragments, a message each."""
@@ -278,20 +277,20 @@ class Session:
                 # Apply what a replay would read, and not the record itself, so they cannot differ.
                 if (stored := decode_record(line)) is None:
                     raise InvalidValue("cannot store this item: it is nested too deeply")
-                state = apply(self._state, stored)
+                before, after = self._state, apply(self._state, stored)
                 log.append(line)
-                self._state = state
+                self._state = after
+                added = after.window.count() - before.window.count()
+                if stored.op in ("turn", "input", "record") and added < len(stored.entries):
+                    _report_unpaired(before.window, stored.entries)
             if context is not None:
                 self._wording = context.wording
+                self._logged = context if equality_implies_same_text(context) else None
 
-    @contextmanager
-    def _reporting_unpaired(self, given: list[Entry]) -> Iterator[None]:
-        with self._lock:
-            _, unpaired = extend(self._state.window, [new for new in given if new.by == "model"])
-            yield
-        for item in map(entries.item_of, unpaired):
-            message = "the output for call %r answers no open call, and will not be sent"
-            logging.getLogger("turncontext").warning(message, output_id(item))
+    def _wanted(self, context: TurnContext) -> steps.Settings:
+        if self._logged is not None and self._logged == context:
+            return self._state.settings
+        return statements_of(context)
 
     def _start_of_turn(self, turn: int) -> replay.Step:
         start, damage = replay.start_of_turn(self._open_log(), turn)
@@ -321,3 +320,9 @@ class Session:
         if type(number) is not int or not lowest <= number <= self.turns:
             raise NoSuchTurn(f"{name}: got {number!r}, but the session has {self.turns} turn(s)")
         return number
+
+
+def _report_unpaired(window: Window, given: Iterable[Entry]) -> None:
+    for item in entries.items_of(extend(window, given)[1]):
+        message = "the output for call %r answers no open call, and will not be sent"
+        logging.getLogger("turncontext").warning(message, output_id(item))

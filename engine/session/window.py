@@ -31,6 +31,9 @@ class Window(msgspec.Struct, frozen=True):
     def everything(self) -> list[Entry]:
         return [*self.entries, *self.standing.held]
 
+    def count(self) -> int:
+        return self.standing.size + len(self.standing.held)
+
     def aborted_outputs(self) -> list[Entry]:
         return [entry("model", call.aborted_output()) for call in self.standing.open_calls]
 
