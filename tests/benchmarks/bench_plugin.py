@@ -23,9 +23,11 @@ def processor_seconds(folder, *options):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "test_one.py").write_text("def test_one():\n    assert 1 + 1 == 2\n")
+        # Any `-p` makes pytest list every installed package, so both runs name a plugin.
+        Path(folder, "empty_plugin.py").touch()
         rounds = [
             (
-                processor_seconds(folder),
+                processor_seconds(folder, "-p", "empty_plugin"),
                 processor_seconds(folder, "-p", "turncontext.testing.plugin"),
             )
             for _ in range(ROUNDS)
