@@ -5,7 +5,6 @@ import json
 import multiprocessing
 import os
 import random
-import shutil
 import stat
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.items import all_texts, assistant, call, output, sections, user
+from tests.items import all_texts, assistant, call, compaction, output, sections, user
 from tests.samples import FIRST, PAIRS
 from turncontext import (
     CollaborationMode,
@@ -95,9 +94,23 @@ def test_each_operation_is_synced_before_it_returns(log, monkeypatch):
     assert synced == [log.stat().st_size]
 
 
-def test_a_log_of_format_1_opens_whole(log):
-    """Every later release must pass this with the same files."""
-    shutil.copy(Path(__file__).with_name("format_1.jsonl"), log)
+def format_1(log, lines):
+    """Every later release must pass the tests of this with the same files."""
+    stored = Path(__file__).with_name("format_1.jsonl").read_bytes()
+    log.write_bytes(b"".join(stored.splitlines(keepends=True)[:lines]))
+
+
+def test_the_compactions_of_format_1_open(log):
+    format_1(log, lines=24)
+    assert compaction() in reopened(log)
+    format_1(log, lines=25)
+    with Session.open(log) as session:
+        assert session.visible()[-1].text == "As given."
+
+
+@pytest.mark.parametrize("lines", [22, None])  # the last four lines are a turn that is rolled back
+def test_a_log_of_format_1_opens_whole(log, lines):
+    format_1(log, lines)
     expected = json.loads(Path(__file__).with_name("format_1_expected.json").read_text())
     with Session.open(log) as session:
         assert session.history() == expected["history"]
