@@ -57,7 +57,7 @@ class Goal(Checked, frozen=True):
         return None if self.token_budget is None else max(0, self.token_budget - self.tokens_used)
 
     def continuation(self, wording: Wording = BUILT_IN_WORDING) -> InternalContext:
-        """The input of an automatic turn while the goal is active."""
+        """Starts a turn that no user asked for, to carry the goal further."""
         return self._prompt("goal_continuation", wording)
 
     def budget_limit(self, wording: Wording = BUILT_IN_WORDING) -> InternalContext:

@@ -27,7 +27,7 @@ class Setting(Fragment, frozen=True):
     other_markers: ClassVar[tuple[tuple[str, str], ...]] = ()
 
     def is_implied(self) -> bool:
-        """Whether this value needs no saying unless something else was said."""
+        """Whether a model that was told nothing already assumes this value."""
         return False
 
     def is_empty(self) -> bool:

@@ -288,7 +288,7 @@ class Thread:
         header = header_in(decode_whole(line))
         if header is None:
             return
-        # A fork's own header is followed at once by those of its ancestors.
+        # A legacy fork copies its ancestors' headers in before any item.
         is_ancestor = self.header.forked_from and not self.history.steps and not self.history.start
         if header.id in self._lineage or is_ancestor:
             self._lineage.add(header.id)

@@ -28,7 +28,7 @@ class LogLine(NamedTuple):
 
     @property
     def turn_number(self) -> int:
-        """The latest turn in file order, rolled-back ones included. It is 0 before the first."""
+        """How many turns have begun up to this line, even if they were later rolled back."""
         return self.step.after.started
 
     def untrue(self) -> list[Update]:

@@ -32,7 +32,7 @@ def assert_current(
     earlier: Iterable[TurnContext] = (),
     states: States | None = None,
 ) -> None:
-    """P1: the last statement of each section is its value in `context`, or its withdrawal.
+    """P1: the request leaves the model believing `context`, with removed sections withdrawn.
 
     With the `earlier` contexts a failure names the fields that differ. For wording of your own,
     `states(text, section, value)` says whether a text states a value; only the values in
