@@ -43,6 +43,11 @@ def parts_of(item: Item) -> list[Item]:
     return [as_dict(part) for part in content if _is_part(part)]
 
 
+def has_tool_blocks(item: Item) -> bool:
+    """Whether it holds a tool call or result in Anthropic's shape."""
+    return any(part.get("type") in ("tool_use", "tool_result") for part in parts_of(item))
+
+
 def texts_of(parts: Iterable[Item]) -> tuple[str, ...]:
     return tuple(text for part in parts if isinstance(text := part.get("text"), str))
 

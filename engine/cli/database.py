@@ -15,6 +15,14 @@ def add_store_option(parser: argparse.ArgumentParser, summary: str) -> None:
     parser.add_argument("--store", metavar="URL", help=f"a PostgreSQL URL; {summary}")
 
 
+def add_source_arguments(parser: argparse.ArgumentParser) -> None:
+    """For a command that reads one file, or one session in a database."""
+    parser.add_argument(
+        "file", metavar="FILE", type=not_a_url, help="a Codex rollout or a turncontext log"
+    )
+    add_store_option(parser, "FILE is then a session's name")
+
+
 def not_a_url(word: str) -> str:
     """A `type` for file arguments, since an error would name the file, password and all."""
     if word.startswith("postgres") and "://" in word:

@@ -2,16 +2,13 @@
 
 import argparse
 
-from turncontext.cli.database import add_store_option, not_a_url, store_at
+from turncontext.cli.database import add_source_arguments, store_at
 from turncontext.cli.output import print_json, print_problem
 from turncontext.codex import replay
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file", metavar="FILE", type=not_a_url, help="a Codex rollout or a turncontext log"
-    )
-    add_store_option(parser, "FILE is then a session's name")
+    add_source_arguments(parser)
     parser.add_argument("--turn", metavar="N_OR_ID", help="show this turn's first request")
     parser.add_argument("--visible", action="store_true", help="show only what a person saw")
 

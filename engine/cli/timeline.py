@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import asdict
 
-from turncontext.cli.database import add_store_option, not_a_url, store_at
+from turncontext.cli.database import add_source_arguments, store_at
 from turncontext.cli.findings import counted, finding_lines
 from turncontext.cli.labels import describe_setting, size_label
 from turncontext.cli.output import one_line, print_json
@@ -16,10 +16,7 @@ from turncontext.fragments.errors import InvalidValue
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file", metavar="FILE", type=not_a_url, help="a Codex rollout or a turncontext log"
-    )
-    add_store_option(parser, "FILE is then a session's name")
+    add_source_arguments(parser)
     parser.add_argument("--html", metavar="FILE", help="write a self-contained page")
 
 

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator
 
 from turncontext import visibility
 from turncontext.cli.output import one_line, printable
+from turncontext.codex.records import STAMP_KEY
 from turncontext.fragments.base import Item
 from turncontext.items import parts_of
 
 _BASE64 = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=_-]{40,}+|(?<![\w+/])[A-Za-z0-9+/]{400,}+=*")
 _IDENTIFYING = ("type", "role", "name", "call_id")
-_UNINTERESTING = ("id", "status", "phase", "internal_chat_message_metadata_passthrough")
+_UNINTERESTING = ("id", "status", "phase", STAMP_KEY)
 
 
 def print_items(items: Iterable[Item]) -> None:

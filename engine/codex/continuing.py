@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from turncontext.codex.beliefs import Beliefs
 from turncontext.codex.entries import Statement
 from turncontext.codex.files import LineFile
+from turncontext.codex.records import STAMP_KEY
 from turncontext.codex.request import request_items
 from turncontext.codex.rollout import Rollout
 from turncontext.codex.settings import Settings
@@ -19,7 +20,6 @@ from turncontext.fragments.errors import InvalidValue
 from turncontext.session.session import Session
 from turncontext.session.store import Store
 
-_CODEX_ONLY = "internal_chat_message_metadata_passthrough"
 _PROJECT_TEXT = re.compile("<(?:INSTRUCTIONS|user_instructions)>(.*)", re.DOTALL)
 _EARLY_PERMISSION = re.compile("<(approval_policy|sandbox_mode|network_access)>([a-z-]+)<")
 
@@ -102,4 +102,4 @@ def _sections(reader: _Reader, settings: Settings) -> dict[str, Any]:
 
 
 def _sendable(item: Item) -> Item:
-    return {key: value for key, value in item.items() if value is not None and key != _CODEX_ONLY}
+    return {key: value for key, value in item.items() if value is not None and key != STAMP_KEY}

@@ -9,6 +9,7 @@ from turncontext.codex.files import Line
 
 T = TypeVar("T", bound=msgspec.Struct)
 
+STAMP_KEY = "internal_chat_message_metadata_passthrough"
 _UTF8_STEP = 1 << 20
 
 
@@ -32,9 +33,7 @@ class Payload(msgspec.Struct, gc=False):
     content: list[Part] | str | None = None
     call_id: str | None = None
     execution: str | None = None
-    stamp: Stamp | None = msgspec.field(
-        default=None, name="internal_chat_message_metadata_passthrough"
-    )
+    stamp: Stamp | None = msgspec.field(default=None, name=STAMP_KEY)
     turn_id: str | None = None
     num_turns: int | None = None
     item: Part | None = None

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 
 from turncontext.codex.entries import SUMMARY_OPENING
+from turncontext.field_change import FieldChange
 from turncontext.fragments.base import Item
 
 if TYPE_CHECKING:
@@ -49,12 +50,6 @@ class FileReport(msgspec.Struct):
     release: str | None  # of Codex
     turns: int
     findings: list[Finding]
-
-
-class FieldChange(msgspec.Struct, frozen=True):
-    name: str
-    old: Any
-    new: Any
 
 
 class SettingChange(msgspec.Struct, frozen=True):

@@ -62,11 +62,10 @@ def content_of(item: Item, part_type: str) -> str | list[Any]:
 
 def is_injected(text: str, wire_role: WireRole) -> bool:
     """Whether user text is, by its markers, context that a UI should leave out."""
-    part = {"type": "input_text", "text": text}
     if wire_role != "user":
-        return is_contextual_user_fragment(part)
+        return is_contextual_user_fragment(text)
     found = section_of("developer", text)
-    return (found is not None and found.whole) or is_contextual_user_fragment(part, EVENTS)
+    return (found is not None and found.whole) or is_contextual_user_fragment(text, EVENTS)
 
 
 def _role_behind(text: str, context: TurnContext) -> Role:

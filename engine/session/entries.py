@@ -14,7 +14,14 @@ from turncontext.fragments.internal import InternalContext
 from turncontext.fragments.markers import defuse
 from turncontext.fragments.recognition import is_contextual_user_fragment
 from turncontext.fragments.wording import Wording
-from turncontext.items import as_dict, is_message, parts_of, require_items, texts_of
+from turncontext.items import (
+    as_dict,
+    has_tool_blocks,
+    is_message,
+    parts_of,
+    require_items,
+    texts_of,
+)
 from turncontext.session.calls import call_in, is_output, output_id
 from turncontext.session.records import Author, Entry, encode_item
 from turncontext.visibility import HookPrompts, Summary, TurnItem, parse_turn_item, typed_by_user
@@ -143,10 +150,9 @@ def _checked_item(given: object) -> Item:
 
 
 def _is_foreign_tool_use(item: Item) -> bool:
-    if not is_message(item):
-        return False
-    in_blocks = any(part.get("type") in ("tool_use", "tool_result") for part in parts_of(item))
-    return in_blocks or item["role"] == "tool" or bool(item.get("tool_calls"))
+    return is_message(item) and (
+        has_tool_blocks(item) or item["role"] == "tool" or bool(item.get("tool_calls"))
+    )
 
 
 def _author(item: Item) -> Author:

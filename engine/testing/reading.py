@@ -8,7 +8,14 @@ from turncontext.fragments.base import Item
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.recognition import section_of
 from turncontext.fragments.wording import BUILT_IN_WORDING
-from turncontext.items import COMPACTION_TYPES, as_dict, parts_of, require_items, texts_of
+from turncontext.items import (
+    COMPACTION_TYPES,
+    as_dict,
+    has_tool_blocks,
+    parts_of,
+    require_items,
+    texts_of,
+)
 from turncontext.statements import Statement, is_withdrawal, notice_for, statements_of
 
 # Whether a text states this value of a section. A value of None asks whether it withdraws it.
@@ -58,8 +65,7 @@ def readable_items(request: Iterable[object]) -> list[Item]:
     """Refuses the shapes in which nothing would be found, so that they do not pass unread."""
     items = items_of(request)
     for index, item in enumerate(items):
-        blocks = {str(part.get("type")) for part in parts_of(item)}
-        if "parts" in item or blocks & {"tool_use", "tool_result"}:
+        if "parts" in item or has_tool_blocks(item):
             expected = "an item of OpenAI Responses or Chat Completions; convert the request first"
             raise invalid(f"request[{index}]", item, expected)
     return items
