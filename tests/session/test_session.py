@@ -434,3 +434,13 @@ def test_your_own_fragment_and_wording_need_no_code_after_a_restart(tmp_path):
     with Session.open(tmp_path / "log") as session:
         assert session.prompt() == expected
         assert session.prompt(session.context.replace(wording=wording)) == expected
+
+
+def test_your_own_fragment_is_rendered_again_even_if_it_compares_equal(session):
+    class Limit(Fragment):
+        template = "The limit is {{ value }}."
+        value: object
+
+    for value in (1, True):  # equal to Python, but not to the model
+        session.start_turn(TurnContext(extra={"limit": Limit(value)}), "Hello.")
+    assert "The limit is True." in said(session.prompt(), "limit")[-1]
