@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from turncontext.fragments.errors import TurnContextError
 
 if TYPE_CHECKING:
-    from turncontext.session.store import Store
+    from turncontext.session.stores.interface import Store
 
 
 def add_store_option(parser: argparse.ArgumentParser, summary: str) -> None:

@@ -18,7 +18,7 @@ from turncontext.context import TurnContext
 from turncontext.fragments.base import Item
 from turncontext.fragments.errors import InvalidValue
 from turncontext.session.session import Session
-from turncontext.session.store import Store
+from turncontext.session.stores.interface import Store
 
 _PROJECT_TEXT = re.compile("<(?:INSTRUCTIONS|user_instructions)>(.*)", re.DOTALL)
 _EARLY_PERMISSION = re.compile("<(approval_policy|sandbox_mode|network_access)>([a-z-]+)<")

@@ -10,7 +10,7 @@ from turncontext.codex.reports import FileReport, Replay, Timeline
 from turncontext.codex.rollout import Rollout
 
 if TYPE_CHECKING:
-    from turncontext.session.store import Store
+    from turncontext.session.stores.interface import Store
 
 Path = str | os.PathLike[str]
 

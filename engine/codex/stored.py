@@ -6,7 +6,7 @@ from turncontext.codex.folders import Unusable
 from turncontext.codex.reports import FileReport
 from turncontext.codex.sources import audit
 from turncontext.session.errors import SessionConflict, SessionNotFound, UnreadableLog
-from turncontext.session.store import Store
+from turncontext.session.stores.interface import Store
 
 
 def audit_store(

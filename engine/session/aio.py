@@ -13,9 +13,9 @@ from turncontext.baseline import TurnContextItem
 from turncontext.context import TurnContext
 from turncontext.fragments.base import Fragment, Item
 from turncontext.session.compaction import checked_result
-from turncontext.session.locating import Name
 from turncontext.session.session import Input, Replacement, Session, TokenCounter
-from turncontext.session.store import Store
+from turncontext.session.stores.interface import Store
+from turncontext.session.stores.locating import Name
 from turncontext.tokens import estimate_item_tokens
 from turncontext.visibility import TurnItem
 

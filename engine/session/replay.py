@@ -9,7 +9,7 @@ from turncontext.session.errors import NoSuchTurn
 from turncontext.session.records import Record, decode_record, salvage_record
 from turncontext.session.state import State, after_damage, apply
 from turncontext.session.steps import ready_to_send
-from turncontext.session.store import Log
+from turncontext.session.stores.interface import Log
 from turncontext.session.window import Window
 
 _PREPARE_A_REQUEST = (

@@ -16,11 +16,12 @@ from turncontext.fragments.wording import BUILT_IN_WORDING, Wording
 from turncontext.session import compaction, entries, replay, steps
 from turncontext.session.calls import output_id
 from turncontext.session.errors import LogDamageWarning, NoSuchTurn, SessionError
-from turncontext.session.locating import Name, checked_name, store_or_files
 from turncontext.session.meter import TokenMeter
 from turncontext.session.records import Entry, Record, check_header, decode_record, encode_record
 from turncontext.session.state import State, apply
-from turncontext.session.store import Log, MemoryStore, Store
+from turncontext.session.stores.interface import Log, Store
+from turncontext.session.stores.locating import Name, checked_name, store_or_files
+from turncontext.session.stores.memory import MemoryStore
 from turncontext.session.window import Window, extend
 from turncontext.statements import context_of, equality_implies_same_text, statements_of
 from turncontext.tokens import estimate_item_tokens

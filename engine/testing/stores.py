@@ -37,6 +37,7 @@ T = TypeVar("T")
 _PLANNING = TurnContext(collaboration_mode=CollaborationMode("plan"))
 _BUILDING = TurnContext(collaboration_mode=CollaborationMode("default"))
 _WRITERS = 4
+_OWN_HEADER = HEADER[:-1] + b',"note":"longer"}'
 
 
 class StoreSuite:
@@ -54,6 +55,18 @@ class StoreSuite:
             assert list(log.read()) == [(0, HEADER)]
             assert list(log.checkpoints()) == []
         assert list(store.lines("a")) == [HEADER]
+
+    def test_ensure_gives_its_header_to_a_new_log_only(self, store: Store) -> None:
+        store.ensure("a", _OWN_HEADER)
+        store.ensure("a", HEADER)
+        with closing(store.open("a")) as log:
+            store.ensure("a", HEADER)
+            log.append(b"one")
+        assert list(store.lines("a")) == [_OWN_HEADER, b"one"]
+
+    def test_racing_calls_of_ensure_leave_one_header(self, store: Store) -> None:
+        _race(lambda _: store.ensure("a", _OWN_HEADER))
+        assert list(store.lines("a")) == [_OWN_HEADER]
 
     def test_reading_creates_nothing(self, store: Store) -> None:
         with pytest.raises(SessionNotFound):

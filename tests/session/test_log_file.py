@@ -25,14 +25,15 @@ from turncontext import (
     TurnContext,
 )
 from turncontext.session import (
+    HEADER,
     FileStore,
     LogDamageWarning,
     SessionError,
     SessionExists,
     SessionNotFound,
     UnreadableLog,
-    file_store,
 )
+from turncontext.session.stores import files
 
 PLAN = TurnContext(collaboration_mode=CollaborationMode("plan", "Plan."))
 UNSYNCED = FileStore(sync=False)
@@ -135,6 +136,16 @@ def test_cut_at_every_byte(log):
             session.record(assistant("Next."))
         assert reopened(log) == [*expected, assistant("Next.")], cut
         assert all(map(json.loads, log.read_bytes().splitlines()))
+
+
+def test_a_file_with_a_part_of_any_header_is_an_empty_log(log, monkeypatch):
+    monkeypatch.delattr(os, "link")
+    torn, header = b'{"format":"turncontext","version":2,"a":{"b":"}"}}', HEADER[:-1] + b',"c":1}'
+    for cut in range(len(torn)):
+        log.write_bytes(torn[:cut])
+        assert reopened(log) == []
+        UNSYNCED.ensure(str(log), header)
+        assert log.read_bytes() == header + b"\n"
 
 
 WRITER = """
@@ -287,7 +298,7 @@ def test_lines_and_checkpoints_that_straddle_a_read(log, monkeypatch, chunk):
     with Session.open(log) as session:
         for operation in OPERATIONS:
             operation(session)
-    monkeypatch.setattr(file_store, "_CHUNK", chunk)
+    monkeypatch.setattr(files, "_CHUNK", chunk)
     opened = FileStore().open(str(log), read_only=True)
     assert [line for _, line in opened.read()] == log.read_bytes().splitlines()
     assert [opened.line_number(position) for position in opened.checkpoints()] == [8, 5]

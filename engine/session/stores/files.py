@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import os
 import stat
 from collections.abc import Iterable, Iterator
@@ -23,9 +24,11 @@ from turncontext.session.records import (
     format_version,
     is_torn,
 )
-from turncontext.session.store import Log, Store
+from turncontext.session.stores.interface import Log, Store
 
 _CHUNK = 1 << 16
+_MOST_HEADER_BYTES = 1024
+_HEADER_START = HEADER.rstrip(b"0123456789}")
 _DRAFT_PREFIX = ".turncontext-"
 
 
@@ -39,6 +42,20 @@ class FileStore(Store):
         self._folder, self._sync = folder, sync
 
     def open(self, name: str, *, read_only: bool = False) -> Log:
+        return self._open(name, read_only, HEADER)
+
+    def ensure(self, name: str, header: bytes) -> None:
+        # Opening takes the lock, so it is only for a log that lacks its header.
+        with (
+            contextlib.suppress(SessionNotFound),
+            contextlib.closing(self._open(name, True, header)) as log,
+        ):
+            if log.has_header():
+                return
+        with contextlib.suppress(SessionConflict):  # that writer gives it a header
+            self._open(name, False, header).close()
+
+    def _open(self, name: str, read_only: bool, header: bytes) -> "_FileLog":
         name = self._path(name)
         try:
             file = io.FileIO(name, "r" if read_only else "a+", opener=_open_privately)
@@ -46,7 +63,7 @@ class FileStore(Store):
             what = "does not exist" if read_only else "cannot be created: its folder does not exist"
             raise SessionNotFound(f"{name} {what}") from None
         try:
-            return _FileLog(name, file, self._sync)
+            return _FileLog(name, file, self._sync, header)
         except BaseException:
             file.close()
             raise
@@ -97,7 +114,7 @@ class FileStore(Store):
 
 
 class _FileLog(Log):
-    def __init__(self, name: str, file: io.FileIO, sync: bool) -> None:
+    def __init__(self, name: str, file: io.FileIO, sync: bool, header: bytes) -> None:
         self._name, self._file, self._sync = name, file, sync
         self._locked_by: int | None = None
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
@@ -112,19 +129,22 @@ class _FileLog(Log):
         self._size: int | None = file.seek(0, os.SEEK_END)
         self._end = self._size
         self._lacks_newline = False
-        opening = self._bytes(0, 1024)
-        if HEADER.startswith(opening):
+        opening = self._bytes(0, _MOST_HEADER_BYTES)
+        if _is_torn_header(opening):
             self._end = 0
             if file.writable():
-                self.append(HEADER)
+                self.append(header)
                 if sync:
                     _sync_folder_of(name)
         else:
             check_header(opening.partition(b"\n")[0], name)
             self._inspect_tail()
 
+    def has_header(self) -> bool:
+        return self._end > 0
+
     def read(self, start: int = 0) -> Iterator[tuple[int, bytes]]:
-        if not self._end:  # its writer has not finished the header yet
+        if not self.has_header():  # its writer has not finished the header yet
             yield 0, HEADER
         position, end = start, self._end
         pieces: list[bytes] = []
@@ -206,11 +226,22 @@ class _FileLog(Log):
             )
 
 
+def _is_torn_header(opening: bytes) -> bool:
+    """Whether a file that starts so holds only a part of a header, of any version, or nothing."""
+    if b"\n" in opening or len(opening) == _MOST_HEADER_BYTES:
+        return False
+    try:
+        json.JSONDecoder().raw_decode(opening.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return _HEADER_START.startswith(opening[: len(_HEADER_START)])
+    return False
+
+
 def _is_log(path: Path) -> bool:
     with contextlib.suppress(FileNotFoundError):  # deleted since it was listed
         if path.is_file():
             with path.open("rb") as file:
-                return format_version(file.readline(1024)) is not None
+                return format_version(file.readline(_MOST_HEADER_BYTES)) is not None
     return False
 
 

@@ -16,7 +16,7 @@ from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout, TooManyRequest
 
 from turncontext.fragments.errors import InvalidValue
 from turncontext.session.errors import SessionError, StoreUnavailable
-from turncontext.session.postgres_url import connection_parameters
+from turncontext.session.stores.postgres_url import connection_parameters
 
 T = TypeVar("T")
 Connection = psycopg.Connection[Any]

@@ -2,9 +2,9 @@
 
 from contextlib import closing
 
-from turncontext.session.locating import Name, checked_name, store_or_files
 from turncontext.session.records import check_header
-from turncontext.session.store import Store
+from turncontext.session.stores.interface import Store
+from turncontext.session.stores.locating import Name, checked_name, store_or_files
 
 
 def copy_session(

@@ -4,8 +4,8 @@ import os
 
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
-from turncontext.session.file_store import FileStore
-from turncontext.session.store import Store
+from turncontext.session.stores.files import FileStore
+from turncontext.session.stores.interface import Store
 
 Name = str | os.PathLike[str]
 

@@ -1,0 +1,1 @@
+"""Where logs are kept: the interface, and the stores in memory, in files and in PostgreSQL."""
