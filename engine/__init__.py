@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from turncontext.baseline import TurnContextItem
-    from turncontext.changes import Change, diff
+    from turncontext.changes import Change, FieldChange, diff
     from turncontext.context import TurnContext
-    from turncontext.field_change import FieldChange
     from turncontext.fragments.base import Fragment
     from turncontext.fragments.errors import (
         InvalidSource,
@@ -83,9 +82,8 @@ __all__ = [
 # Modules load on first use, so that a command starts quickly and pays only for what it needs.
 _HOMES = {
     "baseline": ("TurnContextItem",),
-    "changes": ("Change", "diff"),
+    "changes": ("Change", "FieldChange", "diff"),
     "context": ("TurnContext",),
-    "field_change": ("FieldChange",),
     "fragments.base": ("Fragment",),
     "fragments.errors": (
         "InvalidSource",

@@ -7,9 +7,16 @@ from pyrsistent import thaw
 
 from turncontext.baseline import TurnContextItem, last_value, require_baseline
 from turncontext.context import TurnContext
-from turncontext.field_change import FieldChange
 from turncontext.statements import statements_of
 from turncontext.told import ChangeKind, updates_needed
+
+
+class FieldChange(msgspec.Struct, frozen=True):
+    """`name` is dotted where a field holds a table. A list is given whole."""
+
+    name: str
+    old: Any
+    new: Any
 
 
 class Change(msgspec.Struct, frozen=True):

@@ -14,10 +14,11 @@ MAY_IMPORT = {
     "fragments": {"fragments", "templates"},
     "core": CORE,
     "session": {*CORE, "session"},
-    "codex": {*CORE, "session", "codex"},
+    "reports": {*CORE, "session", "reports"},
+    "codex": {*CORE, "session", "reports", "codex"},
     "integrations": {*CORE, "integrations"},
     "testing": {*CORE, "session", "testing"},
-    "cli": {*CORE, "session", "codex", "integrations", "testing", "cli"},
+    "cli": {*CORE, "session", "reports", "codex", "integrations", "testing", "cli"},
 }
 # The package's front door and `python -m` name what lies behind them.
 ENTRY_POINTS = {"engine/__init__.py", "engine/__main__.py"}

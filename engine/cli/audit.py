@@ -8,8 +8,9 @@ from turncontext.cli.database import add_store_option, not_a_url, store_at
 from turncontext.cli.findings import counted, finding_lines
 from turncontext.cli.output import one_line, print_json, print_problem
 from turncontext.codex import FileReport, NotARollout
-from turncontext.codex.folders import Found, Unusable, audit_files, codex_folders, find_files
+from turncontext.codex.judging.folders import FoundFile, audit_files, codex_folders, find_files
 from turncontext.fragments.errors import TurnContextError
+from turncontext.reports.findings import Unusable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
         if store is None:
             results = _audit_paths(arguments.paths or codex_folders(), arguments.redact)
         else:
-            from turncontext.codex.stored import audit_store
+            from turncontext.reports.store_audit import audit_store
 
             results = list(audit_store(store, arguments.paths, redact=arguments.redact))
             if not results:
@@ -62,8 +63,8 @@ def _audit_paths(paths: list[str], redact: bool) -> list[FileReport | Unusable]:
 
 
 def _with_progress(
-    files: list[Found], redact: bool
-) -> Iterator[tuple[Found, FileReport | Unusable]]:
+    files: list[FoundFile], redact: bool
+) -> Iterator[tuple[FoundFile, FileReport | Unusable]]:
     results = audit_files(files, redact=redact)
     if len(files) == 1 or not sys.stderr.isatty():
         yield from results

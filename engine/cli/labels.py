@@ -4,7 +4,7 @@ import json
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from turncontext.codex.reports import SettingChange
+    from turncontext.reports.timeline import SettingChange
 
 _LONGEST_VALUE = 48
 

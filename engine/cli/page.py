@@ -10,8 +10,8 @@ from typing import Any
 from turncontext.cli.labels import describe_setting, lane_label, size_label
 from turncontext.cli.output import one_line, to_json
 from turncontext.codex import Timeline
-from turncontext.codex.reports import Said
 from turncontext.fragments.catalog import send_order
+from turncontext.reports.timeline import Said
 
 
 def render_page(timeline: Timeline) -> str:

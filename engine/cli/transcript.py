@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from turncontext import visibility
 from turncontext.cli.output import one_line, printable
-from turncontext.codex.records import STAMP_KEY
+from turncontext.codex.reading.records import STAMP_KEY
 from turncontext.fragments.base import Item
 from turncontext.items import parts_of
 

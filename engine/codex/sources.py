@@ -4,23 +4,25 @@ import os
 from typing import TYPE_CHECKING, Protocol
 
 from turncontext.codex.errors import NotARollout
-from turncontext.codex.files import LineFile
-from turncontext.codex.replaying import replay_end, replay_turn
-from turncontext.codex.reports import FileReport, Replay, Timeline
-from turncontext.codex.rollout import Rollout
+from turncontext.codex.reading.line_file import LineFile
+from turncontext.codex.reading.rollout import Rollout
+from turncontext.codex.replaying.replayer import replay_end, replay_turn
+from turncontext.reports.findings import FileReport
+from turncontext.reports.replay import Replay
 
 if TYPE_CHECKING:
+    from turncontext.reports.timeline import Timeline
     from turncontext.session.stores.interface import Store
 
 Path = str | os.PathLike[str]
 
 
-class Source(Protocol):
+class ReportSource(Protocol):
     def replay(self, turn: str | None) -> Replay: ...
 
     def audit(self, redact: bool) -> FileReport: ...
 
-    def timeline(self) -> Timeline: ...
+    def timeline(self) -> "Timeline": ...
 
 
 class RolloutSource:
@@ -33,28 +35,28 @@ class RolloutSource:
         return replay_end(self._rollout) if turn is None else replay_turn(self._rollout, turn)
 
     def audit(self, redact: bool) -> FileReport:
-        from turncontext.codex.auditing import Auditor
+        from turncontext.codex.judging.auditor import Auditor
 
         return Auditor(self._rollout, redact=redact).report()
 
-    def timeline(self) -> Timeline:
-        from turncontext.codex.charting import Charter
+    def timeline(self) -> "Timeline":
+        from turncontext.codex.judging.timeline import Charter
 
         return Charter(self._rollout).timeline()
 
 
-def open_source(path: Path, store: "Store | None" = None) -> Source:
+def open_source(path: Path, store: "Store | None" = None) -> ReportSource:
     """With a `store`, `path` is the name of a session in it."""
     if store is not None:
-        from turncontext.codex.logs import LogSource
+        from turncontext.reports.log_source import LogSource
 
-        return LogSource(os.fspath(path), lambda: store.lines(os.fspath(path)))
+        return LogSource.in_store(store, os.fspath(path))
     file = LineFile(os.fspath(path))
     try:
         return RolloutSource(Rollout(file))
     except NotARollout:
-        from turncontext.codex.logs import LogSource
-        from turncontext.session.inspection import is_log
+        from turncontext.reports.log_lines import is_log
+        from turncontext.reports.log_source import LogSource
 
         if not is_log(bytes(next(file.lines(), b""))):
             raise
@@ -70,12 +72,12 @@ def audit(path: Path, *, redact: bool = False, store: "Store | None" = None) -> 
     """Compare the recorded settings with what the model was told, in every request."""
     report = open_source(path, store).audit(redact)
     if redact:
-        from turncontext.codex.redaction import redacted
+        from turncontext.reports.redaction import redacted
 
         return redacted(report)
     return report
 
 
-def timeline(path: Path, *, store: "Store | None" = None) -> Timeline:
+def timeline(path: Path, *, store: "Store | None" = None) -> "Timeline":
     """Which settings changed on which turn, with what the audit finds."""
     return open_source(path, store).timeline()

@@ -12,7 +12,7 @@ import pytest
 from tests.codex import rollouts as r
 from turncontext import CollaborationMode, Session, TurnContext
 from turncontext.cli.main import main
-from turncontext.codex import folders
+from turncontext.codex.judging import folders
 
 COMMAND = (sys.executable, "-m", "turncontext")
 STUCK = Path(__file__).parents[2] / "examples" / "stuck_plan_mode.jsonl"

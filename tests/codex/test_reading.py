@@ -7,9 +7,10 @@ import os
 import pytest
 
 from tests.codex import rollouts as r
-from turncontext.codex import NotARollout, UnreadableRollout, audit, files, replay, timeline
-from turncontext.codex.header import Header, Rules
-from turncontext.codex.settings import merge_patch
+from turncontext.codex import NotARollout, UnreadableRollout, audit, replay, timeline
+from turncontext.codex.reading import line_file
+from turncontext.codex.reading.header import ReleaseRules, RolloutHeader
+from turncontext.codex.reading.settings import merge_patch
 
 
 def sample():
@@ -37,12 +38,12 @@ SAVED_AS = {
 }
 
 
-@pytest.mark.parametrize("block", [7, files._BLOCK])
+@pytest.mark.parametrize("block", [7, line_file._BLOCK])
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_however_it_was_saved(tmp_path, monkeypatch, form, block):
     clean = sample().save(tmp_path)
     wanted = replay(clean).history, replay(clean, 2).history
-    monkeypatch.setattr(files, "_BLOCK", block)
+    monkeypatch.setattr(line_file, "_BLOCK", block)
     (path := tmp_path / "saved").write_bytes(SAVED_AS[form](clean.read_bytes()))
     assert (replay(path).history, replay(path, 2).history) == wanted
     assert r.texts(wanted[0])[0] == "Café ☕"
@@ -218,17 +219,17 @@ def test_the_end_is_replayed_without_reading_what_precedes_the_last_compaction(t
 @pytest.mark.parametrize(
     ("release", "rules"),
     [
-        ("0.98.0", Rules(True, False, False, True)),
-        ("0.111.0-alpha.1", Rules(False, False, False, True)),
-        ("0.152.9", Rules(False, True, False)),
-        ("0.153.0-alpha.1", Rules(False, True, True)),
-        ("1.0.0", Rules(False, True, True)),
-        ("0.0.0", Rules(False, True, True)),
-        (None, Rules(False, True, True)),
+        ("0.98.0", ReleaseRules(True, False, False, True)),
+        ("0.111.0-alpha.1", ReleaseRules(False, False, False, True)),
+        ("0.152.9", ReleaseRules(False, True, False)),
+        ("0.153.0-alpha.1", ReleaseRules(False, True, True)),
+        ("1.0.0", ReleaseRules(False, True, True)),
+        ("0.0.0", ReleaseRules(False, True, True)),
+        (None, ReleaseRules(False, True, True)),
     ],
 )
 def test_rules_go_by_ranges_of_releases(release, rules):
-    assert Header(release=release).rules == rules
+    assert RolloutHeader(release=release).rules == rules
 
 
 def test_merge_patch():

@@ -4,13 +4,13 @@ import os
 import re
 from collections import Counter
 
-from turncontext.codex.auditing import Auditor
-from turncontext.codex.entries import BYTES_PER_TOKEN
-from turncontext.codex.records import Record
-from turncontext.codex.reports import Mark, Said, Timeline, TimelineTurn, setting_changes
-from turncontext.codex.rollout import Rollout
-from turncontext.codex.settings import Settings
-from turncontext.codex.thread import Event, Turn
+from turncontext.codex.judging.auditor import Auditor
+from turncontext.codex.reading.entries import BYTES_PER_TOKEN
+from turncontext.codex.reading.records import RolloutRecord
+from turncontext.codex.reading.rollout import Rollout
+from turncontext.codex.reading.settings import CodexSettings
+from turncontext.codex.replaying.thread import CodexTurn, ThreadEvent
+from turncontext.reports.timeline import Mark, Said, Timeline, TimelineTurn, setting_changes
 
 _TIME_ORDERED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f-]{17}")
 _MOST_RECORD_TYPES = 200
@@ -26,8 +26,8 @@ class Charter(Auditor):
         self._marks: list[Mark] = []
         self._bytes: Counter[str] = Counter()
         self._row = TimelineTurn(0, None, 0)  # of the turn in progress
-        self._row_settings: Settings | None = None
-        self._settings: Settings | None = None  # of the turn before
+        self._row_settings: CodexSettings | None = None
+        self._settings: CodexSettings | None = None  # of the turn before
         self._texts: dict[str, str] = {}  # one copy of each, however often it is restated
         self._header_line = 1
         self._fork_is_due = bool(rollout.header.forked_from or rollout.header.history_base)
@@ -41,13 +41,13 @@ class Charter(Auditor):
             report.path, report.release, self._turns, self._marks, report.findings, sizes
         )
 
-    def on_line(self, record: Record | None, position: int, size: int) -> None:
+    def on_line(self, record: RolloutRecord | None, position: int, size: int) -> None:
         if self._is_own(position):
             name = _type_of(record)
             is_listed = name in self._bytes or len(self._bytes) < _MOST_RECORD_TYPES
             self._bytes[name if is_listed else "other"] += size
 
-    def on_request(self, turn: Turn) -> None:
+    def on_request(self, turn: CodexTurn) -> None:
         super().on_request(turn)
         if turn.requests == 1:
             tokens = self.thread.history.size // BYTES_PER_TOKEN
@@ -58,7 +58,7 @@ class Charter(Auditor):
             self._row.changes += setting_changes(old, turn.settings.sections(), turn.settings_line)
             self._row_settings = turn.settings
 
-    def on_turn(self, turn: Turn) -> None:
+    def on_turn(self, turn: CodexTurn) -> None:
         super().on_turn(turn)
         row, self._settings = self._row, self._row_settings
         if not turn.number:
@@ -72,7 +72,7 @@ class Charter(Auditor):
         self._turns.append(row)
         self._surviving.append((turn.position, row))
 
-    def on_event(self, event: Event) -> None:
+    def on_event(self, event: ThreadEvent) -> None:
         super().on_event(event)
         if not self._is_own(event.position):
             return
@@ -120,7 +120,7 @@ def _is_older(turn_id: str | None, thread_id: str | None) -> bool:
     return all(map(_TIME_ORDERED_ID.fullmatch, ids)) and ids[0] < ids[1]
 
 
-def _type_of(record: Record | None) -> str:
+def _type_of(record: RolloutRecord | None) -> str:
     if record is None:
         return "damaged or blank"
     return record.type or "untyped"

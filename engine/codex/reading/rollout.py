@@ -12,9 +12,9 @@ from itertools import groupby
 from typing import NamedTuple
 
 from turncontext.codex.errors import NotARollout, UnreadableRollout
-from turncontext.codex.files import Line, LineFile
-from turncontext.codex.header import Header, read_header
-from turncontext.codex.records import text
+from turncontext.codex.reading.header import RolloutHeader, read_header
+from turncontext.codex.reading.line_file import Line, LineFile
+from turncontext.codex.reading.records import text
 
 SESSION_FOLDERS = ("sessions", "archived_sessions")
 
@@ -23,7 +23,7 @@ class Piece(NamedTuple):
     """The first `length` bytes of one file."""
 
     file: LineFile
-    header: Header
+    header: RolloutHeader
     length: int
     start: int = 0
 
@@ -34,7 +34,7 @@ class Piece(NamedTuple):
 class Rollout:
     def __init__(self, file: LineFile) -> None:
         self.path: str = file.path
-        self.header: Header = read_header(file)
+        self.header: RolloutHeader = read_header(file)
         self.pieces: list[Piece] = []
         start = 0
         for piece in reversed(list(_lineage(Piece(file, self.header, sys.maxsize)))):

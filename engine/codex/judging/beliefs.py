@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from turncontext.codex.entries import Statement
-from turncontext.codex.header import Header
-from turncontext.codex.history import History
-from turncontext.codex.settings import Settings
+from turncontext.codex.reading.entries import CodexStatement
+from turncontext.codex.reading.header import RolloutHeader
+from turncontext.codex.reading.settings import CodexSettings
+from turncontext.codex.replaying.history import CodexHistory
 
 Fields = dict[str, Any]
 
@@ -23,19 +23,19 @@ class Mismatch(NamedTuple):
     section: str
     believed: Fields
     actual: Fields
-    source: Statement | None = None  # None for the base instructions
+    source: CodexStatement | None = None  # None for the base instructions
     has_no_text: bool = False  # the true value is one that Codex has no words for
 
 
 class Beliefs:
     """A statement that has no `turn_context` after it yet is given the benefit of the doubt."""
 
-    def __init__(self, header: Header) -> None:
+    def __init__(self, header: RolloutHeader) -> None:
         self._header = header
         self._instructions: dict[str | None, str] = {}  # by model, as far as the file shows
-        self._last: Statement | None = None  # whose model is not known until later
+        self._last: CodexStatement | None = None  # whose model is not known until later
 
-    def learn(self, statement: Statement) -> None:
+    def learn(self, statement: CodexStatement) -> None:
         if statement.section == "model":
             self._file_last()
             self._last = statement
@@ -49,7 +49,9 @@ class Beliefs:
             self._instructions[settings.model] = _model_instructions(self._last)
             self._last = None
 
-    def mismatches(self, history: History, first: Settings, now: Settings) -> list[Mismatch]:
+    def mismatches(
+        self, history: CodexHistory, first: CodexSettings, now: CodexSettings
+    ) -> list[Mismatch]:
         found = (
             self._model(history.last_told("model"), first, now),
             _permissions(history.last_told("permissions"), now),
@@ -61,7 +63,9 @@ class Beliefs:
         )
         return [mismatch for mismatch in found if mismatch]
 
-    def _model(self, told: Statement | None, first: Settings, now: Settings) -> Mismatch | None:
+    def _model(
+        self, told: CodexStatement | None, first: CodexSettings, now: CodexSettings
+    ) -> Mismatch | None:
         if told is None:
             name = self._header.base_model or first.model
         else:
@@ -75,7 +79,7 @@ class Beliefs:
         return Mismatch("stale", "model", {"name": name}, {"name": now.model}, told)
 
 
-def _model_instructions(statement: Statement) -> str:
+def _model_instructions(statement: CodexStatement) -> str:
     """Without the markers and the paragraph that leads in."""
     text = statement.text.strip()
     if text.startswith("<model_"):
@@ -83,7 +87,7 @@ def _model_instructions(statement: Statement) -> str:
     return text.strip()
 
 
-def _permissions(told: Statement | None, now: Settings) -> Mismatch | None:
+def _permissions(told: CodexStatement | None, now: CodexSettings) -> Mismatch | None:
     if told is None:
         actual = {"sandbox": now.sandbox, "approval": now.approval}
         return Mismatch("missing", "permissions", {}, actual) if now.sandbox else None
@@ -95,7 +99,7 @@ def _permissions(told: Statement | None, now: Settings) -> Mismatch | None:
     return _stale("permissions", believed, actual, told)
 
 
-def _permission_fields(settings: Settings, with_cwd: bool) -> Fields:
+def _permission_fields(settings: CodexSettings, with_cwd: bool) -> Fields:
     roots = None
     if settings.sandbox == "workspace-write" and settings.cwd:
         roots = sorted({*settings.writable_roots, *([settings.cwd] if with_cwd else [])})
@@ -108,7 +112,7 @@ def _permission_fields(settings: Settings, with_cwd: bool) -> Fields:
     }
 
 
-def _mode(told: Statement | None, now: Settings) -> Mismatch | None:
+def _mode(told: CodexStatement | None, now: CodexSettings) -> Mismatch | None:
     body = told.text.partition(">")[2].rpartition("</")[0].strip() if told else ""
     if told is None or not body:  # an empty pair of tags withdraws
         if now.mode in (None, "default") or not now.mode_instructions:
@@ -131,7 +135,7 @@ def _mode(told: Statement | None, now: Settings) -> Mismatch | None:
     return Mismatch("stale", "collaboration_mode", believed, actual, told, has_no_text)
 
 
-def _realtime(told: Statement | None, now: Settings) -> Mismatch | None:
+def _realtime(told: CodexStatement | None, now: CodexSettings) -> Mismatch | None:
     if told is None:
         return Mismatch("missing", "realtime", {}, {"active": True}) if now.realtime else None
     if (then := told.stands_for) is None:
@@ -139,7 +143,9 @@ def _realtime(told: Statement | None, now: Settings) -> Mismatch | None:
     return _stale("realtime", {"active": then.realtime}, {"active": now.realtime}, told)
 
 
-def _personality(told: Statement | None, first: Settings, now: Settings) -> Mismatch | None:
+def _personality(
+    told: CodexStatement | None, first: CodexSettings, now: CodexSettings
+) -> Mismatch | None:
     then = told.stands_for if told else first
     if then is None:
         return None
@@ -151,7 +157,7 @@ def _personality(told: Statement | None, first: Settings, now: Settings) -> Mism
     )
 
 
-def _user_instructions(told: Statement | None, now: Settings) -> Mismatch | None:
+def _user_instructions(told: CodexStatement | None, now: CodexSettings) -> Mismatch | None:
     actual = {"text": now.user_instructions}
     if told is None:
         return Mismatch("missing", "user_instructions", {}, actual) if actual["text"] else None
@@ -160,7 +166,7 @@ def _user_instructions(told: Statement | None, now: Settings) -> Mismatch | None
     return _stale("user_instructions", {"text": then.user_instructions}, actual, told)
 
 
-def _environment(history: History, now: Settings) -> Iterator[Mismatch]:
+def _environment(history: CodexHistory, now: CodexSettings) -> Iterator[Mismatch]:
     believed, wrong, unsaid, source = {}, {}, {}, None
     for fact in ("cwd", "current_date", "timezone"):
         actual, told = getattr(now, fact), history.last_told(f"environment.{fact}")
@@ -191,7 +197,7 @@ def _plain_path(path: str) -> str:
 
 
 def _stale(
-    section: str, believed: Fields, actual: Fields, told: Statement | None
+    section: str, believed: Fields, actual: Fields, told: CodexStatement | None
 ) -> Mismatch | None:
     names = [
         name

@@ -3,23 +3,29 @@
 from types import MappingProxyType
 from typing import NamedTuple
 
-from turncontext.codex.beliefs import Beliefs, Mismatch
-from turncontext.codex.entries import Entry, Statement
-from turncontext.codex.findings import Findings, add_turn, damaged_line
-from turncontext.codex.reports import FileReport, Finding
-from turncontext.codex.rollout import Rollout
-from turncontext.codex.sentences import Sentences, describe_unpaired
-from turncontext.codex.settings import Settings
-from turncontext.codex.thread import Event, Observer, Thread, Turn
+from turncontext.codex.judging.beliefs import Beliefs, Mismatch
+from turncontext.codex.judging.sentences import Sentences
+from turncontext.codex.reading.entries import CodexEntry, CodexStatement
+from turncontext.codex.reading.rollout import Rollout
+from turncontext.codex.reading.settings import CodexSettings
+from turncontext.codex.replaying.thread import CodexTurn, Observer, Thread, ThreadEvent
+from turncontext.reports.findings import (
+    FileReport,
+    Finding,
+    Findings,
+    add_turn,
+    damaged_line,
+    describe_unpaired,
+)
 
 _USER_SECTIONS = ("environment", "user_instructions")
-# The keys of `History.last_told` whose loss can explain a section's mismatch.
+# The keys of `CodexHistory.last_told` whose loss can explain a section's mismatch.
 _KEYS = MappingProxyType({"personality": "style", "environment": "environment.cwd"})
 
 
 class _Fault(NamedTuple):
     mismatch: Mismatch
-    cause: Event | None
+    cause: ThreadEvent | None
     position: int
     line: int
 
@@ -39,13 +45,13 @@ class Auditor(Observer):
         self._shown: set[str] = set()  # the sections that the session states somewhere
         self._has_messages = False
         self._faults: list[_Fault] = []  # of the turn in progress
-        self._repeats: list[tuple[Statement, Statement, Event | None]] = []
-        self._events: list[Event] = []  # since the last request
-        self._causes: dict[str, tuple[Mismatch, Event | None]] = {}  # at the last request
-        self._told: dict[str, Statement] = {}  # at the last request
-        self._judged: Settings | None = None  # what `_mismatches` holds for, if it still does
+        self._repeats: list[tuple[CodexStatement, CodexStatement, ThreadEvent | None]] = []
+        self._events: list[ThreadEvent] = []  # since the last request
+        self._causes: dict[str, tuple[Mismatch, ThreadEvent | None]] = {}  # at the last request
+        self._told: dict[str, CodexStatement] = {}  # at the last request
+        self._judged: CodexSettings | None = None  # what `_mismatches` holds for, if it still does
         self._mismatches: list[Mismatch] = []
-        self._waiting: dict[str | None, tuple[Entry, Turn | None]] = {}
+        self._waiting: dict[str | None, tuple[CodexEntry, CodexTurn | None]] = {}
         self._paired: set[str | None] = set()
 
     def _end_session(self) -> None:
@@ -58,7 +64,7 @@ class Auditor(Observer):
         rollout = self.thread.rollout
         return FileReport(rollout.path, rollout.header.release, self.thread.turns, self._reported)
 
-    def on_statement(self, statement: Statement, previous: Statement | None) -> None:
+    def on_statement(self, statement: CodexStatement, previous: CodexStatement | None) -> None:
         self._judged = None
         self._beliefs.learn(statement)
         self._shown.add(statement.section)
@@ -66,7 +72,7 @@ class Auditor(Observer):
         if previous and previous.text == statement.text and not is_in_environment:
             self._repeats.append((statement, previous, self._events[-1] if self._events else None))
 
-    def on_tool_item(self, entry: Entry) -> None:
+    def on_tool_item(self, entry: CodexEntry) -> None:
         waiting = self._waiting.get(entry.pair)
         if waiting is None:
             if entry.kind == "call" or entry.pair not in self._paired:
@@ -75,7 +81,7 @@ class Auditor(Observer):
             del self._waiting[entry.pair]
             self._paired.add(entry.pair)
 
-    def on_event(self, event: Event) -> None:
+    def on_event(self, event: ThreadEvent) -> None:
         self._judged = None
         self._events = [*(e for e in self._events if e.kind != event.kind), event]
         if event.kind == "damage":
@@ -87,7 +93,7 @@ class Auditor(Observer):
             self._end_session()
             self._begin_session()
 
-    def on_request(self, turn: Turn) -> None:
+    def on_request(self, turn: CodexTurn) -> None:
         if turn.requests == 1:
             self._faults = []
         history, first, now = self.thread.history, self.thread.first_settings, turn.settings
@@ -110,7 +116,7 @@ class Auditor(Observer):
         else:  # perhaps the summariser's request, which must not hide a cause
             self._judged = None
 
-    def on_turn(self, turn: Turn) -> None:
+    def on_turn(self, turn: CodexTurn) -> None:
         faults, repeats, self._faults, self._repeats = self._faults, self._repeats, [], []
         self._has_messages |= turn.has_message
         if not turn.number:
@@ -132,7 +138,7 @@ class Auditor(Observer):
                 self._findings.start_run(repeat.position, finding, None)
             add_turn(finding, turn.number, turn.id)
 
-    def _cause(self, mismatch: Mismatch, told: dict[str, Statement]) -> Event | None:
+    def _cause(self, mismatch: Mismatch, told: dict[str, CodexStatement]) -> ThreadEvent | None:
         """What took the section's statement away, if anything did."""
         earlier, cause = self._causes.get(mismatch.section, (None, None))
         if earlier and (earlier.believed, earlier.actual) == (mismatch.believed, mismatch.actual):

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 from tests.codex import rollouts as r
 from turncontext import CollaborationMode, Model, Section, Session, TurnContext
 from turncontext.codex import audit, replay, timeline
-from turncontext.codex.logs import LogSource
+from turncontext.reports.log_lines import is_log
+from turncontext.reports.log_source import LogSource
 from turncontext.session import HEADER, NoSuchTurn, UnreadableLog
-from turncontext.session.inspection import is_log
 from turncontext.session.records import decode_record, encode_record
 
 PLANNING = TurnContext(model=Model("model-a"), collaboration_mode=CollaborationMode("plan"))

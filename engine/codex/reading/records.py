@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from turncontext.codex.files import Line
+from turncontext.codex.reading.line_file import Line
 
 T = TypeVar("T", bound=msgspec.Struct)
 
@@ -13,7 +13,7 @@ STAMP_KEY = "internal_chat_message_metadata_passthrough"
 _UTF8_STEP = 1 << 20
 
 
-class Part(msgspec.Struct, gc=False):
+class RecordPart(msgspec.Struct, gc=False):
     type: str | None = None
     text: str | None = None
 
@@ -30,32 +30,32 @@ class Payload(msgspec.Struct, gc=False):
 
     type: str | None = None
     role: str | None = None
-    content: list[Part] | str | None = None
+    content: list[RecordPart] | str | None = None
     call_id: str | None = None
     execution: str | None = None
     stamp: Stamp | None = msgspec.field(default=None, name=STAMP_KEY)
     turn_id: str | None = None
     num_turns: int | None = None
-    item: Part | None = None
+    item: RecordPart | None = None
     replacement_history: "list[Payload] | None" = None
 
 
-class Record(Payload, gc=False):
+class RolloutRecord(Payload, gc=False):
     """An envelope. In the 2025 format there is none, and the record is itself the item."""
 
     payload: Payload | None = None
 
 
-class Damage(Exception):
+class DamagedLine(Exception):
     """A line that is no record. The text says why, and quotes nothing from it."""
 
 
-_decode = msgspec.json.Decoder(Record).decode
+_decode = msgspec.json.Decoder(RolloutRecord).decode
 _decode_any = msgspec.json.Decoder(float_hook=float).decode
 
 
-def decode(line: Line) -> Record | None:
-    """The record, or None for a blank line. Raises `Damage`, or `RecursionError`."""
+def decode(line: Line) -> RolloutRecord | None:
+    """The record, or None for a blank line. Raises `DamagedLine`, or `RecursionError`."""
     if not line.isascii():
         _check_utf8(line)  # the decoder does not check the strings that it skips
     try:
@@ -63,7 +63,7 @@ def decode(line: Line) -> Record | None:
     except ValueError:
         if is_blank(line):
             return None
-    return _keeping_what_fits(decode_whole(line), Record)
+    return _keeping_what_fits(decode_whole(line), RolloutRecord)
 
 
 def decode_whole(line: Line) -> dict[str, Any]:
@@ -71,12 +71,16 @@ def decode_whole(line: Line) -> dict[str, Any]:
         data = _decode_any(without_bom(line))
     except ValueError:
         if not line.endswith(b"\n"):
-            raise Damage("it is cut short, as when the writer is killed or still writing") from None
+            raise DamagedLine(
+                "it is cut short, as when the writer is killed or still writing"
+            ) from None
         if b"\0" in line:
-            raise Damage("it holds NUL bytes, as a file can after a power cut") from None
-        raise Damage("it is not valid JSON, as after an interrupted write or an edit") from None
+            raise DamagedLine("it holds NUL bytes, as a file can after a power cut") from None
+        raise DamagedLine(
+            "it is not valid JSON, as after an interrupted write or an edit"
+        ) from None
     if not isinstance(data, dict):
-        raise Damage("it is JSON, but not an object")
+        raise DamagedLine("it is JSON, but not an object")
     return data
 
 
@@ -111,7 +115,7 @@ def _keeping_what_fits(data: dict[str, Any], kind: type[T]) -> T:
         if name == "payload" and isinstance(value, dict):
             fields[name] = _keeping_what_fits(value, Payload)
         elif name in ("content", "replacement_history") and isinstance(value, list):
-            element = Part if name == "content" else Payload
+            element = RecordPart if name == "content" else Payload
             fields[name] = [_keeping_what_fits(table(one), element) for one in value]
         elif value is not None:
             try:
@@ -130,4 +134,4 @@ def _check_utf8(line: Line) -> None:
             for _ in codecs.iterdecode(pieces, "utf-8"):
                 pass
     except UnicodeDecodeError:
-        raise Damage("it is not UTF-8, or is cut in the middle of a character") from None
+        raise DamagedLine("it is not UTF-8, or is cut in the middle of a character") from None

@@ -5,15 +5,15 @@ import os
 import re
 from typing import Any, NamedTuple
 
-from turncontext.codex.beliefs import Beliefs
-from turncontext.codex.entries import Statement
-from turncontext.codex.files import LineFile
-from turncontext.codex.records import STAMP_KEY
-from turncontext.codex.request import request_items
-from turncontext.codex.rollout import Rollout
-from turncontext.codex.settings import Settings
+from turncontext.codex.judging.beliefs import Beliefs
+from turncontext.codex.reading.entries import CodexStatement
+from turncontext.codex.reading.line_file import LineFile
+from turncontext.codex.reading.records import STAMP_KEY
+from turncontext.codex.reading.rollout import Rollout
+from turncontext.codex.reading.settings import CodexSettings
+from turncontext.codex.replaying.request import request_items
+from turncontext.codex.replaying.thread import Observer, Thread, ThreadEvent
 from turncontext.codex.sources import Path
-from turncontext.codex.thread import Event, Observer, Thread
 from turncontext.context import TurnContext
 from turncontext.fragments.base import Item
 from turncontext.fragments.errors import InvalidValue
@@ -30,7 +30,7 @@ class Imported(NamedTuple):
     base_instructions: str | None  # the system prompt, which is not part of the history
 
 
-class _Reader(Observer):
+class _StatedSettings(Observer):
     """Gathers what some releases record nowhere but in the history, compacted parts included."""
 
     def __init__(self, rollout: Rollout) -> None:
@@ -38,7 +38,7 @@ class _Reader(Observer):
         self.beliefs = Beliefs(rollout.header)
         self.stated: dict[str, dict[str, Any]] = {}
 
-    def on_statement(self, statement: Statement, previous: Statement | None) -> None:
+    def on_statement(self, statement: CodexStatement, previous: CodexStatement | None) -> None:
         self.beliefs.learn(statement)
         section, fields = statement.section, {}
         if section == "environment":
@@ -52,7 +52,7 @@ class _Reader(Observer):
         if fields:
             self.stated[section] = self.stated.get(section, {}) | fields
 
-    def on_event(self, event: Event) -> None:
+    def on_event(self, event: ThreadEvent) -> None:
         if event.kind == "session":
             self.beliefs, self.stated = Beliefs(self.thread.header), {}
 
@@ -64,12 +64,12 @@ def import_rollout(path: Path, name: Path | None = None, *, store: Store | None 
     Its next request states whatever the history lacks or has wrong.
     """
     rollout = Rollout(LineFile(os.fspath(path)))
-    reader = _Reader(rollout)
+    reader = _StatedSettings(rollout)
     thread = reader.thread
     thread.read()
     items = request_items(thread, thread.history.entries)
     try:
-        context = TurnContext.from_dict(_sections(reader, thread.settings or Settings()))
+        context = TurnContext.from_dict(_sections(reader, thread.settings or CodexSettings()))
     except InvalidValue as error:
         raise InvalidValue(f"{rollout.path} has a setting that cannot be used: {error}") from None
     session = Session()
@@ -80,7 +80,7 @@ def import_rollout(path: Path, name: Path | None = None, *, store: Store | None 
     return Imported(session, context, thread.header.base_instructions)
 
 
-def _sections(reader: _Reader, settings: Settings) -> dict[str, Any]:
+def _sections(reader: _StatedSettings, settings: CodexSettings) -> dict[str, Any]:
     sections = settings.sections()
     if settings.model:
         thread = reader.thread

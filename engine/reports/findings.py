@@ -1,13 +1,45 @@
-"""Collects findings, so that consecutive turns make one and a ruined file makes few."""
+"""What `audit` returns, and the collecting of findings."""
 
 from collections import Counter
+from typing import Literal
 
-from turncontext.codex.reports import Finding
+import msgspec
+
+FindingKind = Literal["stale", "missing", "duplicate", "unpaired", "damaged"]
 
 MOST_OF_A_KIND = 1_000  # of damaged lines, and of unpaired tool items
+_LONGEST_VALUE = 120
+
+
+class Finding(msgspec.Struct):
+    """One fault, over consecutive turns."""
+
+    kind: FindingKind
+    section: str | None
+    line: int
+    message: str
+    turns: list[int] = []
+    turn_ids: list[str] = []
+
+
+class FileReport(msgspec.Struct):
+    path: str
+    release: str | None  # of Codex
+    turns: int
+    findings: list[Finding]
+
+
+class Unusable(msgspec.Struct):
+    """A file that could not be audited. `is_stray` if it merely lay in a folder of rollouts."""
+
+    path: str
+    problem: str
+    is_stray: bool = False
 
 
 class Findings:
+    """Consecutive turns make one finding, and a ruined file makes few."""
+
     def __init__(self) -> None:
         self._found: list[tuple[int, Finding]] = []
         self._runs: dict[tuple[str, str | None], tuple[object, Finding]] = {}
@@ -48,3 +80,21 @@ def add_turn(finding: Finding, number: int, turn_id: str | None) -> None:
 def damaged_line(line: int, problem: str) -> Finding:
     message = f"Line {line} is damaged, so a resume goes on without it: {problem}."
     return Finding("damaged", None, line, message)
+
+
+def describe_unpaired(kind: str, line: int, call_id: str, redact: bool) -> str:
+    name = "" if redact else f" {quoted(call_id)}"
+    if kind == "call":
+        return (
+            f"The tool call{name} on line {line} has no output, so later requests say that it was "
+            "aborted; likely cause: the session was killed, or is still running the tool."
+        )
+    return (
+        f"The tool output{name} on line {line} answers no call, so the model never saw it; "
+        "likely cause: the call was compacted away, or was never recorded."
+    )
+
+
+def quoted(value: str) -> str:
+    value = value if len(value) <= _LONGEST_VALUE else value[:_LONGEST_VALUE] + "…"
+    return '"' + value.replace("\n", "\\n") + '"'

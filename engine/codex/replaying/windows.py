@@ -4,9 +4,9 @@ from typing import IO
 
 import msgspec
 
-from turncontext.codex.entries import Entry
-from turncontext.codex.header import Rules
-from turncontext.codex.history import History, Step
+from turncontext.codex.reading.entries import CodexEntry
+from turncontext.codex.reading.header import ReleaseRules
+from turncontext.codex.replaying.history import CodexHistory, HistoryStep
 
 _KEPT_AS_OBJECTS = 2
 _SPILL_AFTER_BYTES = 1 << 21
@@ -16,16 +16,16 @@ class Windows:
     """Each compaction starts a window. A rollback may bring any earlier one back, so they are
     kept, the older ones in an anonymous temporary file."""
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: ReleaseRules) -> None:
         self._rules = rules
         self._keeps_earlier = rules.rollback_undoes_compaction
         self.live = self._history([])
         self._starts: list[int] = []  # of the segment that each compaction lies in
-        self._earlier: list[History] = []
+        self._earlier: list[CodexHistory] = []
         self._spill: IO[bytes] | None = None
         self._spilled: list[int] = []
 
-    def replace(self, entries: list[Entry], segment_start: int) -> None:
+    def replace(self, entries: list[CodexEntry], segment_start: int) -> None:
         """A compaction that has a replacement history."""
         self._starts.append(segment_start)
         if self._keeps_earlier:
@@ -34,7 +34,7 @@ class Windows:
                 self._put_away(self._earlier.pop(0))
         self.live = self._history(entries)
 
-    def rewrite(self, entries: list[Entry]) -> None:
+    def rewrite(self, entries: list[CodexEntry]) -> None:
         """A compaction that has none. No rollback undoes it, or any before it."""
         self._starts, self._earlier, self._spilled = [-1], [], []
         self.live = self._history(entries)
@@ -44,7 +44,7 @@ class Windows:
         starts = self._starts
         crosses = discarded_from is not None and bool(starts) and starts[-1] >= discarded_from
         if crosses and self._keeps_earlier:
-            undone: list[list[Step]] = []
+            undone: list[list[HistoryStep]] = []
             while starts and starts[-1] >= (discarded_from or 0):
                 starts.pop()
                 undone.append(self.live.steps)
@@ -63,11 +63,11 @@ class Windows:
         if self._spill is not None:
             self._spill.close()
 
-    def _history(self, start: list[Entry]) -> History:
+    def _history(self, start: list[CodexEntry]) -> CodexHistory:
         drops = self._rules.rollback_drops_first_model_switch
-        return History(start, drops_first_model_switch=drops)
+        return CodexHistory(start, drops_first_model_switch=drops)
 
-    def _put_away(self, history: History) -> None:
+    def _put_away(self, history: CodexHistory) -> None:
         if self._spill is None:
             from tempfile import SpooledTemporaryFile  # slow to import
 
@@ -75,12 +75,14 @@ class Windows:
         self._spilled.append(self._spill.seek(0, 2))
         self._spill.write(msgspec.msgpack.encode((history.start, history.steps)))
 
-    def _bring_back(self) -> History:
+    def _bring_back(self) -> CodexHistory:
         assert self._spill is not None
         offset = self._spill.seek(self._spilled.pop())
         stored = self._spill.read()
         self._spill.truncate(offset)
-        start, steps = msgspec.msgpack.decode(stored, type=tuple[list[Entry], list[Step]])
+        start, steps = msgspec.msgpack.decode(
+            stored, type=tuple[list[CodexEntry], list[HistoryStep]]
+        )
         history = self._history(start)
         history.follow(steps)
         return history

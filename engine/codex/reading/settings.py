@@ -5,15 +5,15 @@ from typing import Any
 
 import msgspec
 
-from turncontext.codex.files import Line
-from turncontext.codex.records import Damage, table, text, texts, without_bom
+from turncontext.codex.reading.line_file import Line
+from turncontext.codex.reading.records import DamagedLine, table, text, texts, without_bom
 
 _DEFAULT_MODE_ALIASES = ("code", "pair_programming", "execute", "custom")
 _WORLD_SECTIONS = ("environments", "agents_md")
 _WORLDS_KEPT = 256  # for rollbacks; further back than this, the world is unknown
 
 
-class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
+class CodexSettings(msgspec.Struct, frozen=True, omit_defaults=True):
     """None means that the file does not say."""
 
     model: str | None = None
@@ -67,7 +67,7 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
         }
 
 
-class _Context(msgspec.Struct):
+class _ContextPayload(msgspec.Struct):
     model: Any = None
     effort: Any = None
     cwd: Any = None
@@ -85,7 +85,7 @@ class _Context(msgspec.Struct):
 
 
 class _ContextLine(msgspec.Struct):
-    payload: _Context
+    payload: _ContextPayload
 
 
 _decode_context = msgspec.json.Decoder(_ContextLine, float_hook=float).decode
@@ -95,8 +95,8 @@ class RecordedSettings:
     """Follows both kinds of record. Where both hold a fact, the later one is right."""
 
     def __init__(self) -> None:
-        self.current: Settings | None = None
-        self._context: _Context | None = None
+        self.current: CodexSettings | None = None
+        self._context: _ContextPayload | None = None
         self._ignores_personality = False
         self._worlds: deque[tuple[int, dict[str, Any] | None]] = deque(maxlen=_WORLDS_KEPT)
 
@@ -104,7 +104,7 @@ class RecordedSettings:
         try:
             context = _decode_context(without_bom(line)).payload
         except ValueError:
-            raise Damage("its settings cannot be decoded") from None
+            raise DamagedLine("its settings cannot be decoded") from None
         if context != self._context:
             self._context = context
             self._update(_world_facts(self._world()) | _context_facts(context))
@@ -145,7 +145,7 @@ class RecordedSettings:
         """Equal settings stay the same object, so that an unchanged turn costs one `is`."""
         if self._ignores_personality:
             facts = facts | {"personality": None}
-        settings = Settings(**facts)
+        settings = CodexSettings(**facts)
         if settings != self.current:
             self.current = settings
 
@@ -171,7 +171,7 @@ def _world_facts(world: dict[str, Any] | None) -> dict[str, Any]:
     return {key: value for key, value in facts.items() if value is not None}
 
 
-def _context_facts(context: _Context) -> dict[str, Any]:
+def _context_facts(context: _ContextPayload) -> dict[str, Any]:
     plain = ("model", "effort", "cwd", "personality", "current_date", "timezone")
     prose = ("developer_instructions", "user_instructions")
     network, policy = table(context.network), table(context.truncation_policy)
@@ -210,7 +210,7 @@ def _sandbox(policy: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _mode(context: _Context) -> dict[str, Any]:
+def _mode(context: _ContextPayload) -> dict[str, Any]:
     if context.collaboration_mode is None:  # left out when it is the default
         return {"mode": "default"} if text(context.model) else {}
     mode = table(context.collaboration_mode)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from turncontext.codex.folders import Unusable
-from turncontext.codex.reports import FileReport
-from turncontext.codex.sources import audit
+from turncontext.reports.findings import FileReport, Unusable
+from turncontext.reports.log_source import LogSource
+from turncontext.reports.redaction import redacted
 from turncontext.session.errors import SessionConflict, SessionNotFound, UnreadableLog
 from turncontext.session.stores.interface import Store
 
@@ -16,7 +16,8 @@ def audit_store(
     for name in dict.fromkeys(names) or store.names():
         shown = "(redacted)" if redact else name
         try:
-            yield audit(name, redact=redact, store=store)
+            report = LogSource.in_store(store, name).audit(redact)
+            yield redacted(report) if redact else report
         except (SessionNotFound, SessionConflict):
             if names:  # otherwise it was deleted after it was listed, as happens in a live service
                 yield Unusable(shown, "there is no such session")

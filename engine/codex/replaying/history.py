@@ -4,33 +4,33 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from turncontext.codex.entries import BOUNDARIES, Entry, Statement
+from turncontext.codex.reading.entries import BOUNDARIES, CodexEntry, CodexStatement
 
 _KEPT_USER_TOKENS = 20_000
 
 # An entry to append, or a number of turns to roll back.
-Step = Entry | int
+HistoryStep = CodexEntry | int
 
 
-class History:
+class CodexHistory:
     """The items since a compaction, or since the start. `steps` can build it again."""
 
-    def __init__(self, start: Iterable[Entry], *, drops_first_model_switch: bool) -> None:
+    def __init__(self, start: Iterable[CodexEntry], *, drops_first_model_switch: bool) -> None:
         self._drops_first_model_switch = drops_first_model_switch
         self._clear()
         self.start = list(start)
-        self.steps: list[Step] = []
+        self.steps: list[HistoryStep] = []
         for entry in self.start:
             self.append(entry)
         self.steps = []
 
     def _clear(self) -> None:
-        self.entries: list[Entry] = []
+        self.entries: list[CodexEntry] = []
         self.size = 0
         self._first_boundary: int | None = None
-        self._told: dict[str, list[tuple[int, Statement]]] = {}
+        self._told: dict[str, list[tuple[int, CodexStatement]]] = {}
 
-    def append(self, entry: Entry) -> None:
+    def append(self, entry: CodexEntry) -> None:
         if entry.statements:
             for statement in entry.statements:
                 for key in _keys(statement):
@@ -41,22 +41,22 @@ class History:
         self.steps.append(entry)
         self.size += entry.size
 
-    def follow(self, steps: Iterable[Step]) -> None:
+    def follow(self, steps: Iterable[HistoryStep]) -> None:
         for step in steps:
             if isinstance(step, int):
                 self.roll_back(step)
             else:
                 self.append(step)
 
-    def last_told(self, key: str) -> Statement | None:
+    def last_told(self, key: str) -> CodexStatement | None:
         """The last statement of a section, or of one fact such as "environment.cwd"."""
         statements = self._told.get(key)
         return statements[-1][1] if statements else None
 
-    def told(self) -> dict[str, Statement]:
+    def told(self) -> dict[str, CodexStatement]:
         return {key: statements[-1][1] for key, statements in self._told.items() if statements}
 
-    def opening(self) -> list[Entry]:
+    def opening(self) -> list[CodexEntry]:
         """What precedes the first user message."""
         return self.entries[: self._first_boundary]
 
@@ -82,7 +82,7 @@ class History:
             if self._drops_first_model_switch and first_turn:
                 self._drop_model_switch(first_turn)
 
-    def recent_user_messages(self) -> list[Entry]:
+    def recent_user_messages(self) -> list[CodexEntry]:
         """What a compaction keeps where its record has no replacement history."""
         kept, room = [], _KEPT_USER_TOKENS
         for entry in reversed(self.entries):
@@ -94,7 +94,7 @@ class History:
         return kept[::-1]
 
     def _drop_model_switch(self, turn_id: str) -> None:
-        def is_switch(statement: Statement) -> bool:
+        def is_switch(statement: CodexStatement) -> bool:
             return statement.turn_id == turn_id and is_model_switch(statement.text)
 
         if not any(is_switch(statement) for _, statement in self._told.get("model", ())):
@@ -114,7 +114,7 @@ def is_model_switch(text: str) -> bool:
     return text.lstrip().startswith("<model_switch>")
 
 
-def _keys(statement: Statement) -> Iterable[str]:
+def _keys(statement: CodexStatement) -> Iterable[str]:
     if statement.section == "environment":  # an update leaves out what has not changed
         return ("environment", *(f"environment.{fact}" for fact in statement.facts))
     if statement.section == "model":  # its instructions contain the personality

@@ -9,26 +9,33 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from turncontext.codex.entries import BOUNDARIES, Entry, Statement, entry_of
-from turncontext.codex.files import Line
-from turncontext.codex.header import Header, header_in, nested_too_deeply
-from turncontext.codex.history import History
-from turncontext.codex.records import Damage, Payload, Record, decode, decode_whole, table
-from turncontext.codex.rollout import Piece, Rollout, cut_past_end
-from turncontext.codex.settings import RecordedSettings, Settings
-from turncontext.codex.windows import Windows
+from turncontext.codex.reading.entries import BOUNDARIES, CodexEntry, CodexStatement, entry_of
+from turncontext.codex.reading.header import RolloutHeader, header_in, nested_too_deeply
+from turncontext.codex.reading.line_file import Line
+from turncontext.codex.reading.records import (
+    DamagedLine,
+    Payload,
+    RolloutRecord,
+    decode,
+    decode_whole,
+    table,
+)
+from turncontext.codex.reading.rollout import Piece, Rollout, cut_past_end
+from turncontext.codex.reading.settings import CodexSettings, RecordedSettings
+from turncontext.codex.replaying.history import CodexHistory
+from turncontext.codex.replaying.windows import Windows
 
 TURN_STARTS = ("task_started", "turn_started")
 _TURN_ENDS = ("task_complete", "turn_complete", "turn_aborted")
 _REPLACED_ITEM_BYTES = 400  # of an item that is no message; its own size is not at hand
 
 
-class Turn(msgspec.Struct, gc=False):
+class CodexTurn(msgspec.Struct, gc=False):
     number: int  # 0 in a parent's file, where the turn is that file's to report
     id: str | None
     position: int
     line: int
-    settings: Settings | None = None
+    settings: CodexSettings | None = None
     settings_position: int = 0
     settings_line: int = 0
     requests: int = 0
@@ -43,7 +50,7 @@ class Turn(msgspec.Struct, gc=False):
         return self.has_input or (self.settings is not None and not self.has_compacted)
 
 
-class Event(msgspec.Struct, gc=False):
+class ThreadEvent(msgspec.Struct, gc=False):
     kind: Literal["compaction", "rollback", "session", "damage"]
     position: int
     line: int
@@ -58,38 +65,38 @@ class Observer:
 
     wants_every_line = False
 
-    def on_line(self, record: Record | None, position: int, size: int) -> None: ...
+    def on_line(self, record: RolloutRecord | None, position: int, size: int) -> None: ...
 
-    def on_statement(self, statement: Statement, previous: Statement | None) -> None:
+    def on_statement(self, statement: CodexStatement, previous: CodexStatement | None) -> None:
         """`previous` is what the history last said of that section."""
 
-    def on_tool_item(self, entry: Entry) -> None: ...
+    def on_tool_item(self, entry: CodexEntry) -> None: ...
 
-    def on_request(self, turn: Turn) -> None:
+    def on_request(self, turn: CodexTurn) -> None:
         """A turn's first request, and each later one that follows a change."""
 
-    def on_turn(self, turn: Turn) -> None:
+    def on_turn(self, turn: CodexTurn) -> None:
         """A turn has ended."""
 
-    def on_event(self, event: Event) -> None: ...
+    def on_event(self, event: ThreadEvent) -> None: ...
 
 
 class Thread:
     def __init__(self, rollout: Rollout, observer: Observer) -> None:
         self.rollout, self._observer = rollout, observer
-        self.turn: Turn | None = None
+        self.turn: CodexTurn | None = None
         self.turns = 0
         self._position = self._line = 0
         self._begin_session(rollout.header)
         self._lineage.update(piece.header.id for piece in rollout.pieces)
 
-    def _begin_session(self, header: Header) -> None:
+    def _begin_session(self, header: RolloutHeader) -> None:
         self.header = header
-        self.first_settings: Settings | None = None
+        self.first_settings: CodexSettings | None = None
         self._lineage: set[str | None] = {header.id}
         self._recorded = RecordedSettings()
         self._windows = Windows(header.rules)
-        self._unattributed: list[Statement] = []
+        self._unattributed: list[CodexStatement] = []
         self._is_framed = False  # whether turns have start events
         self._has_changed = False  # since the observer last saw a request
         # A segment runs from one turn's start to the next. A rollback discards whole segments.
@@ -98,11 +105,11 @@ class Thread:
         self._user_turn_starts = array("q")
 
     @property
-    def history(self) -> History:
+    def history(self) -> CodexHistory:
         return self._windows.live
 
     @property
-    def settings(self) -> Settings | None:
+    def settings(self) -> CodexSettings | None:
         return self._recorded.current
 
     def read(self, start: int = 0) -> None:
@@ -133,8 +140,8 @@ class Thread:
                     self._on_event(payload)
                 else:
                     self._on_other(record.type, payload, line)
-            except Damage as damage:
-                observer.on_event(Event("damage", position, number, str(damage)))
+            except DamagedLine as damage:
+                observer.on_event(ThreadEvent("damage", position, number, str(damage)))
             except RecursionError:
                 raise nested_too_deeply(piece.file.path) from None
             if wants_every_line:
@@ -143,7 +150,7 @@ class Thread:
         if piece is not self.rollout.pieces[-1] and position < piece.start + piece.length:
             raise cut_past_end(self.rollout.path, piece.file.path)
 
-    def _on_bare(self, record: Record, line: Line) -> None:
+    def _on_bare(self, record: RolloutRecord, line: Line) -> None:
         if record.type is None:
             self._on_header(line)
         else:
@@ -159,11 +166,11 @@ class Thread:
         elif kind == "compacted":
             self._on_compaction(payload)
         elif kind == "inter_agent_communication":
-            self._on_entry(Entry("agent", self._position, self._line, len(line)))
+            self._on_entry(CodexEntry("agent", self._position, self._line, len(line)))
         elif kind == "session_meta":
             self._on_header(line)
 
-    def _on_entry(self, entry: Entry | None) -> None:
+    def _on_entry(self, entry: CodexEntry | None) -> None:
         if entry is None:
             return
         kind = entry.kind
@@ -176,7 +183,7 @@ class Thread:
             self._observer.on_tool_item(entry)
         self._windows.live.append(entry)
 
-    def _before_input(self, entry: Entry) -> None:
+    def _before_input(self, entry: CodexEntry) -> None:
         turn, is_boundary = self.turn, entry.kind in BOUNDARIES
         if not self._is_framed and (is_boundary or entry.statements):
             if turn is None or turn.has_input:
@@ -208,7 +215,7 @@ class Thread:
                 self._end_turn()
         elif kind == "thread_rolled_back":
             if event.num_turns is None or event.num_turns < 0:
-                raise Damage("it is a rollback that does not say how many turns it takes back")
+                raise DamagedLine("it is a rollback that does not say how many turns it takes back")
             if event.num_turns:
                 self._on_rollback(min(event.num_turns, 2**32))
 
@@ -228,7 +235,7 @@ class Thread:
             turn.id = turn.id or payload.turn_id
             self._take_settings(turn)
 
-    def _take_settings(self, turn: Turn) -> None:
+    def _take_settings(self, turn: CodexTurn) -> None:
         if turn.settings is not self._recorded.current:
             turn.settings = self._recorded.current
             turn.settings_position, turn.settings_line = self._position, self._line
@@ -238,7 +245,7 @@ class Thread:
         position, line = self._position, self._line
         if payload.replacement_history is None:
             entries = [*self._fresh_bundle(), *self.history.recent_user_messages()]
-            self._windows.rewrite([*entries, Entry("summary", position, line, 0)])
+            self._windows.rewrite([*entries, CodexEntry("summary", position, line, 0)])
         else:
             entries = [
                 entry
@@ -252,14 +259,14 @@ class Thread:
             self.turn.has_compacted = True
             if not self.turn.has_input:  # any request so far was the summariser's
                 self.turn.requests = 0
-        self._observer.on_event(Event("compaction", position, line))
+        self._observer.on_event(ThreadEvent("compaction", position, line))
         for entry in entries:
             if entry.pair is not None:
                 self._observer.on_tool_item(entry)
             for statement in entry.statements:
                 self._note(statement, None)
 
-    def _fresh_bundle(self) -> list[Entry]:
+    def _fresh_bundle(self) -> list[CodexEntry]:
         """Old releases wrote a new bundle and did not record it. The first one stands in."""
         if self._is_framed and not self.header.rules.compaction_keeps_bundle:
             return []
@@ -281,7 +288,7 @@ class Thread:
         self._recorded.roll_back_to(cut)
         crosses = self._windows.roll_back(turns, cut if self._is_framed else None)
         self._observer.on_event(
-            Event("rollback", self._position, self._line, "", turns, cut, crosses)
+            ThreadEvent("rollback", self._position, self._line, "", turns, cut, crosses)
         )
 
     def _on_header(self, line: Line) -> None:
@@ -296,12 +303,12 @@ class Thread:
         self._end_turn(was_cut_off=True)
         self._windows.close()
         self._begin_session(header)
-        self._observer.on_event(Event("session", self._position, self._line))
+        self._observer.on_event(ThreadEvent("session", self._position, self._line))
 
-    def _begin_turn(self, turn_id: str | None) -> Turn:
+    def _begin_turn(self, turn_id: str | None) -> CodexTurn:
         self._end_turn(was_cut_off=True)
         number = 0 if self.rollout.parent_at(self._position) else self.turns + 1
-        self.turn = Turn(number, turn_id, self._position, self._line)
+        self.turn = CodexTurn(number, turn_id, self._position, self._line)
         self._segment_start, self._segment_is_counted = self._position, False
         self._has_changed = True
         return self.turn
@@ -327,7 +334,7 @@ class Thread:
             self._segment_is_counted = True
             self._user_turn_starts.append(self._segment_start)
 
-    def _note(self, statement: Statement, previous: Statement | None) -> None:
+    def _note(self, statement: CodexStatement, previous: CodexStatement | None) -> None:
         self._unattributed.append(statement)
         self._has_changed = True
         self._observer.on_statement(statement, previous)

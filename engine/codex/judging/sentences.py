@@ -3,16 +3,16 @@
 import re
 from typing import Any
 
-from turncontext.codex.beliefs import Fields, Mismatch
-from turncontext.codex.entries import Statement
-from turncontext.codex.rollout import Rollout
-from turncontext.codex.thread import Event
+from turncontext.codex.judging.beliefs import Fields, Mismatch
+from turncontext.codex.reading.entries import CodexStatement
+from turncontext.codex.reading.rollout import Rollout
+from turncontext.codex.replaying.thread import ThreadEvent
+from turncontext.reports.findings import quoted
 
 _PROSE = ("instructions", "text")
 # A redacted report shows these fields only, and only where the value is a plain identifier.
 _SAFE_FIELDS = ("name", "sandbox", "approval")
 _IDENTIFIER = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,63}")
-_LONGEST_VALUE = 120
 
 
 def title(section: str) -> str:
@@ -23,7 +23,7 @@ class Sentences:
     def __init__(self, rollout: Rollout, *, redact: bool) -> None:
         self._rollout, self._redact = rollout, redact
 
-    def mismatch(self, mismatch: Mismatch, line: int, cause: Event | None) -> str:
+    def mismatch(self, mismatch: Mismatch, line: int, cause: ThreadEvent | None) -> str:
         section, source = mismatch.section, mismatch.source
         actual = _values(section, mismatch.actual, self._redact)
         if any(name in _PROSE for name in mismatch.actual):
@@ -42,7 +42,9 @@ class Sentences:
             contrast = f"The model {claim}, but since line {line} the settings had {actual}"
         return f"{contrast}; likely cause: {why}."
 
-    def duplicate(self, repeat: Statement, earlier: Statement, cause: Event | None) -> str:
+    def duplicate(
+        self, repeat: CodexStatement, earlier: CodexStatement, cause: ThreadEvent | None
+    ) -> str:
         why = "Codex restates it on some resumes, and when a related setting changes"
         if cause and cause.kind == "rollback":
             why = f"the rollback on {self._place(cause)} kept it, but Codex forgot having sent it"
@@ -51,7 +53,7 @@ class Sentences:
             f"{self._place(earlier)}, which the model still had; likely cause: {why}."
         )
 
-    def _loss(self, cause: Event) -> str:
+    def _loss(self, cause: ThreadEvent) -> str:
         if cause.kind == "damage":
             return f"the update was on {self._place(cause)}, which is damaged"
         across = ", reaching past a compaction," if cause.crosses_compaction else ""
@@ -60,22 +62,9 @@ class Sentences:
             "and Codex did not send it again"
         )
 
-    def _place(self, thing: Statement | Event) -> str:
+    def _place(self, thing: CodexStatement | ThreadEvent) -> str:
         in_parent = self._rollout.parent_at(thing.position)
         return f"line {thing.line}" + (" of a parent rollout" if in_parent else "")
-
-
-def describe_unpaired(kind: str, line: int, call_id: str, redact: bool) -> str:
-    name = "" if redact else f" {_brief(call_id)}"
-    if kind == "call":
-        return (
-            f"The tool call{name} on line {line} has no output, so later requests say that it was "
-            "aborted; likely cause: the session was killed, or is still running the tool."
-        )
-    return (
-        f"The tool output{name} on line {line} answers no call, so the model never saw it; "
-        "likely cause: the call was compacted away, or was never recorded."
-    )
 
 
 def _unannounced(mismatch: Mismatch) -> str:
@@ -103,9 +92,4 @@ def _value(name: str, value: Any, redact: bool) -> str:
         return "on" if value else "off"
     if redact and not (name in _SAFE_FIELDS and _IDENTIFIER.fullmatch(value)):
         return "(redacted)"
-    return _brief(value) if isinstance(value, str) else f"[{', '.join(map(_brief, value))}]"
-
-
-def _brief(value: str) -> str:
-    value = value if len(value) <= _LONGEST_VALUE else value[:_LONGEST_VALUE] + "…"
-    return '"' + value.replace("\n", "\\n") + '"'
+    return quoted(value) if isinstance(value, str) else f"[{', '.join(map(quoted, value))}]"

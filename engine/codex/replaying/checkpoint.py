@@ -1,10 +1,10 @@
 """Reads a rollout backwards, to find how little of it a resume needs."""
 
-from turncontext.codex.entries import BOUNDARIES, entry_of
-from turncontext.codex.header import header_in, nested_too_deeply
-from turncontext.codex.records import Damage, Payload, decode, decode_whole
-from turncontext.codex.rollout import Rollout
-from turncontext.codex.thread import TURN_STARTS, is_user_event
+from turncontext.codex.reading.entries import BOUNDARIES, entry_of
+from turncontext.codex.reading.header import header_in, nested_too_deeply
+from turncontext.codex.reading.records import DamagedLine, Payload, decode, decode_whole
+from turncontext.codex.reading.rollout import Rollout
+from turncontext.codex.replaying.thread import TURN_STARTS, is_user_event
 
 
 def last_checkpoint(rollout: Rollout) -> int:
@@ -20,7 +20,7 @@ def last_checkpoint(rollout: Rollout) -> int:
                 if record is None or (payload := record.payload) is None:
                     continue
                 header = header_in(decode_whole(line)) if record.type == "session_meta" else None
-            except Damage:
+            except DamagedLine:
                 continue
             except RecursionError:
                 raise nested_too_deeply(piece.file.path) from None

@@ -1,55 +1,11 @@
-"""What replay, audit and timeline return. `--json` prints these as they are."""
+"""What `timeline` returns: turns, the changes of settings in them, and the events between."""
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import msgspec
 
-from turncontext.codex.entries import SUMMARY_OPENING
-from turncontext.field_change import FieldChange
-from turncontext.fragments.base import Item
-
-if TYPE_CHECKING:
-    from turncontext.visibility import TurnItem
-
-FindingKind = Literal["stale", "missing", "duplicate", "unpaired", "damaged"]
-
-
-class Replay(msgspec.Struct):
-    history: list[Item]
-    damaged_lines: int = 0  # among those that had to be read
-    # A turncontext log records who wrote each item. In a rollout only markers can tell.
-    _visible: "list[TurnItem] | None" = None
-
-    def visible(self) -> "list[TurnItem]":
-        """The history as a person saw it."""
-        from turncontext.visibility import Summary, UserMessage, parse_turn_item
-
-        if self._visible is not None:
-            return self._visible
-        return [
-            Summary(shown.text)
-            if isinstance(shown, UserMessage) and shown.text.startswith(SUMMARY_OPENING)
-            else shown
-            for shown in filter(None, map(parse_turn_item, self.history))
-        ]
-
-
-class Finding(msgspec.Struct):
-    """One fault, over consecutive turns."""
-
-    kind: FindingKind
-    section: str | None
-    line: int
-    message: str
-    turns: list[int] = []
-    turn_ids: list[str] = []
-
-
-class FileReport(msgspec.Struct):
-    path: str
-    release: str | None  # of Codex
-    turns: int
-    findings: list[Finding]
+from turncontext.changes import FieldChange
+from turncontext.reports.findings import Finding
 
 
 class SettingChange(msgspec.Struct, frozen=True):

@@ -3,18 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
-from turncontext.codex.entries import Entry
-from turncontext.codex.header import nested_too_deeply
-from turncontext.codex.history import is_model_switch
-from turncontext.codex.outputs import aborted_output, cut_middle, with_shell_results_as_text
-from turncontext.codex.records import Damage, decode_whole, table, text
-from turncontext.codex.rollout import Rollout
-from turncontext.codex.thread import Thread
+from turncontext.codex.reading.entries import CodexEntry
+from turncontext.codex.reading.header import nested_too_deeply
+from turncontext.codex.reading.records import DamagedLine, decode_whole, table, text
+from turncontext.codex.reading.rollout import Rollout
+from turncontext.codex.replaying.history import is_model_switch
+from turncontext.codex.replaying.thread import Thread
+from turncontext.codex.replaying.tool_outputs import (
+    aborted_output,
+    cut_middle,
+    with_shell_results_as_text,
+)
 from turncontext.fragments.base import Item, message
 from turncontext.items import parts_of, texts_of
 
 
-def request_items(thread: Thread, entries: Sequence[Entry]) -> list[Item]:
+def request_items(thread: Thread, entries: Sequence[CodexEntry]) -> list[Item]:
     """A call that has no output gets one, and an output that has no call is left out."""
     records = _records(thread.rollout, entries)
     calls = {entry.pair for entry in entries if entry.kind == "call"}
@@ -36,19 +40,19 @@ def request_items(thread: Thread, entries: Sequence[Entry]) -> list[Item]:
     return items
 
 
-def _records(rollout: Rollout, entries: Sequence[Entry]) -> dict[int, dict[str, Any]]:
+def _records(rollout: Rollout, entries: Sequence[CodexEntry]) -> dict[int, dict[str, Any]]:
     records = {}
     for position, line in rollout.lines_at(entry.position for entry in entries):
         try:
             records[position] = decode_whole(line)
-        except Damage:  # in a field that the first pass skipped, such as a 5,000-digit number
+        except DamagedLine:  # in a field that the first pass skipped, such as a 5,000-digit number
             continue
         except RecursionError:
             raise nested_too_deeply(rollout.path) from None
     return records
 
 
-def _item(entry: Entry, record: dict[str, Any]) -> Item | None:
+def _item(entry: CodexEntry, record: dict[str, Any]) -> Item | None:
     item: Item = table(record.get("payload")) or record
     if entry.index is not None:
         item = item["replacement_history"][entry.index]

@@ -6,26 +6,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-import msgspec
-
 from turncontext.codex.errors import NotARollout, UnreadableRollout
-from turncontext.codex.reports import FileReport
-from turncontext.codex.rollout import SESSION_FOLDERS, rollouts_under
+from turncontext.codex.reading.rollout import SESSION_FOLDERS, rollouts_under
 from turncontext.codex.sources import Path, audit
 from turncontext.fragments.errors import TurnContextError
+from turncontext.reports.findings import FileReport, Unusable
 
 _WORTH_WORKERS = 1 << 22  # bytes; less is done before the workers would have started
 
 
-class Unusable(msgspec.Struct):
-    """A file that could not be audited. `is_stray` if it merely lay in a folder of rollouts."""
-
-    path: str
-    problem: str
-    is_stray: bool = False
-
-
-class Found(NamedTuple):
+class FoundFile(NamedTuple):
     path: str
     size: int
     in_folder: bool
@@ -39,21 +29,21 @@ def codex_folders() -> list[str]:
     return list(filter(os.path.isdir, folders)) or [home]
 
 
-def find_files(paths: Iterable[Path]) -> list[Found]:
+def find_files(paths: Iterable[Path]) -> list[FoundFile]:
     """Each file once, however many of the paths lead to it."""
-    found: dict[str, Found] = {}
+    found: dict[str, FoundFile] = {}
     unlisted: list[OSError] = []
     for path in (os.fspath(given) for given in paths):
         is_folder = os.path.isdir(path)
         for file in rollouts_under(path, unlisted.append) if is_folder else [path]:
             size = os.path.getsize(file) if os.path.isfile(file) else 0
-            found.setdefault(os.path.realpath(file), Found(file, size, is_folder))
-    return [*found.values(), *(Found(e.filename, 0, True, e.strerror) for e in unlisted)]
+            found.setdefault(os.path.realpath(file), FoundFile(file, size, is_folder))
+    return [*found.values(), *(FoundFile(e.filename, 0, True, e.strerror) for e in unlisted)]
 
 
 def audit_files(
-    files: Sequence[Found], *, redact: bool = False
-) -> Iterator[tuple[Found, FileReport | Unusable]]:
+    files: Sequence[FoundFile], *, redact: bool = False
+) -> Iterator[tuple[FoundFile, FileReport | Unusable]]:
     """Each file and its result, as it is finished. One bad file does not stop the rest."""
     job = partial(_audit_file, redact=redact)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -80,7 +70,7 @@ def audit_files(
         pool.shutdown(cancel_futures=True)
 
 
-def _audit_file(file: Found, redact: bool) -> FileReport | Unusable:
+def _audit_file(file: FoundFile, redact: bool) -> FileReport | Unusable:
     if file.problem:
         return _unusable(file, file.problem, redact)
     try:
@@ -96,5 +86,5 @@ def _audit_file(file: Found, redact: bool) -> FileReport | Unusable:
         return _unusable(file, str(error).replace(file.path, "it"), redact)
 
 
-def _unusable(file: Found, problem: str, redact: bool, is_stray: bool = False) -> Unusable:
+def _unusable(file: FoundFile, problem: str, redact: bool, is_stray: bool = False) -> Unusable:
     return Unusable("(redacted)" if redact else file.path, problem, is_stray)

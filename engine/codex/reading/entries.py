@@ -10,8 +10,8 @@ from typing import Literal
 
 import msgspec
 
-from turncontext.codex.records import Part, Payload
-from turncontext.codex.settings import Settings
+from turncontext.codex.reading.records import Payload, RecordPart
+from turncontext.codex.reading.settings import CodexSettings
 from turncontext.fragments.events import TurnAborted
 from turncontext.fragments.recognition import (
     is_contextual_developer_fragment,
@@ -19,7 +19,7 @@ from turncontext.fragments.recognition import (
     section_of,
 )
 
-Kind = Literal[
+EntryKind = Literal[
     "user",  # a rollback counts these three
     "summary",
     "agent",
@@ -34,7 +34,7 @@ Kind = Literal[
 BOUNDARIES = frozenset({"user", "summary", "agent"})
 
 # An item's type, then its kind and the family within which calls pair. Others are dropped.
-_ITEM_TYPES: MappingProxyType[str | None, tuple[Kind, str | None]] = MappingProxyType(
+_ITEM_TYPES: MappingProxyType[str | None, tuple[EntryKind, str | None]] = MappingProxyType(
     {
         "function_call": ("call", "function:"),
         "local_shell_call": ("call", "function:"),
@@ -65,7 +65,7 @@ _MESSAGE_BYTES, _IMAGE_BYTES = 80, 7_373
 _MOST_ITEM_BYTES = 48_000
 
 
-class Statement(msgspec.Struct, gc=False):
+class CodexStatement(msgspec.Struct, gc=False):
     """A part that tells the model a setting.
 
     Its wording changes between releases, so it is taken to stand for the settings of the next
@@ -77,19 +77,19 @@ class Statement(msgspec.Struct, gc=False):
     position: int
     line: int
     facts: dict[str, str | None] = {}  # None: it is stated, in a form that cannot be read
-    stands_for: Settings | None = None
+    stands_for: CodexSettings | None = None
     turn_id: str | None = None
 
 
-class Entry(msgspec.Struct, gc=False, array_like=True):
-    kind: Kind
+class CodexEntry(msgspec.Struct, gc=False, array_like=True):
+    kind: EntryKind
     position: int
     line: int
     size: int  # roughly the bytes that the model reads
     index: int | None = None  # within a replacement history
     pair: str | None = None  # the same for a call and its output
     text_bytes: int = 0
-    statements: tuple[Statement, ...] = ()
+    statements: tuple[CodexStatement, ...] = ()
     turn_id: str | None = None  # as stamped on the item
     # How the history's item differs from the recorded one.
     form: Literal["recorded", "text", "no_model_switch"] = "recorded"
@@ -108,7 +108,7 @@ class _AgentMail(msgspec.Struct):
 
 def entry_of(
     item: Payload, position: int, line: int, size: int, index: int | None = None
-) -> Entry | None:
+) -> CodexEntry | None:
     """None for an item that Codex does not keep."""
     if item.type == "message":
         return _message_entry(item, position, line, index)
@@ -118,15 +118,15 @@ def entry_of(
     kind, family = known
     pair = family + item.call_id if family and item.call_id and item.execution != "server" else None
     size = size if size < _MOST_ITEM_BYTES else _MOST_ITEM_BYTES
-    return Entry(kind, position, line, size, index, pair)
+    return CodexEntry(kind, position, line, size, index, pair)
 
 
-def _message_entry(item: Payload, position: int, line: int, index: int | None) -> Entry | None:
+def _message_entry(item: Payload, position: int, line: int, index: int | None) -> CodexEntry | None:
     role, parts = item.role, item.content or []
     if role == "system":
         return None
     if isinstance(parts, str):
-        parts = [Part("input_text", parts)]
+        parts = [RecordPart("input_text", parts)]
     size, text_bytes, may_be_marked = _MESSAGE_BYTES, 0, False
     for part in parts:
         if (text := part.text) is None:
@@ -137,9 +137,9 @@ def _message_entry(item: Payload, position: int, line: int, index: int | None) -
     size += text_bytes
     if role == "assistant":
         is_mail = may_be_marked and _is_agent_mail(parts)
-        return Entry("agent" if is_mail else "model", position, line, size, index)
-    kind: Kind = "user" if role == "user" else "developer"
-    entry = Entry(kind, position, line, size, index, None, text_bytes)
+        return CodexEntry("agent" if is_mail else "model", position, line, size, index)
+    kind: EntryKind = "user" if role == "user" else "developer"
+    entry = CodexEntry(kind, position, line, size, index, None, text_bytes)
     if item.stamp:
         entry.turn_id = item.stamp.turn_id
     if role == "developer" or (role == "user" and may_be_marked):
@@ -148,19 +148,19 @@ def _message_entry(item: Payload, position: int, line: int, index: int | None) -
     return entry
 
 
-def _user_kind(parts: list[Part]) -> Kind:
+def _user_kind(parts: list[RecordPart]) -> EntryKind:
     if any(map(is_contextual_user_fragment, parts)):
         return "aborted" if TurnAborted.matches(parts[0].text or "") else "context"
     return "summary" if (parts[0].text or "").startswith(SUMMARY_OPENING) else "user"
 
 
-def _developer_kind(parts: list[Part]) -> Kind:
+def _developer_kind(parts: list[RecordPart]) -> EntryKind:
     if parts and TurnAborted.matches(parts[0].text or ""):
         return "aborted"
     return "context" if any(map(is_contextual_developer_fragment, parts)) else "developer"
 
 
-def _is_agent_mail(parts: list[Part]) -> bool:
+def _is_agent_mail(parts: list[RecordPart]) -> bool:
     if len(parts) != 1 or not (parts[0].text or "").startswith("{"):
         return False
     try:
@@ -170,7 +170,9 @@ def _is_agent_mail(parts: list[Part]) -> bool:
     return True
 
 
-def _statements(item: Payload, parts: list[Part], entry: Entry) -> Iterator[Statement]:
+def _statements(
+    item: Payload, parts: list[RecordPart], entry: CodexEntry
+) -> Iterator[CodexStatement]:
     labels = (item.stamp and item.stamp.content_item_kinds) or []
     for index, part in enumerate(parts):
         if part.type != "input_text" or not part.text:
@@ -184,9 +186,11 @@ def _statements(item: Payload, parts: list[Part], entry: Entry) -> Iterator[Stat
             continue
         facts = _environment_facts(part.text) if section == "environment" else {}
         if section == "environment" and _EARLY_PERMISSIONS.search(part.text):
-            yield Statement("permissions", part.text, entry.position, entry.line, {"cwd": None})
+            yield CodexStatement(
+                "permissions", part.text, entry.position, entry.line, {"cwd": None}
+            )
         if facts or section != "environment":
-            yield Statement(
+            yield CodexStatement(
                 section, part.text, entry.position, entry.line, facts, turn_id=entry.turn_id
             )
 

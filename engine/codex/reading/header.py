@@ -6,8 +6,8 @@ from itertools import filterfalse, islice
 from typing import Any, NamedTuple
 
 from turncontext.codex.errors import NotARollout, UnreadableRollout
-from turncontext.codex.files import LineFile
-from turncontext.codex.records import Damage, decode_whole, is_blank, table, text
+from turncontext.codex.reading.line_file import LineFile
+from turncontext.codex.reading.records import DamagedLine, decode_whole, is_blank, table, text
 
 # The first releases with each behaviour. docs/codex.md has the table.
 _SHELL_RESULTS_BECOME_TEXT = (0, 45)
@@ -19,14 +19,14 @@ _ROLLBACK_UNDOES_COMPACTION = (0, 153)
 _LINES_TO_FIND_HEADER = 100
 
 
-class Rules(NamedTuple):
+class ReleaseRules(NamedTuple):
     compaction_keeps_bundle: bool
     rollback_drops_first_model_switch: bool
     rollback_undoes_compaction: bool
     sends_shell_results_as_text: bool = False
 
 
-class Header(NamedTuple):
+class RolloutHeader(NamedTuple):
     id: str | None = None
     release: str | None = None
     forked_from: str | None = None
@@ -37,13 +37,13 @@ class Header(NamedTuple):
     has_custom_instructions: bool = False
 
     @property
-    def rules(self) -> Rules:
+    def rules(self) -> ReleaseRules:
         """A file that names no release, or the 0.0.0 of a source build, gets the newest rules."""
         found = re.match(r"\D{0,20}(\d{1,9})\.(\d{1,9})", self.release or "")
         release = (int(found[1]), int(found[2])) if found else (0, 0)
         if release == (0, 0):
-            return Rules(False, True, True)
-        return Rules(
+            return ReleaseRules(False, True, True)
+        return ReleaseRules(
             release < _COMPACTION_LEAVES_BUNDLE_OUT,
             release >= _ROLLBACK_DROPS_FIRST_MODEL_SWITCH,
             release >= _ROLLBACK_UNDOES_COMPACTION,
@@ -51,7 +51,7 @@ class Header(NamedTuple):
         )
 
 
-def header_in(record: dict[str, Any]) -> Header | None:
+def header_in(record: dict[str, Any]) -> RolloutHeader | None:
     if record.get("type") == "session_meta":
         meta = table(record.get("payload"))
     elif "type" not in record and text(record.get("id")) and _is_bare_header(record):
@@ -60,7 +60,7 @@ def header_in(record: dict[str, Any]) -> Header | None:
         return None
     base = table(meta.get("base_instructions"))
     provenance = table(base.get("provenance"))
-    return Header(
+    return RolloutHeader(
         id=text(meta.get("id")),
         release=text(meta.get("cli_version")),
         forked_from=text(meta.get("forked_from_id")),
@@ -72,7 +72,7 @@ def header_in(record: dict[str, Any]) -> Header | None:
     )
 
 
-def read_header(file: LineFile) -> Header:
+def read_header(file: LineFile) -> RolloutHeader:
     """The first header. If damage took it, a blank one lets the rest be read."""
     problem, is_damaged, has_records = "it is empty", False, False
     for line in islice(filterfalse(is_blank, file.lines()), _LINES_TO_FIND_HEADER):
@@ -82,7 +82,7 @@ def read_header(file: LineFile) -> Header:
         problem = "it does not start with a session header, one JSON record a line"
         try:
             record = decode_whole(line)
-        except Damage:
+        except DamagedLine:
             is_damaged = is_damaged or not has_records
             continue
         except RecursionError:
@@ -95,7 +95,7 @@ def read_header(file: LineFile) -> Header:
             return header
         has_records = has_records or record.get("type") in ("response_item", "event_msg")
         if has_records and is_damaged:
-            return Header()
+            return RolloutHeader()
     raise NotARollout(file.path, f"not a Codex rollout: {problem}")
 
 

@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from turncontext.codex.reports import FileReport
+from turncontext.reports.findings import FileReport
 
 _RELEASE = re.compile(r"\d+\.\d+\.\d+(-[a-z]+[.\d]*)?")
 _GENERATED_ID = re.compile(r"[0-9a-f-]{1,36}|turn-\d+")

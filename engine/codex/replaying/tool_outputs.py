@@ -5,22 +5,22 @@ from collections.abc import Sequence
 
 import msgspec
 
-from turncontext.codex.entries import BYTES_PER_TOKEN
-from turncontext.codex.records import text
+from turncontext.codex.reading.entries import BYTES_PER_TOKEN
+from turncontext.codex.reading.records import text
 from turncontext.fragments.base import Item
 
 _SHELL_TOOLS = ("shell", "container.exec", "apply_patch")
 _LINE_COUNT = re.compile(r"(Total output lines: \d+\n)\n?")
 
 
-class _Run(msgspec.Struct):
+class _ShellRun(msgspec.Struct):
     exit_code: int
     duration_seconds: float
 
 
 class _ShellResult(msgspec.Struct):
     output: str
-    metadata: _Run
+    metadata: _ShellRun
 
 
 def aborted_output(call: Item) -> Item:

@@ -1,0 +1,1 @@
+"""A rollout's files, lines and records, and what each record holds."""

@@ -1,0 +1,1 @@
+"""The history and the requests, as Codex rebuilds them from a rollout."""
