@@ -1,0 +1,68 @@
+"""What release 6639069 stored opens whole, and goes on with the bytes that it would have sent."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.databases import execute
+from tests.released import stories
+from turncontext import Session, TurnContextItem, build_settings_update_items
+from turncontext.session.postgres import PostgresStore
+
+DATA = Path(__file__).with_name("data")
+
+
+def text_of(name):
+    return (DATA / name).read_text(encoding="utf-8")
+
+
+def records_in(log):
+    """Without checksums, since the order of a value's keys differs from one process to the next."""
+    return [json.loads(line) | {"crc": None} for line in log.read_bytes().splitlines()]
+
+
+def assert_opens_whole(session):
+    assert session.context == stories.BUILDING
+    seen, released = stories.read_session(session), json.loads(text_of("session.json"))
+    assert seen == released
+    assert json.dumps(seen["changed"]) == json.dumps(released["changed"])  # the order of keys too
+
+
+def test_a_log_file_opens_whole(tmp_path):
+    with Session.open(shutil.copy(DATA / "session.jsonl", tmp_path)) as session:
+        assert_opens_whole(session)
+
+
+def test_the_same_calls_write_the_same_log(tmp_path):
+    with Session.open(tmp_path / "log") as session:
+        stories.fill_session(session)
+    assert records_in(tmp_path / "log") == records_in(DATA / "session.jsonl")
+
+
+def test_postgresql_rows_open_whole(database):
+    execute(database, text_of("postgres.sql"))
+    with PostgresStore(database) as store:
+        assert list(store.names()) == ["café"]
+        with Session.open("café", store=store) as session:
+            assert_opens_whole(session)
+            history = session.history()
+        with Session.open("café", store=store) as session:
+            assert session.history() == history
+
+
+def test_a_baseline_opens_whole():
+    baseline = TurnContextItem.from_json(text_of("baseline.json"))
+    assert baseline == TurnContextItem().advance(stories.PLANNING).advance(stories.BUILDING)
+    assert baseline.to_json() == text_of("baseline.json").strip()
+    sent = {name: build_settings_update_items(baseline, new) for name, new in stories.NEXT.items()}
+    assert sent == json.loads(text_of("baseline_updates.json"))
+
+
+@pytest.mark.parametrize(("framework", "api"), stories.FRAMEWORKS)
+def test_a_frameworks_history_goes_on_with_the_same_bytes(provider, framework, api):
+    released = json.loads(text_of(f"{framework}_{api}.json"))
+    for name, context in stories.NEXT.items():
+        sent = stories.next_request(provider, framework, api, released["stored"], context)
+        assert sent == released[name]
