@@ -1,7 +1,8 @@
 """Keep an LLM agent's picture of its settings true by appending only what changed."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from turncontext.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from turncontext.baseline import TurnContextItem
@@ -116,16 +117,5 @@ _HOMES = {
     "visibility": ("parse_turn_item",),
 }
 
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
-
-
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        for module, names in _HOMES.items():
-            if name in names:
-                globals()[name] = getattr(import_module(f"turncontext.{module}"), name)
-                return globals()[name]
-        raise AttributeError(f"module 'turncontext' has no attribute {name!r}")
+    __getattr__, __dir__ = lazy_exports(globals(), _HOMES)

@@ -1,10 +1,10 @@
 """Read, replay and audit Codex rollouts. docs/codex.md has the rules, release by release."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from turncontext.codex.errors import NotARollout, UnreadableRollout
 from turncontext.codex.sources import audit, replay, timeline
+from turncontext.lazy import lazy_exports
 from turncontext.reports.findings import FileReport, Finding
 from turncontext.reports.replay import Replay
 
@@ -26,11 +26,7 @@ __all__ = [
 ]
 
 # These bring in the engine, which `replay` and `audit` start without.
-_HOMES = {"import_rollout": "codex.importing", "Timeline": "reports.timeline"}
+_HOMES = {"codex.importing": ("import_rollout",), "reports.timeline": ("Timeline",)}
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"turncontext.{_HOMES[name]}"), name)
+    __getattr__, __dir__ = lazy_exports(globals(), _HOMES)

@@ -1,7 +1,8 @@
 """Finds context bugs in any harness, with no model and no network."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from turncontext.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from turncontext.testing.assertions import (
@@ -43,34 +44,22 @@ __all__ = [
 
 # Every pytest run imports this package for its plugin, so modules load on first use.
 _HOMES = {
-    "SCENARIOS": "named",
-    "BrokenPromise": "errors",
-    "Crash": "errors",
-    "Harness": "harness",
-    "ModelError": "errors",
-    "Report": "suite",
-    "Scenario": "scenario",
-    "SessionHarness": "session_harness",
-    "Transcript": "transcript",
-    "Turn": "turn",
-    "Unsupported": "errors",
-    "assert_append_only": "assertions",
-    "assert_current": "assertions",
-    "assert_no_repeats": "assertions",
-    "assert_tool_calls_paired": "assertions",
-    "explore": "explorer",
-    "run_suite": "suite",
-    "random_scenarios": "explorer",
+    "testing.assertions": (
+        "assert_append_only",
+        "assert_current",
+        "assert_no_repeats",
+        "assert_tool_calls_paired",
+    ),
+    "testing.errors": ("BrokenPromise", "Crash", "ModelError", "Unsupported"),
+    "testing.explorer": ("explore", "random_scenarios"),
+    "testing.harness": ("Harness",),
+    "testing.named": ("SCENARIOS",),
+    "testing.scenario": ("Scenario",),
+    "testing.session_harness": ("SessionHarness",),
+    "testing.suite": ("Report", "run_suite"),
+    "testing.transcript": ("Transcript",),
+    "testing.turn": ("Turn",),
 }
 
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
-
-
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    __getattr__, __dir__ = lazy_exports(globals(), _HOMES)
