@@ -1,7 +1,6 @@
 """Renders a context into what the model should have been told."""
 
 from collections.abc import Container, Mapping
-from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -10,12 +9,13 @@ from pyrsistent import freeze, thaw
 from turncontext.context import TurnContext, require_context
 from turncontext.fragments import checks
 from turncontext.fragments.base import Fragment, Role
+from turncontext.fragments.caching import cached_by_size
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.extras import Section, extra_frame
 from turncontext.fragments.markers import WITHDRAWN, defuse
 from turncontext.fragments.settings import Setting, is_blank
-from turncontext.fragments.wording import Wording
+from turncontext.fragments.wording import Wording, size_of
 
 # Values of these types are deeply immutable, so equal ones always render alike.
 _BUILT_IN_TYPES = frozenset({*SECTIONS.values(), Section})
@@ -98,7 +98,6 @@ def is_withdrawal(section: str, text: str) -> bool:
     return text.startswith(_withdrawal_frame(section)[0])
 
 
-@lru_cache(maxsize=256)
 def _withdrawal_frame(section: str) -> tuple[str, str]:
     kind = SECTIONS.get(section)
     head, tail = kind.withdrawal_frame() if kind else extra_frame(section)
@@ -134,14 +133,21 @@ def _render(section: str, fragment: Fragment, wording: Wording) -> tuple[Stateme
     return statement, size
 
 
-_render_cached = lru_cache(maxsize=256)(_render)
+def _weigh_rendering(
+    rendered: tuple[Statement, int] | None, _: str, fragment: Fragment, wording: Wording
+) -> int:
+    # The fragment and its frozen value are kept too, however little of them a template shows.
+    return 4 * (rendered[1] if rendered else 0) + 8 * len(repr(fragment)) + size_of(wording)
 
 
-@lru_cache(maxsize=256)
-def _frozen_json(text: bytes) -> Any:
+def _render_sentence(template: str, section: str, wording: Wording) -> str:
+    return defuse(wording.render(template, {"section": section, "built_in": section in SECTIONS}))
+
+
+def _freeze_json(text: bytes) -> Any:
     return freeze(msgspec.json.decode(text))
 
 
-@lru_cache(maxsize=256)
-def _sentence(template: str, section: str, wording: Wording) -> str:
-    return defuse(wording.render(template, {"section": section, "built_in": section in SECTIONS}))
+_render_cached = cached_by_size(_render, _weigh_rendering)
+_sentence = cached_by_size(_render_sentence, lambda _, template, section, words: 2 * size_of(words))
+_frozen_json = cached_by_size(_freeze_json, lambda _, text: 5 * len(text) + 1000 * text.count(b"{"))

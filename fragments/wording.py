@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from turncontext.fragments.caching import cached_by_size
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import TemplateError
 from turncontext.fragments.markers import escape_field
@@ -71,6 +72,11 @@ class Wording:
 BUILT_IN_WORDING = Wording()
 
 
+def size_of(wording: Wording) -> int:
+    """The most bytes that its overrides can take in memory."""
+    return 4 * sum(map(len, wording._overrides.values()))
+
+
 def render_source(name: str, source: str, variables: Mapping[str, object]) -> str:
     template = _compiled(name, source)
     try:
@@ -81,8 +87,7 @@ def render_source(name: str, source: str, variables: Mapping[str, object]) -> st
     return text.removesuffix("\n") if source.rstrip().endswith("%}") else text
 
 
-@lru_cache(maxsize=256)
-def _compiled(name: str, source: str) -> jinja2.Template:
+def _compile(name: str, source: str) -> jinja2.Template:
     import jinja2
 
     try:
@@ -91,6 +96,10 @@ def _compiled(name: str, source: str) -> jinja2.Template:
         raise TemplateError(f"template {name}, line {error.lineno}: {error.message}") from None
     template.globals = dict(template.globals)  # copying its ChainMap is most of a short render
     return template
+
+
+# A template keeps its source, and the code made of it.
+_compiled = cached_by_size(_compile, lambda _, name, source: 10_000 + 20 * len(source))
 
 
 def template_variables(name: str) -> list[str]:
