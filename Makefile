@@ -1,24 +1,22 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LINKS := $(VENV)/links/turncontext
 
 .PHONY: demo test lint types bench
 
 demo: $(VENV)/.core
 	@$(BIN)/turncontext demo
 
-test: $(VENV)/.dev
+test: $(VENV)/.dev $(VENV)/.links
 	$(BIN)/pytest -n auto $(ARGS)
 
 lint: $(VENV)/.dev types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 
-# mypy cannot follow the package-dir mapping, so it checks a copy laid out as installed.
-types: $(VENV)/.dev
-	@dir=$$(mktemp -d) && trap 'rm -rf "$$dir"' EXIT && \
-	cp -r engine "$$dir/turncontext" && cp -r fragments templates "$$dir/turncontext/" && \
-	MYPYPATH="$$dir" $(BIN)/mypy -p turncontext
+types: $(VENV)/.dev $(VENV)/.links
+	$(BIN)/mypy
 
 bench: $(VENV)/.dev
 	@for file in tests/benchmarks/bench_*.py; do \
@@ -30,8 +28,17 @@ $(BIN)/python:
 
 $(VENV)/.core: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
-	@touch $@
+	@rm -rf turncontext.egg-info && touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
-	@touch $@ $(VENV)/.core
+	@rm -rf turncontext.egg-info && touch $@ $(VENV)/.core
+
+# Editors and mypy cannot follow the import hook that joins our three folders into one package, so
+# the environment also gets that package as links. Folders are linked whole. `engine` is newer than
+# the links whenever a file was added to it or removed, and until then the hook finds a new one.
+$(VENV)/.links: engine Makefile | $(BIN)/python
+	@rm -rf $(LINKS) && mkdir -p $(LINKS)
+	@ln -s "$(CURDIR)"/engine/[a-z]* "$(CURDIR)"/engine/__*.py "$(CURDIR)"/fragments "$(CURDIR)"/templates $(LINKS)
+	@cd $(LINKS)/.. && pwd > "$$(../bin/python -c 'import site; print(site.getsitepackages()[0])')/turncontext-links.pth"
+	@touch $@

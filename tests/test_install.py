@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -69,3 +71,24 @@ def test_everything_installs_as_one_package(tmp_path, package):
         sys.executable, "-S", site / "bin/turncontext", "demo", cwd=tmp_path, env=environment
     )
     assert "<collaboration_mode>" in demo
+
+
+def test_a_type_checker_follows_the_checkout_from_a_users_file(tmp_path):
+    if not list(Path(sysconfig.get_path("purelib")).glob("turncontext-links.pth")):
+        pytest.skip("this environment was not made by `make test`")
+    (tmp_path / "agent.py").write_text(
+        "from turncontext import Permissions\nreveal_type(Permissions().sandbox)\n"
+    )
+    assert 'type is "str"' in run(sys.executable, "-m", "mypy", "agent.py", cwd=tmp_path)
+
+
+def test_the_command_knows_its_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert run(sys.executable, "-m", "turncontext", "--version") == f"turncontext {version}\n"
+
+
+@pytest.mark.parametrize("name", ["turncontext", "turncontext.testing", "turncontext.codex"])
+def test_every_lazy_export_loads(name):
+    package = import_module(name)
+    assert [key for key in package.__all__ if not hasattr(package, key)] == []
+    assert not hasattr(package, "no_such_name")

@@ -31,6 +31,16 @@ class _Parser(argparse.ArgumentParser):
         super().error(re.sub(r"(://|password=).*", r"\1(not shown)", message))
 
 
+class _ShowVersion(argparse.Action):
+    """argparse's own action wants the version up front, which would slow every command's start."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(parser.prog, version("turncontext"))
+        parser.exit()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     parser = _Parser(
@@ -38,6 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         description="Keep a model's picture of its settings true.",
         epilog="Exit status: 0 fine, 1 findings, 2 unusable input.",
     )
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="print the version")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in _COMMANDS:
         command = commands.add_parser(name, help=summary, description=summary)
