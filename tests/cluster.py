@@ -40,11 +40,11 @@ class Cluster:
         self.data = self.folder / "data"
         self.socket = self.folder / f".s.PGSQL.{_PORT}"
         self.url = f"postgresql://postgres@{quote(str(self.folder), safe='')}:{_PORT}/postgres"
-        self._account = {}
+        self.account = {}
         try:
             if os.geteuid() == 0:  # the server refuses to run as root
                 shutil.chown(self.folder, "postgres", "postgres")
-                self._account = {"user": "postgres", "group": "postgres", "extra_groups": []}
+                self.account = {"user": "postgres", "group": "postgres", "extra_groups": []}
             self._run("initdb", "-Upostgres", "-Atrust", "-EUTF8", "--no-locale", "--no-sync")
             with (self.data / "postgresql.conf").open("a") as settings:
                 settings.write(
@@ -88,7 +88,7 @@ class Cluster:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            **self._account,
+            **self.account,
         )
         if done.returncode:
             log = self.folder / "log"

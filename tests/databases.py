@@ -9,10 +9,12 @@ from tests.cluster import VARIABLE
 
 
 def server_url():
-    if url := os.environ.get(VARIABLE):
-        return url
-    reason = f"{VARIABLE} is not set; run the tests under .ci/postgres"
-    return (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    url = os.environ.get(VARIABLE)
+    return url or lacking(f"{VARIABLE} is not set; run the tests under .ci/postgres")
+
+
+def lacking(reason):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
 def execute(url, query, *values):

@@ -1,4 +1,4 @@
-"""Stands between a client and a cluster's socket, and cuts the connection at a chosen point."""
+"""Stands between a client and a cluster's socket, and cuts or silences the connection."""
 
 import contextlib
 import select
@@ -22,6 +22,8 @@ class Proxy(socketserver.ThreadingUnixStreamServer):
         self.url = make_conninfo(url, host=str(folder))
         self._server_socket = str(cluster.socket)
         self._trigger, self.cuts, self.refuses = None, 0, False
+        self._forwards = threading.Event()
+        self._forwards.set()
         self.bytes_to_client = self.round_trips = 0
 
     def __enter__(self):
@@ -29,12 +31,21 @@ class Proxy(socketserver.ThreadingUnixStreamServer):
         return self
 
     def __exit__(self, *_):
+        self.resume()
         self.shutdown()
         self.server_close()
 
     def cut(self, marker, *, lose, then=lambda: None):
         """When the client next sends `marker`, lose that "request" or only its "answer"."""
         self._trigger = marker, lose, then
+
+    def silence(self):
+        """Hold back everything, in both directions, but stay connected."""
+        self._forwards.clear()
+
+    def resume(self):
+        """Pass on what was held back too."""
+        self._forwards.set()
 
     def finish_request(self, client, _):
         if self.refuses:
@@ -43,6 +54,7 @@ class Proxy(socketserver.ThreadingUnixStreamServer):
             server.connect(self._server_socket)
             while True:
                 source = select.select([client, server], [], [])[0][0]
+                self._forwards.wait()
                 if not (data := source.recv(1 << 20)):
                     return
                 if source is server:
@@ -63,3 +75,4 @@ class Proxy(socketserver.ThreadingUnixStreamServer):
                 answer += server.recv(1 << 20)
         self.cuts += 1
         then()
+        self._forwards.wait()

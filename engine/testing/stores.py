@@ -6,6 +6,7 @@ class TestMyStore(StoreSuite):
         return MyStore(...)  # empty, and new for each test
 """
 
+import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,10 +19,12 @@ from turncontext.context import TurnContext
 from turncontext.fragments.settings import CollaborationMode
 from turncontext.session import (
     HEADER,
+    Log,
     LogDamageWarning,
     MemoryStore,
     Session,
     SessionConflict,
+    SessionError,
     SessionExists,
     SessionNotFound,
     Store,
@@ -29,6 +32,7 @@ from turncontext.session import (
     is_checkpoint,
 )
 from turncontext.session.records import CHECKPOINT_START
+from turncontext.testing.children import in_child
 
 __all__ = ["StoreSuite"]
 
@@ -153,6 +157,67 @@ class StoreSuite:
         # Each writer had seen every line before its own.
         assert [int(line.split()[0]) for line in stored] == list(range(1, len(stored) + 1))
 
+    @pytest.mark.parametrize("childs_line", [b"same", b"other"])
+    def test_a_log_that_crosses_a_fork_has_one_writer(
+        self, store: Store, childs_line: bytes
+    ) -> None:
+        def write() -> bool:
+            with suppress(SessionError):
+                store.create("by the child", [HEADER])
+            return _is_acknowledged(log, childs_line)
+
+        with closing(store.open("a")) as log:
+            with in_child(write) as result:
+                by_child = result()
+            by_parent = _is_acknowledged(log, b"same")
+        if "by the child" in store.names():  # in memory, the child has a whole store of its own
+            assert by_child != by_parent
+        assert list(store.lines("a")) == [HEADER, b"same" if by_parent else childs_line]
+
+    def test_forked_readers_get_the_right_lines_or_a_refusal(self, store: Store) -> None:
+        def count_wrong_lines() -> int:
+            with suppress(SessionError):
+                return sum(next(log.read(row[0]), None) != row for row in rows * 10)
+            return 0
+
+        store.create("a", [HEADER, *(b"%d" % number * 100 for number in range(100))])
+        with closing(store.open("a")) as log:
+            rows = list(log.read())
+            with in_child(count_wrong_lines) as one, in_child(count_wrong_lines) as other:
+                assert (count_wrong_lines(), one(), other()) == (0, 0, 0)
+
+    def test_a_child_that_closes_a_log_leaves_it_to_its_parent(self, store: Store) -> None:
+        with closing(store.open("a")) as log:
+            with in_child(log.close) as result:
+                result()
+            log.append(b"first")
+            with pytest.raises(SessionConflict), closing(store.open("a")) as second:
+                log.append(b"more")
+                second.append(b"second")
+
+    def test_an_idle_child_does_not_hold_the_log_of_its_dead_parent(self, store: Store) -> None:
+        def open_and_fork() -> None:
+            with suppress(SessionError):
+                never_closed.append(store.open("a"))
+            started, start = os.pipe()
+            if not os.fork():
+                os.write(start, b".")
+                os.close(release)
+                os.read(released, 1)
+                os._exit(0)
+            os.read(started, 1)
+
+        never_closed: list[Log] = []
+        released, release = os.pipe()
+        try:
+            with in_child(open_and_fork) as result:
+                result()
+            _append(store, "a", b"next")
+        finally:
+            os.close(release)
+            os.close(released)
+        assert list(store.lines("a")) == [HEADER, b"next"]
+
     def test_create_never_overwrites(self, store: Store) -> None:
         _append(store, "a", b"kept")
         with pytest.raises(SessionExists):
@@ -259,6 +324,13 @@ def _append(store: Store, name: str, *lines: bytes) -> None:
     with closing(store.open(name)) as log:
         for line in lines:
             log.append(line)
+
+
+def _is_acknowledged(log: Log, line: bytes) -> bool:
+    with suppress(SessionError):
+        log.append(line)
+        return True
+    return False
 
 
 def _race(work: Callable[[int], T]) -> list[T]:

@@ -10,43 +10,14 @@ import pytest
 from psycopg.conninfo import make_conninfo
 from psycopg_pool import ConnectionPool, NullConnectionPool
 
-from tests.cluster import Cluster
-from tests.databases import execute, server_url
+from tests.databases import execute
 from tests.items import all_texts, assistant
-from tests.proxy import Proxy
 from tests.samples import FIRST
 from turncontext import Session, SessionConflict
 from turncontext.session import HEADER, SessionError, StoreUnavailable
 from turncontext.session.postgres import PostgresStore
 
 EITHER_LOSS = pytest.mark.parametrize("lose", ["request", "answer"])
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    server_url()  # these run where the other database tests do
-    with Cluster() as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def url(cluster):
-    cluster.start()
-    schema = f"test_{uuid4().hex}"
-    execute(cluster.url, f"CREATE SCHEMA {schema}; GRANT USAGE ON SCHEMA {schema} TO public")
-    return make_conninfo(cluster.url, options=f"-csearch_path={schema}")
-
-
-@pytest.fixture
-def proxy(cluster, url):
-    with Proxy(cluster, url) as proxy:
-        yield proxy
-
-
-@pytest.fixture
-def direct(url):
-    with PostgresStore(url) as store:
-        yield store
 
 
 @pytest.fixture(params=["url", "pool", "null pool"])

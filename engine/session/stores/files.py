@@ -1,10 +1,8 @@
 """Keeps each log in a JSONL file. A session's name is the file's path, or its name in a folder."""
 
 import contextlib
-import io
 import json
 import os
-import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -25,6 +23,7 @@ from turncontext.session.records import (
     is_torn,
 )
 from turncontext.session.stores.interface import Log, Store
+from turncontext.session.stores.open_file import OpenFile
 
 _CHUNK = 1 << 16
 _MOST_HEADER_BYTES = 1024
@@ -58,12 +57,12 @@ class FileStore(Store):
     def _open(self, name: str, read_only: bool, header: bytes) -> "_FileLog":
         name = self._path(name)
         try:
-            file = io.FileIO(name, "r" if read_only else "a+", opener=_open_privately)
+            file = OpenFile(name, read_only=read_only)
         except FileNotFoundError:
             what = "does not exist" if read_only else "cannot be created: its folder does not exist"
             raise SessionNotFound(f"{name} {what}") from None
         try:
-            return _FileLog(name, file, self._sync, header)
+            return _FileLog(file, self._sync, header)
         except BaseException:
             file.close()
             raise
@@ -114,30 +113,23 @@ class FileStore(Store):
 
 
 class _FileLog(Log):
-    def __init__(self, name: str, file: io.FileIO, sync: bool, header: bytes) -> None:
-        self._name, self._file, self._sync = name, file, sync
-        self._locked_by: int | None = None
-        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-            raise UnreadableLog(f"{name} is not a regular file")
-        if file.writable():
-            from filelock import lock_descriptor  # slow to import, and readers take no lock
-
-            if not lock_descriptor(file.fileno(), blocking=False):
-                raise SessionConflict(f"another writer has {name} open; use read_only=True to look")
-            self._locked_by = os.getpid()
+    def __init__(self, file: OpenFile, sync: bool, header: bytes) -> None:
+        self._name, self._file, self._sync = file.name, file, sync
+        if not file.read_only:
+            file.lock()
         # `_end` is where the log ends. The file is longer while a torn write remains in it.
-        self._size: int | None = file.seek(0, os.SEEK_END)
+        self._size: int | None = file.size()
         self._end = self._size
         self._lacks_newline = False
-        opening = self._bytes(0, _MOST_HEADER_BYTES)
+        opening = self._file.read(0, _MOST_HEADER_BYTES)
         if _is_torn_header(opening):
             self._end = 0
-            if file.writable():
+            if not file.read_only:
                 self.append(header)
                 if sync:
-                    _sync_folder_of(name)
+                    _sync_folder_of(file.name)
         else:
-            check_header(opening.partition(b"\n")[0], name)
+            check_header(opening.partition(b"\n")[0], file.name)
             self._inspect_tail()
 
     def has_header(self) -> bool:
@@ -149,7 +141,10 @@ class _FileLog(Log):
         position, end = start, self._end
         pieces: list[bytes] = []
         for offset in range(start, end, _CHUNK):
-            *finished, rest = self._bytes(offset, min(offset + _CHUNK, end)).split(b"\n")
+            stop = min(offset + _CHUNK, end)
+            if len(chunk := self._file.read(offset, stop)) < stop - offset:
+                raise self._changed()
+            *finished, rest = chunk.split(b"\n")
             for piece in finished:
                 line = b"".join((*pieces, piece))
                 yield position, line
@@ -163,19 +158,18 @@ class _FileLog(Log):
         return (found + 1 for found in self._find_backwards(b"\n" + CHECKPOINT_START))
 
     def append(self, line: bytes) -> None:
-        status = os.fstat(self._file.fileno())
-        if status.st_nlink == 0 or self._size not in (None, status.st_size):
-            raise SessionConflict(f"{self._name} was changed or removed by someone else")
+        self._file.check_path()
+        if not self._file.is_locked:
+            self._take_over()
+        if self._size not in (None, size := self._file.size()):
+            raise self._changed()
         data = b"\n" * self._lacks_newline + line + b"\n"
         self._size = None  # unknown, until the write has succeeded or been taken back
         try:
-            if status.st_size != self._end:
+            if size != self._end:
                 self._file.truncate(self._end)
-            unwritten = memoryview(data)
-            while unwritten:
-                unwritten = unwritten[os.write(self._file.fileno(), unwritten) :]
-            if self._sync:
-                os.fsync(self._file.fileno())
+            self._file.append(data, sync=self._sync)
+            self._file.check_path()  # a sync is long enough for the file to be moved meanwhile
         except BaseException:
             with contextlib.suppress(OSError):
                 self._size = self._file.truncate(self._end)
@@ -184,24 +178,36 @@ class _FileLog(Log):
         self._lacks_newline = False
 
     def line_number(self, position: int) -> int:
-        chunks = (self._bytes(at, min(at + _CHUNK, position)) for at in range(0, position, _CHUNK))
+        chunks = (
+            self._file.read(at, min(at + _CHUNK, position)) for at in range(0, position, _CHUNK)
+        )
         return 1 + sum(chunk.count(b"\n") for chunk in chunks)
 
     def close(self) -> None:
-        try:
-            # A forked child shares the lock, so closing alone would leave it held.
-            if self._locked_by == os.getpid() and not self._file.closed:
-                from filelock import unlock_descriptor
+        self._file.close()
 
-                unlock_descriptor(self._file.fileno())
-        finally:
-            self._file.close()
+    def _take_over(self) -> None:
+        """A forked child may write once its parent has let go, if nobody has written since."""
+        try:
+            self._file.lock()
+        except SessionConflict:
+            raise SessionConflict(
+                f"{self._name} was opened before this process was forked, and another process is "
+                "its writer; open sessions after the fork"
+            ) from None
+        if self._file.size() != self._end:
+            self._file.unlock()
+            raise self._changed()
+        self._size = self._end
+
+    def _changed(self) -> SessionConflict:
+        return SessionConflict(f"{self._name} was changed by someone else; open it again")
 
     def _inspect_tail(self) -> None:
         start = next(self._find_backwards(b"\n"), -1) + 1
         self._check_length(self._end - start)
         if start < self._end:
-            if start and is_torn(self._bytes(start, self._end)):
+            if start and is_torn(self._file.read(start, self._end)):
                 self._end = start
             else:
                 self._lacks_newline = True
@@ -210,14 +216,10 @@ class _FileLog(Log):
         end = self._end
         for stop in range(end, 0, -_CHUNK):
             start = max(0, stop - _CHUNK)
-            chunk = self._bytes(start, min(stop + len(needle) - 1, end))
+            chunk = self._file.read(start, min(stop + len(needle) - 1, end))
             found = len(chunk)
             while (found := chunk.rfind(needle, 0, found)) >= 0:
                 yield start + found
-
-    def _bytes(self, start: int, stop: int) -> bytes:
-        self._file.seek(start)
-        return self._file.read(stop - start)
 
     def _check_length(self, length: int) -> None:
         if length > MAX_LINE_BYTES:
@@ -243,10 +245,6 @@ def _is_log(path: Path) -> bool:
             with path.open("rb") as file:
                 return format_version(file.readline(_MOST_HEADER_BYTES)) is not None
     return False
-
-
-def _open_privately(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 def _sync_folder_of(name: str) -> None:

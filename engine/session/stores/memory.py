@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from turncontext.session.errors import SessionConflict, SessionExists, SessionNotFound
 from turncontext.session.records import HEADER, is_checkpoint
+from turncontext.session.stores.forks import after_fork
 from turncontext.session.stores.interface import Log, Store
 
 
@@ -13,6 +14,10 @@ class MemoryStore(Store):
 
     def __init__(self) -> None:
         self._logs: dict[str, list[bytes]] = {}
+        self._renew_lock()
+        after_fork(self, MemoryStore._renew_lock)  # the thread that held it is not in the child
+
+    def _renew_lock(self) -> None:
         self._lock = threading.Lock()
 
     def open(self, name: str, *, read_only: bool = False) -> Log:

@@ -24,6 +24,7 @@ from turncontext.session.errors import (
 )
 from turncontext.session.records import HEADER, is_checkpoint
 from turncontext.session.stores import postgres_sql as sql
+from turncontext.session.stores.forks import after_fork
 from turncontext.session.stores.interface import Log, Store
 from turncontext.session.stores.postgres_connections import Cursor, Database, TablesMissing
 
@@ -36,7 +37,7 @@ _MOST_BYTES_IN_MEMORY = 1 << 23
 class PostgresStore(Store):
     """Takes a URL or your own pool, and connects on first use. Threads can share one store.
 
-    After losing its connection, a call keeps trying for `timeout` seconds.
+    A call that loses its connection, or gets no answer, gives up after about `timeout` seconds.
     """
 
     def __init__(self, database: str | ConnectionPool[Any], *, timeout: float = 30) -> None:
@@ -121,7 +122,9 @@ class _PostgresLog(Log):
     """Holds no connection and no lock. The primary key decides between two writers."""
 
     def __init__(self, database: Database, name: str, rows: list[tuple[Any, ...]]) -> None:
-        self._database, self._name, self._writer = database, name, uuid4()
+        self._database, self._name = database, name
+        self._renew_writer()
+        after_fork(self, _PostgresLog._renew_writer)
         self._session: UUID
         self._last: int
         self._newest_checkpoint: int | None
@@ -168,6 +171,9 @@ class _PostgresLog(Log):
         self._last, self._fetched = position, {}
         if checkpoint:
             self._newest_checkpoint = position
+
+    def _renew_writer(self) -> None:
+        self._writer = uuid4()
 
     def _check_ours(self, row: tuple[Any, ...] | None) -> None:
         """The position is taken, perhaps by an attempt of ours whose answer was lost.

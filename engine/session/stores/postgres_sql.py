@@ -21,6 +21,7 @@ CREATE TABLE turncontext_lines (
 CREATE INDEX turncontext_checkpoints ON turncontext_lines (session, position) WHERE checkpoint;
 """
 
+SERVER_PROCESS = "SELECT pg_backend_pid()"
 NAMES = "SELECT name FROM turncontext_sessions WHERE name > %s ORDER BY name LIMIT 1000"
 FIND_SESSION = "SELECT id FROM turncontext_sessions WHERE name = %s"
 DELETE_SESSION = "DELETE FROM turncontext_sessions WHERE id = %s"
