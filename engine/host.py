@@ -9,38 +9,56 @@ from pathlib import Path, PurePath
 from turncontext.context import TurnContext
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue, SectionTooLarge
-from turncontext.fragments.workspace import Environment, InstructionFile, UserInstructions
+from turncontext.fragments.workspace import (
+    AGENTS_FILES,
+    Environment,
+    InstructionFile,
+    UserInstructions,
+)
 
 
 def current_environment(cwd: str | os.PathLike[str] | None = None) -> Environment:
     """The working directory, shell, date and time zone of this process, now."""
-    from tzlocal import get_localzone_name
-
     now = datetime.datetime.now().astimezone()
     shell = os.environ.get("SHELL") or os.environ.get("COMSPEC")
-    try:
-        timezone = get_localzone_name()
-    except LookupError:  # TZ holds a POSIX rule, which has no IANA name
-        timezone = None
     return Environment(
         cwd=os.path.abspath(cwd or "."),
         shell=PurePath(shell).name.removesuffix(".exe") if shell else None,
         current_date=now.date(),
-        timezone=timezone or now.tzname(),
+        timezone=_zone_name() or datetime.timezone(now.utcoffset() or datetime.timedelta()),
     )
+
+
+def _zone_name() -> str | None:
+    """The IANA name of this process's zone. A POSIX rule in TZ, such as JST-9, has none."""
+    from zoneinfo import ZoneInfo
+
+    from tzlocal import get_localzone_name
+
+    given = os.environ.get("TZ")
+    try:
+        if given is None:
+            return get_localzone_name()
+        # tzlocal would pass over a TZ that it does not know, and name the machine's zone.
+        name = given.removeprefix(":")
+        if os.path.isabs(name):
+            name = os.path.realpath(name).partition("/zoneinfo/")[2]
+        return ZoneInfo(name).key
+    except (LookupError, ValueError, OSError):
+        return None
 
 
 def read_project_instructions(
     cwd: str | os.PathLike[str] | None = None,
     *,
     root: str | os.PathLike[str] | None = None,
-    filenames: Sequence[str] = ("AGENTS.override.md", "AGENTS.md"),
+    filenames: Sequence[str] = AGENTS_FILES,
     max_bytes: int = TurnContext().max_section_bytes,
 ) -> UserInstructions | None:
     """Join the instruction files from the project root down to `cwd`. None if there are none.
 
     The root is the nearest folder that holds `.git`, or else `cwd`. Each folder contributes the
-    first of `filenames` that it has.
+    first of `filenames` that it has. The statement names the files unless they are AGENTS.md.
     """
     if isinstance(filenames, str):
         raise invalid("filenames", filenames, "a list")

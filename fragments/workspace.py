@@ -1,6 +1,7 @@
 """The user-role settings: project instructions and the environment."""
 
 import datetime
+import ntpath
 from collections.abc import Collection
 from typing import Annotated
 
@@ -16,9 +17,11 @@ from turncontext.fragments.checks import (
 from turncontext.fragments.markers import PROJECT_INSTRUCTIONS, defuse, escape_field, tag
 from turncontext.fragments.settings import Setting, escaped_set, is_blank
 
+AGENTS_FILES = ("AGENTS.override.md", "AGENTS.md")
+
 
 class InstructionFile(Checked, frozen=True):
-    """Where instructions were read from. It is recorded with the value and never stated."""
+    """Where instructions were read from. It is recorded with the value."""
 
     path: PathText
     sha256: Text
@@ -51,7 +54,13 @@ class UserInstructions(Setting, frozen=True):
         return is_blank(self.text)
 
     def variables(self) -> dict[str, object]:
-        return {"text": defuse(self.text, "instructions")}
+        # The marker says AGENTS.md whatever the files are called. ntpath splits at either slash.
+        names = dict.fromkeys(ntpath.basename(file.path) for file in self.files)
+        is_named_by_marker = names.keys() <= set(AGENTS_FILES)
+        return {
+            "text": defuse(self.text, "instructions"),
+            "filenames": [] if is_named_by_marker else list(map(escape_field, names)),
+        }
 
     def frame(self) -> tuple[str, str]:
         return _project_frame(self.directory)

@@ -1,5 +1,6 @@
 import datetime
 import hashlib
+import time
 
 import pytest
 
@@ -9,6 +10,7 @@ from turncontext import (
     SectionTooLarge,
     Session,
     TurnContext,
+    build_initial_context,
     current_environment,
     read_project_instructions,
 )
@@ -34,6 +36,44 @@ def test_the_current_environment(tmp_path, monkeypatch):
     assert (environment.cwd, environment.shell) == (str(tmp_path), "fish")
     assert environment.current_date in (str(earlier), str(later))
     assert environment.timezone
+
+
+@pytest.mark.parametrize(
+    ("given", "stated"),
+    [
+        ("JST-9", "UTC+09:00"),
+        ("UTC+3", "UTC-03:00"),  # POSIX counts westwards
+        ("<+0545>-5:45", "UTC+05:45"),
+        ("", "UTC"),
+        ("No/Such_Place", "UTC"),
+        ("Asia/Tokyo", "Asia/Tokyo"),
+        (":Europe/Paris", "Europe/Paris"),
+        (":/usr/share/zoneinfo/Asia/Tokyo", "Asia/Tokyo"),
+    ],
+)
+def test_the_zone_is_the_one_that_the_process_uses(given, stated):
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("TZ", given)
+            time.tzset()
+            assert current_environment().timezone == stated
+    finally:
+        time.tzset()
+
+
+def test_a_file_of_another_name_is_named_inside_the_block(repo):
+    def body(folder):
+        instructions = read_project_instructions(folder, filenames=["CLAUDE.md", "AGENTS.md"])
+        bundle = build_initial_context(TurnContext(user_instructions=instructions))
+        head, _, rest = said(bundle, "user_instructions")[0].partition("<INSTRUCTIONS>\n")
+        assert head == f"# AGENTS.md instructions for {folder}\n\n"
+        return rest.removesuffix("\n</INSTRUCTIONS>")
+
+    (repo / "src/CLAUDE.md").write_text("Source.")
+    assert body(repo) == "Root.\nRules."
+    assert body(repo / "src") == (
+        "These instructions come from AGENTS.md, CLAUDE.md.\n\nRoot.\nRules.\n\nSource."
+    )
 
 
 def test_files_are_joined_from_the_root_down(repo):
