@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         Personality,
         Realtime,
     )
+    from turncontext.fragments.state import State
     from turncontext.fragments.wording import Wording
     from turncontext.fragments.workspace import Environment, UserInstructions
     from turncontext.host import current_environment, read_project_instructions
@@ -63,6 +64,7 @@ __all__ = [
     "Session",
     "SessionConflict",
     "Skills",
+    "State",
     "TemplateError",
     "TurnContext",
     "TurnContextError",
@@ -105,6 +107,7 @@ _HOMES = {
         "Personality",
         "Realtime",
     ),
+    "fragments.state": ("State",),
     "fragments.wording": ("Wording",),
     "fragments.workspace": ("Environment", "UserInstructions"),
     "host": ("current_environment", "read_project_instructions"),

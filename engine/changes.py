@@ -1,22 +1,30 @@
 """The difference between a baseline and a context, for people to read."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Literal
 
 import msgspec
 from pyrsistent import thaw
 
 from turncontext.baseline import TurnContextItem, last_value, require_baseline
 from turncontext.context import TurnContext
-from turncontext.statements import statements_of
+from turncontext.fragments.differences import MISSING, differences
+from turncontext.fragments.json_text import encode_sorted, path_text
+from turncontext.fragments.state import State, as_tables
+from turncontext.statements import is_value_of, statements_of
 from turncontext.told import ChangeKind, updates_needed
 
 
-class FieldChange(msgspec.Struct, frozen=True):
-    """`name` is dotted where a field holds a table. A list is given whole."""
+class FieldChange(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+    """`name` is a path, such as `cart.A1.qty`. A list that has no key is given whole.
+
+    In a `State`, `kind` tells a key that came or went from one that was or became None.
+    """
 
     name: str
     old: Any
     new: Any
+    kind: Literal["changed", "added", "removed"] = "changed"
 
 
 class Change(msgspec.Struct, frozen=True):
@@ -41,49 +49,27 @@ def diff(baseline: TurnContextItem | None, context: TurnContext) -> list[Change]
 
 
 def changed_fields(old: Any, new: Any) -> tuple[FieldChange, ...]:
-    """The fields that differ between two values of one section."""
-    from deepdiff import DeepDiff  # slow to import, and not needed to build a request
-
+    """The fields that differ between two values of one section, or the paths into a `State`."""
     old, new = thaw(old), thaw(new)
-    tree = DeepDiff(
-        old,
-        new,
-        view="tree",
-        zip_ordered_iterables=True,
-        threshold_to_diff_deeper=0,
-        ignore_private_variables=False,
-        custom_operators=[_WholeStrings()],
+    if not (is_value_of(State, old) and is_value_of(State, new)):
+        return tuple(FieldChange(f.name, f.old, f.new) for f in _changed_paths(old, new))
+    data = [as_tables(state["value"], state["keys"]) for state in (old, new)]
+    options = [{f"({key})": state[key] for key in state if key != "value"} for state in (old, new)]
+    return (
+        *_changed_paths(*data),
+        *(
+            FieldChange(name, options[0][name], option)
+            for name, option in options[1].items()
+            if option != options[0][name]
+        ),
     )
-    paths = {_field_path(level) for levels in tree.values() for level in levels}
-    return tuple(FieldChange(".".join(p), _at(old, p), _at(new, p)) for p in sorted(paths))
 
 
-class _WholeStrings:
-    """Spares DeepDiff a line-by-line diff of long prose, which can take quadratic time."""
-
-    def match(self, level: Any) -> bool:
-        return isinstance(level.t1, str) and isinstance(level.t2, str)
-
-    def give_up_diffing(self, level: Any, diff_instance: Any) -> bool:
-        if level.t1 != level.t2:
-            diff_instance.custom_report_result("values_changed", level)
-        return True
-
-    def normalize_value_for_hashing(self, parent: Any, obj: Any) -> Any:
-        return obj
-
-
-def _field_path(level: Any) -> tuple[str, ...]:
-    """The keys that lead to a difference, up to the first list."""
-    keys = []
-    for key in level.path(output_format="list"):
-        if not isinstance(key, str):
-            break
-        keys.append(key)
-    return tuple(keys)
-
-
-def _at(value: Any, path: tuple[str, ...]) -> Any:
-    for key in path:
-        value = value.get(key)
-    return value
+def _changed_paths(old: Any, new: Any) -> Iterator[FieldChange]:
+    for path, before, after in differences(encode_sorted(old), encode_sorted(new)):
+        if before is MISSING:
+            yield FieldChange(path_text(path), None, after, "added")
+        elif after is MISSING:
+            yield FieldChange(path_text(path), before, None, "removed")
+        else:
+            yield FieldChange(path_text(path), before, after)

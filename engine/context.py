@@ -4,7 +4,7 @@ import copy
 from collections.abc import Mapping
 from itertools import compress
 from operator import attrgetter, ne
-from typing import Any, NoReturn
+from typing import Any
 
 import msgspec
 
@@ -14,6 +14,7 @@ from turncontext.fragments.checks import from_mapping, invalid, refuse_unknown_k
 from turncontext.fragments.errors import SectionTooLarge
 from turncontext.fragments.extras import EXTRA_ID, Section
 from turncontext.fragments.listings import Apps, Plugins, Skills
+from turncontext.fragments.read_only import ReadOnlyDict
 from turncontext.fragments.settings import (
     CollaborationMode,
     DeveloperInstructions,
@@ -22,37 +23,23 @@ from turncontext.fragments.settings import (
     Personality,
     Realtime,
 )
+from turncontext.fragments.state import State
 from turncontext.fragments.wording import BUILT_IN_WORDING, Wording
 from turncontext.fragments.workspace import Environment, UserInstructions
 
-
-class _Extras(dict[str, Fragment]):
-    """Read-only. Comparing two PMaps would take longer than all the rest of an unchanged turn."""
-
-    def _refuse(self, *_: object, **__: object) -> NoReturn:
-        raise TypeError("a TurnContext is immutable; use context.replace(extra=…)")
-
-    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
-
-    def __hash__(self) -> int:  # type: ignore[override]
-        return hash(frozenset(self.items()))
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return _Extras, (dict(self),)
-
-
-_NO_EXTRAS: Mapping[str, Fragment] = _Extras()
+_NO_EXTRAS: Mapping[str, Fragment] = ReadOnlyDict()
 _IDS = tuple(SECTIONS)
 _values_of = attrgetter(*_IDS)
-_DATA_KEYS = (*_IDS, "extra", "max_section_bytes")
+_DATA_KEYS = (*_IDS, "extra", "max_section_bytes", "amend")
 
 
 class TurnContext(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=True):
     """An immutable set of sections, all optional, and how to word them.
 
-    extra: sections of your own by id, each a `Section` or your own `Fragment`.
+    extra: sections of your own by id, each a `Section`, a `State` or your own `Fragment`.
     wording: overrides for the built-in templates.
     max_section_bytes: a longer section is refused, never cut.
+    amend: send only what changed in the built-in lists and in prose, as for a `State`.
     """
 
     model: Model | None = None
@@ -69,6 +56,7 @@ class TurnContext(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=
     extra: Mapping[str, Fragment] = _NO_EXTRAS
     wording: Wording = BUILT_IN_WORDING
     max_section_bytes: int = 1_000_000
+    amend: bool = False
 
     def __post_init__(self) -> None:
         for section, kind in SECTIONS.items():
@@ -81,6 +69,8 @@ class TurnContext(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=
             raise invalid("TurnContext.wording", self.wording, "Wording.from_folder(…)")
         if type(self.max_section_bytes) is not int or self.max_section_bytes < 1:
             raise invalid("TurnContext.max_section_bytes", self.max_section_bytes, "1 or more")
+        if not isinstance(self.amend, bool):
+            raise invalid("TurnContext.amend", self.amend, "true or false")
         # A quick refusal. The exact check is on the rendered text.
         for section, fragment in self.sections():
             prose = getattr(fragment, "text", None) or getattr(fragment, "instructions", None)
@@ -116,7 +106,7 @@ class TurnContext(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=
                 fields[section] = _fragment_from(kind, fields[section], section)
         if isinstance(fields.get("extra"), Mapping):
             fields["extra"] = {
-                section: _fragment_from(Section, value, f"extra.{section}")
+                section: _extra_from(value, f"extra.{section}")
                 for section, value in fields["extra"].items()
                 if value is not None
             }
@@ -129,6 +119,14 @@ def _fragment_from(kind: type[Fragment], data: object, where: str) -> Fragment:
     if is_bare_text or (isinstance(data, list) and first == "entries"):
         data = {first: data}
     return from_mapping(kind, data, where)
+
+
+def _extra_from(data: object, where: str) -> Fragment:
+    if not isinstance(data, Mapping) or "text" in data:
+        return _fragment_from(Section, data, where)
+    if "value" not in data:
+        raise invalid(where, data, "a table with `text`, or with its data under `value`")
+    return from_mapping(State, data, where)
 
 
 def _checked_extras(extra: object) -> Mapping[str, Fragment]:
@@ -145,10 +143,12 @@ def _checked_extras(extra: object) -> Mapping[str, Fragment]:
         if fragment is None:
             continue
         if not isinstance(fragment, Fragment):
-            raise invalid(f"TurnContext.extra[{section!r}]", fragment, "a Section or a Fragment")
+            expected = "a Section or a Fragment; for data, use State(…)"
+            raise invalid(f"TurnContext.extra[{section!r}]", fragment, expected)
         # The user's own class may hold lists that its caller goes on changing.
-        checked[section] = fragment if type(fragment) is Section else copy.deepcopy(fragment)
-    return _Extras(checked) if checked else _NO_EXTRAS
+        is_ours = type(fragment) in (Section, State)
+        checked[section] = fragment if is_ours else copy.deepcopy(fragment)
+    return ReadOnlyDict(checked) if checked else _NO_EXTRAS
 
 
 def differing_sections(old: TurnContext, new: TurnContext) -> set[str]:

@@ -8,6 +8,8 @@ from pyrsistent import freeze, thaw
 
 from turncontext.context import TurnContext, require_context
 from turncontext.fragments import checks
+from turncontext.fragments.amendments import Form, lists
+from turncontext.fragments.amendments.forms import form_of
 from turncontext.fragments.base import Fragment, Role
 from turncontext.fragments.caching import cached_by_size
 from turncontext.fragments.catalog import SECTIONS
@@ -15,6 +17,7 @@ from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.extras import Section, extra_frame
 from turncontext.fragments.markers import WITHDRAWN, defuse
 from turncontext.fragments.settings import Setting, is_blank
+from turncontext.fragments.state import State
 from turncontext.fragments.wording import Wording, size_of
 
 # Values of these types are deeply immutable, so equal ones always render alike.
@@ -24,7 +27,9 @@ _BUILT_IN_TYPES = frozenset({*SECTIONS.values(), Section})
 class Statement(msgspec.Struct, frozen=True, omit_defaults=True):
     """One section's complete text. Session logs store it, so its fields are part of that format.
 
-    The replacing form is `text` with `notice` put in at `body_at`.
+    The replacing form is `text` with `notice` put in at `body_at`. `form` says how the text may
+    be amended. The `value` of such a section is left as plain data, which nobody may change: it
+    can be large and differ on every turn, and freezing it would take most of that turn.
     """
 
     role: Role
@@ -34,13 +39,19 @@ class Statement(msgspec.Struct, frozen=True, omit_defaults=True):
     value: Any
     implied: bool = False
     own_message: bool = False
+    form: Form | None = None
 
     @property
     def replacing(self) -> str:
         return self.text[: self.body_at] + self.notice + self.text[self.body_at :]
 
     def is_told_by(self, text: str | None) -> bool:
-        return text == self.text or text == self.replacing
+        """Whether a statement, or the fold of one and its amendments, says just this."""
+        if text == self.text or text == self.replacing:
+            return True
+        if text is None or self.form != "lists":
+            return False
+        return lists.in_any_order(text) in map(lists.in_any_order, (self.text, self.replacing))
 
 
 def statements_of(context: TurnContext, only: Container[str] | None = None) -> dict[str, Statement]:
@@ -50,7 +61,7 @@ def statements_of(context: TurnContext, only: Container[str] | None = None) -> d
         if only is not None and section not in only:
             continue
         render = _render_cached if type(fragment) in _BUILT_IN_TYPES else _render
-        if rendered := render(section, fragment, context.wording):
+        if rendered := render(section, fragment, context.wording, context.amend):
             statements[section], size = rendered
             context.check_size(section, size)
     return statements
@@ -63,7 +74,7 @@ def context_of(statements: Mapping[str, Statement]) -> TurnContext:
         value = thaw(statement.value)
         if kind := SECTIONS.get(section):
             data[section] = {key: value[key] for key in kind.__struct_fields__ if key in value}
-        elif isinstance(value, dict) and value.keys() == set(Section.__struct_fields__):
+        elif is_value_of(Section, value) or is_value_of(State, value):
             data["extra"][section] = value
         else:
             body = statement.text[statement.body_at :].removesuffix(extra_frame(section)[1])
@@ -72,6 +83,11 @@ def context_of(statements: Mapping[str, Statement]) -> TurnContext:
     sizes = (len(statement.text.encode()) for statement in statements.values())
     limit = max(TurnContext().max_section_bytes, max(sizes, default=0))
     return TurnContext.from_dict({**data, "max_section_bytes": limit})
+
+
+def is_value_of(kind: type[Fragment], value: object) -> bool:
+    """A stored value does not name its class, so its fields have to tell."""
+    return isinstance(value, Mapping) and set(value) == set(kind.__struct_fields__)
 
 
 def frozen_value(value: Any) -> Any:
@@ -104,7 +120,9 @@ def _withdrawal_frame(section: str) -> tuple[str, str]:
     return f"{head}{WITHDRAWN}\n", tail
 
 
-def _render(section: str, fragment: Fragment, wording: Wording) -> tuple[Statement, int] | None:
+def _render(
+    section: str, fragment: Fragment, wording: Wording, amend: bool
+) -> tuple[Statement, int] | None:
     """The statement and its size in bytes, or None if the value says nothing."""
     if isinstance(fragment, Setting) and fragment.is_empty():
         return None
@@ -115,26 +133,34 @@ def _render(section: str, fragment: Fragment, wording: Wording) -> tuple[Stateme
     text = head + body + tail
     try:
         size = len(text.encode())
-        value = msgspec.json.decode(msgspec.json.encode(fragment, enc_hook=checks.path))
+        value = _plain_value(fragment)
     except UnicodeEncodeError as error:
         bad = error.object[error.start]
         raise InvalidValue(f"{section}: got the lone surrogate {bad!r}; expected Unicode") from None
     except (TypeError, checks.Expected):  # a user's class with a field that JSON cannot hold
         value = None
+    form = form_of(fragment, wording, amend)
     statement = Statement(
         role=fragment.role,
         text=text,
         notice=notice_for(section, wording),
         body_at=len(head),
-        value=frozen_value(value),
+        value=value if form else frozen_value(value),
         implied=isinstance(fragment, Setting) and fragment.is_implied(),
         own_message=fragment.own_message,
+        form=form,
     )
     return statement, size
 
 
+def _plain_value(fragment: Fragment) -> Any:
+    if type(fragment) is State:  # it is plain and read-only already
+        return msgspec.structs.asdict(fragment)
+    return msgspec.json.decode(msgspec.json.encode(fragment, enc_hook=checks.path))
+
+
 def _weigh_rendering(
-    rendered: tuple[Statement, int] | None, _: str, fragment: Fragment, wording: Wording
+    rendered: tuple[Statement, int] | None, _: str, fragment: Fragment, wording: Wording, __: bool
 ) -> int:
     # The fragment and its frozen value are kept too, however little of them a template shows.
     return 4 * (rendered[1] if rendered else 0) + 8 * len(repr(fragment)) + size_of(wording)

@@ -33,6 +33,10 @@ class Fragment(Checked, frozen=True):
 
     def __init_subclass__(cls) -> None:
         _check_class(cls)
+        # A user's own `replace` is kept, even in a mixin that is listed after `Fragment`.
+        own = [vars(base)["replace"] for base in cls.__mro__ if "replace" in vars(base)]
+        if own[0] is Checked.replace and own[1:]:
+            cls.replace = own[1]  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -9,7 +9,7 @@ import reprlib
 import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from functools import cache
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any, Self, TypeVar, get_type_hints
 
 import msgspec
 
@@ -41,6 +41,11 @@ class Checked(msgspec.Struct, frozen=True):
                 raise invalid(f"{type(self).__name__}.{name}", value, expected) from None
             if clean is not value:
                 msgspec.structs.force_setattr(self, name, clean)
+
+    def replace(self, /, **changes: Any) -> Self:
+        """A copy with some fields changed, checked as a new one is."""
+        refuse_unknown_keys(type(self).__name__, changes, self.__struct_fields__)
+        return type(self)(**msgspec.structs.asdict(self) | changes)
 
 
 class _Checker:

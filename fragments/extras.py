@@ -12,7 +12,7 @@ from turncontext.fragments.settings import Setting, is_blank
 EXTRA_MARKERS = Markers('<context_section id="', "</context_section>")
 EXTRA_ID = re.compile(r"[\w.:/-]{1,128}")
 
-_Role = Annotated[Role, checked_by(checks.one_of(*ROLES))]
+ChosenRole = Annotated[Role, checked_by(checks.one_of(*ROLES))]
 
 
 class Section(Setting, frozen=True):
@@ -21,7 +21,7 @@ class Section(Setting, frozen=True):
     template_name = "section"
 
     text: Text
-    role: _Role = "developer"  # type: ignore[misc]  # chosen for each instance here
+    role: ChosenRole = "developer"  # type: ignore[misc]  # chosen for each instance here
     own_message: Flag = False  # type: ignore[misc]
 
     def is_empty(self) -> bool:

@@ -55,6 +55,10 @@ class Wording:
         """The templates that can be overridden."""
         return tuple(_built_in())
 
+    def replaces(self, name: str | None) -> bool:
+        """Whether the template of that name is overridden."""
+        return name in self._overrides
+
     def render(self, name: str, variables: Mapping[str, object]) -> str:
         source = self._overrides.get(name)
         return render_source(name, _built_in()[name] if source is None else source, variables)

@@ -1,0 +1,29 @@
+"""Which sections are amended, and in which form. The rest are always stated whole."""
+
+from turncontext.fragments.amendments import Form, lists
+from turncontext.fragments.base import Fragment
+from turncontext.fragments.listings import Apps, Plugins, Skills
+from turncontext.fragments.settings import (
+    CollaborationMode,
+    Model,
+    Permissions,
+    Personality,
+    Realtime,
+)
+from turncontext.fragments.state import State
+from turncontext.fragments.wording import Wording
+from turncontext.fragments.workspace import Environment
+
+
+def form_of(fragment: Fragment, wording: Wording, amend: bool) -> Form | None:
+    """Data and lists can be found only in our own wording. Quoting lines is true of any text."""
+    is_our_wording = fragment.template is None and not wording.replaces(fragment.template_name)
+    if isinstance(fragment, State):
+        return "data" if is_our_wording else "prose"
+    if not amend or isinstance(fragment, Model | CollaborationMode | Realtime | Personality):
+        return None
+    if isinstance(fragment, Permissions | Environment):
+        return "lists" if is_our_wording else None
+    if isinstance(fragment, Skills | Plugins | Apps) and is_our_wording:
+        return "prose" if lists.ends_in_a_list(fragment.instructions or "") else "lists"
+    return "prose"
