@@ -12,6 +12,8 @@ from turncontext.codex.judging.folders import FoundFile, audit_files, codex_fold
 from turncontext.fragments.errors import TurnContextError
 from turncontext.reports.findings import Unusable
 
+_PATHS_FOR_A_REASON = 3
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -66,7 +68,7 @@ def _with_progress(
     files: list[FoundFile], redact: bool
 ) -> Iterator[tuple[FoundFile, FileReport | Unusable]]:
     results = audit_files(files, redact=redact)
-    if len(files) == 1 or not sys.stderr.isatty():
+    if len(files) == 1 or not (sys.stderr and sys.stderr.isatty()):
         yield from results
         return
     from rich.console import Console
@@ -88,10 +90,23 @@ def _print_reports(reports: list[FileReport]) -> None:
         facts.append(counted(report.turns, "turn"))
         print(one_line(f"{report.path} ({', '.join(facts)})"))
         print(*finding_lines(report.findings), "", sep="\n")
-    findings = sum(len(report.findings) for report in faulty)
-    if faulty:
-        print(
-            f"{counted(findings, 'finding')} in {len(faulty):,} of {counted(len(reports), 'file')}."
-        )
-    else:
-        print(f"No findings in {counted(len(reports), 'file')}.")
+    paths_by_reason: dict[str, list[str]] = {}
+    for report in reports:
+        for reason in report.not_judged:
+            paths_by_reason.setdefault(reason, []).append(report.path)
+    for reason, paths in paths_by_reason.items():
+        print(f"Settings not judged, because {reason}:")
+        print(*(one_line(f"  {path}") for path in paths[:_PATHS_FOR_A_REASON]), sep="\n")
+        more = len(paths) - _PATHS_FOR_A_REASON
+        print(f"  and {more:,} more, which --json lists\n" if more > 0 else "")
+    print(_summary(reports))
+
+
+def _summary(reports: list[FileReport]) -> str:
+    files, counts = counted(len(reports), "file"), [len(r.findings) for r in reports if r.findings]
+    summary = f"No findings in {files}"
+    if counts:
+        summary = f"{counted(sum(counts), 'finding')} in {len(counts):,} of {files}"
+    if unjudged := sum(bool(report.not_judged) for report in reports):
+        summary += f", but in {counted(unjudged, 'file')} some or all settings could not be judged"
+    return summary + "."

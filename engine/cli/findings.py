@@ -13,14 +13,20 @@ def finding_lines(findings: Iterable[Finding]) -> Iterator[str]:
     for finding in findings:
         what = " ".join(filter(None, (finding.kind, finding.section)))
         yield one_line(f"  line {finding.line}: {what}{_turns(finding.turns)}")
-        yield from textwrap.wrap(
-            one_line(finding.message),
-            _WIDTH,
-            initial_indent="    ",
-            subsequent_indent="    ",
-            break_on_hyphens=False,
-            break_long_words=False,
-        )
+        yield from _paragraph(finding.message)
+        if finding.cure:
+            yield from _paragraph(f"Cure: {finding.cure}")
+
+
+def _paragraph(text: str) -> list[str]:
+    return textwrap.wrap(
+        one_line(text),
+        _WIDTH,
+        initial_indent="    ",
+        subsequent_indent="    ",
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,12 +1,18 @@
 """Short wordings of settings and sizes, which the commands and the page share."""
 
 import json
+from collections.abc import Iterator
+from itertools import takewhile
+from operator import eq
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from turncontext.reports.timeline import SettingChange
+    from turncontext.reports.timeline import Mark, SettingChange
 
 _LONGEST_VALUE = 48
+_LEAD_IN = 16  # characters shown before the first that differs
+# A lane's label has these only if it has nothing else, or if nothing else has changed.
+_MINOR_FIELDS = ("instructions", "in_system_prompt", "role", "own_message")
 
 
 def describe_setting(change: "SettingChange") -> str:
@@ -15,16 +21,33 @@ def describe_setting(change: "SettingChange") -> str:
     fields = (
         f"{field.name} {brief(field.new)}"
         if change.kind == "added"
-        else f"{field.name} {brief(field.old)} -> {brief(field.new)}"
+        else f"{field.name} {brief(field.old, field.new)} -> {brief(field.new, field.old)}"
         for field in change.fields
     )
     return f"{change.section} {change.kind}: {'; '.join(fields)}"
 
 
-def brief(value: object) -> str:
-    text = json.dumps(
-        value[: _LONGEST_VALUE * 2] if isinstance(value, str) else value, ensure_ascii=False
-    )
+def describe_fields(section: str, fields: dict[str, Any]) -> str:
+    return f"{section}: " + "; ".join(f"{name} {brief(value)}" for name, value in fields.items())
+
+
+def describe_mark(mark: "Mark") -> str:
+    return f"{mark.kind}, line {mark.line}" + (f": {mark.detail}" if mark.detail else "")
+
+
+def brief(value: object, unlike: object = None) -> str:
+    """As JSON. A long value is cut so that the part that differs from `unlike` stays."""
+    return _excerpt(_json(value), "" if unlike is None else _json(unlike))
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _excerpt(text: str, unlike: str) -> str:
+    shared = 0 if text == unlike else sum(takewhile(bool, map(eq, text, unlike)))
+    if max(len(text), len(unlike)) > _LONGEST_VALUE and shared > _LONGEST_VALUE - _LEAD_IN:
+        text = "…" + text[shared - _LEAD_IN :]
     return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 1] + "…"
 
 
@@ -36,16 +59,19 @@ def size_label(size: float) -> str:
     return f"{size:.1f} GB"
 
 
-def lane_label(fields: dict[str, Any]) -> str:
-    """A section's value in a few words. Prose is shown only where there is nothing else."""
+def lane_label(fields: dict[str, Any], unlike: dict[str, Any]) -> str:
+    """A section's value in a few words, which tell it from its neighbour `unlike`."""
     shown = {name: value for name, value in fields.items() if value}
-    words = [
-        value
-        if isinstance(value, str)
-        else name.replace("_", " ")
-        if value is True
-        else brief(value)
-        for name, value in shown.items()
-        if name not in ("instructions", "in_system_prompt") or len(shown) == 1
-    ]
-    return " · ".join(" ".join(word[:_LONGEST_VALUE].split()) for word in words) or "off"
+    major = {name: value for name, value in shown.items() if name not in _MINOR_FIELDS}
+    if major and major != {n: v for n, v in unlike.items() if v and n not in _MINOR_FIELDS}:
+        shown = major
+    return " · ".join(_words(shown, unlike)) or "off"
+
+
+def _words(fields: dict[str, Any], unlike: dict[str, Any]) -> Iterator[str]:
+    for name, value in fields.items():
+        other = unlike.get(name)
+        if isinstance(value, str):
+            yield " ".join(_excerpt(value, other if isinstance(other, str) else "").split())
+        else:
+            yield name.replace("_", " ") if value is True else brief(value, other)

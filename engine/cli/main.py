@@ -58,6 +58,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             module.configure(command)
             command.set_defaults(run=module.run)
     arguments = parser.parse_args(words)
+    if sys.stdout is None:
+        print_problem("standard output is closed")
+        return _UNUSABLE_INPUT
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -67,7 +70,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader has left, as `head` does. Keep the flush at exit from failing too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    except (TurnContextError, OSError, MemoryError) as error:
+    except MemoryError as error:
+        error.__traceback__ = error.__context__ = None  # they hold on to the memory
+        print_problem("there is not enough memory to read the input")
+        return _UNUSABLE_INPUT
+    except (TurnContextError, OSError, RecursionError) as error:
         print_problem(_describe(error))
         return _UNUSABLE_INPUT
     except KeyboardInterrupt:
@@ -76,8 +83,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _describe(error: Exception) -> str:
-    if isinstance(error, MemoryError):
-        return "there is not enough memory to read the input"
+    if isinstance(error, RecursionError):
+        return "the input is nested too deeply, past Python's recursion limit"
     if isinstance(error, OSError) and error.filename and error.strerror:
         return f"{error.filename}: {error.strerror}"
     return str(error)

@@ -39,4 +39,5 @@ def print_json(document: object) -> None:
 
 
 def print_problem(message: str) -> None:
-    print(f"turncontext: {printable(message)}", file=sys.stderr)
+    if sys.stderr is not None:  # else `print` would put it into the output
+        print(f"turncontext: {printable(message)}", file=sys.stderr)

@@ -8,11 +8,13 @@ from msgspec.structs import asdict
 
 from turncontext.cli.database import add_source_arguments, store_at
 from turncontext.cli.findings import counted, finding_lines
-from turncontext.cli.labels import describe_setting, size_label
+from turncontext.cli.labels import describe_fields, describe_mark, describe_setting, size_label
 from turncontext.cli.output import one_line, print_json
 from turncontext.cli.page import render_page
 from turncontext.codex import Timeline, timeline
 from turncontext.fragments.errors import InvalidValue
+
+_FOR_THE_PAGE = ("statements", "requests")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +33,9 @@ def run(arguments: argparse.Namespace) -> int:
         with open(page, "w", encoding="utf-8") as file:
             file.write(text)
     if arguments.json:
-        turns = [{k: v for k, v in asdict(t).items() if k != "statements"} for t in result.turns]
+        turns = [
+            {k: v for k, v in asdict(t).items() if k not in _FOR_THE_PAGE} for t in result.turns
+        ]
         print_json(asdict(result) | {"turns": turns})
     elif page:
         print(one_line(f"Wrote {page} ({counted(len(result.turns), 'turn')})."))
@@ -51,7 +55,12 @@ def _lines(result: Timeline) -> Iterator[str]:
     release = f"Codex {result.release}, " if result.release else ""
     yield f"{result.path} ({release}{counted(len(result.turns), 'turn')})"
     yield ""
+    if inherited := [value for value in result.settings if not value.turn]:
+        yield "in force at the start"
+        yield from (f"  {describe_fields(one.section, one.fields or {})}" for one in inherited)
     yield from _turn_lines(result)
+    for reason in result.not_judged:
+        yield from ("", f"Settings not judged, because {reason}.")
     if result.findings:
         yield from ("", "Findings")
         yield from finding_lines(result.findings)
@@ -67,8 +76,7 @@ def _turn_lines(result: Timeline) -> Iterator[str]:
     turns, index = result.turns, 0
     while index < len(turns) or marks:
         if marks and (index == len(turns) or marks[-1].turn < turns[index].number):
-            mark = marks.pop()
-            yield f"-- {mark.kind}, line {mark.line}" + (f": {mark.detail}" if mark.detail else "")
+            yield f"-- {describe_mark(marks.pop())}"
             continue
         first = last = turns[index]
         index += 1

@@ -6,13 +6,15 @@ import re
 from typing import Any, NamedTuple
 
 from turncontext.codex.judging.beliefs import Beliefs
-from turncontext.codex.reading.entries import CodexStatement
+from turncontext.codex.reading.entries import MODEL_MADE, CodexEntry
 from turncontext.codex.reading.line_file import LineFile
 from turncontext.codex.reading.records import STAMP_KEY
 from turncontext.codex.reading.rollout import Rollout
 from turncontext.codex.reading.settings import CodexSettings
+from turncontext.codex.reading.statements import ENVIRONMENT_FACTS, CodexStatement
+from turncontext.codex.replaying.observer import Observer, ThreadEvent
 from turncontext.codex.replaying.request import request_items
-from turncontext.codex.replaying.thread import Observer, Thread, ThreadEvent
+from turncontext.codex.replaying.thread import Thread
 from turncontext.codex.sources import Path
 from turncontext.context import TurnContext
 from turncontext.fragments.base import Item
@@ -21,7 +23,6 @@ from turncontext.session.session import Session
 from turncontext.session.stores.interface import Store
 
 _PROJECT_TEXT = re.compile("<(?:INSTRUCTIONS|user_instructions)>(.*)", re.DOTALL)
-_EARLY_PERMISSION = re.compile("<(approval_policy|sandbox_mode|network_access)>([a-z-]+)<")
 
 
 class Imported(NamedTuple):
@@ -42,13 +43,14 @@ class _StatedSettings(Observer):
         self.beliefs.learn(statement)
         section, fields = statement.section, {}
         if section == "environment":
-            fields = {name: html.unescape(v) for name, v in statement.facts.items() if v}
+            fields = {
+                n: html.unescape(v) for n in ENVIRONMENT_FACTS if (v := statement.facts.get(n))
+            }
         elif section == "user_instructions" and (found := _PROJECT_TEXT.search(statement.text)):
             fields = {"text": found[1].rpartition("</")[0].strip()}
         elif section == "permissions":
-            for tag, value in _EARLY_PERMISSION.findall(statement.text):
-                name = tag.removesuffix("_mode").removesuffix("_policy")
-                fields[name] = value == "enabled" if name == "network_access" else value
+            named = ("sandbox", "approval", "network_access")
+            fields = {n: v for n in named if (v := statement.facts.get(n)) is not None}
         if fields:
             self.stated[section] = self.stated.get(section, {}) | fields
 
@@ -61,13 +63,14 @@ def import_rollout(path: Path, name: Path | None = None, *, store: Store | None 
     """A session with the rollout's history and its last recorded settings.
 
     It lives in memory unless it has a `name`, which is as for `Session.open` and must be new.
-    Its next request states whatever the history lacks or has wrong.
+    Its next request states whatever the history lacks or has wrong. Tool calls that a provider
+    may refuse are left out, with their outputs.
     """
     rollout = Rollout(LineFile(os.fspath(path)))
     reader = _StatedSettings(rollout)
     thread = reader.thread
     thread.read()
-    items = request_items(thread, thread.history.entries)
+    items = request_items(thread, _without_flawed_calls(thread.history.entries))
     try:
         context = TurnContext.from_dict(_sections(reader, thread.settings or CodexSettings()))
     except InvalidValue as error:
@@ -99,6 +102,29 @@ def _sections(reader: _StatedSettings, settings: CodexSettings) -> dict[str, Any
         if section != "user_instructions" or settings.user_instructions is None:
             sections[section] = fields | sections.get(section, {})
     return sections
+
+
+def _without_flawed_calls(entries: list[CodexEntry]) -> list[CodexEntry]:
+    """Reasoning goes too if it led to nothing else, since a provider refuses it on its own."""
+    kept: list[CodexEntry] = []
+    dropped: set[str | None] = set()
+    follows_flaw = False
+    for entry in entries:
+        if follows_flaw and entry.kind not in MODEL_MADE:
+            _drop_last_reasoning(kept)
+        follows_flaw = entry.flaw is not None
+        if entry.kind == "call":
+            (dropped.add if entry.flaw else dropped.discard)(entry.pair)
+        if not (entry.flaw or (entry.pair and entry.pair in dropped)):
+            kept.append(entry)
+    if follows_flaw:
+        _drop_last_reasoning(kept)
+    return kept
+
+
+def _drop_last_reasoning(entries: list[CodexEntry]) -> None:
+    while entries and entries[-1].kind == "reasoning":
+        entries.pop()
 
 
 def _sendable(item: Item) -> Item:

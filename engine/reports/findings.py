@@ -5,9 +5,9 @@ from typing import Literal
 
 import msgspec
 
-FindingKind = Literal["stale", "missing", "duplicate", "unpaired", "damaged"]
+FindingKind = Literal["stale", "missing", "duplicate", "unpaired", "damaged", "refused"]
 
-MOST_OF_A_KIND = 1_000  # of damaged lines, and of unpaired tool items
+MOST_OF_A_KIND = 1_000  # of the faults of one line
 _LONGEST_VALUE = 120
 
 
@@ -20,6 +20,7 @@ class Finding(msgspec.Struct):
     message: str
     turns: list[int] = []
     turn_ids: list[str] = []
+    cure: str | None = None  # where one is known
 
 
 class FileReport(msgspec.Struct):
@@ -27,6 +28,7 @@ class FileReport(msgspec.Struct):
     release: str | None  # of Codex
     turns: int
     findings: list[Finding]
+    not_judged: list[str] = []  # why some or all of its settings could not be compared
 
 
 class Unusable(msgspec.Struct):
@@ -59,14 +61,16 @@ class Findings:
         same, finding = self._runs.get((kind, section), (None, None))
         return finding if finding and same == what and finding.turns[-1] >= turn - 1 else None
 
-    def start_run(self, position: int, finding: Finding, what: object) -> None:
+    def start_run(self, position: int, finding: Finding, what: object, section: str) -> None:
+        """`section` is the finding's own, unless that is redacted."""
         self._found.append((position, finding))
-        self._runs[finding.kind, finding.section] = what, finding
+        self._runs[finding.kind, section] = what, finding
 
     def in_order(self) -> list[Finding]:
         for kind, last in self._overflow.items():
             if (more := self._counts[kind] - MOST_OF_A_KIND) > 1:
                 last.message = f"{more:,} more lines are {kind}, from line {last.line} on."
+                last.cure = None
         return [finding for _, finding in sorted(self._found, key=lambda found: found[0])]
 
 
@@ -75,11 +79,6 @@ def add_turn(finding: Finding, number: int, turn_id: str | None) -> None:
         finding.turns.append(number)
         if turn_id is not None:
             finding.turn_ids.append(turn_id)
-
-
-def damaged_line(line: int, problem: str) -> Finding:
-    message = f"Line {line} is damaged, so a resume goes on without it: {problem}."
-    return Finding("damaged", None, line, message)
 
 
 def describe_unpaired(kind: str, line: int, call_id: str, redact: bool) -> str:

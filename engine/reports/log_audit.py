@@ -2,58 +2,72 @@
 
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.reports.findings import (
+    FileReport,
     Finding,
     FindingKind,
     Findings,
     add_turn,
-    damaged_line,
     describe_unpaired,
 )
 from turncontext.reports.log_lines import LogLine, turn_id
+from turncontext.reports.log_statements import StatementsInForce
+from turncontext.reports.timeline import RequestFault
 from turncontext.session.calls import Call, output_id
+from turncontext.told import Update
+
+_REOPEN = "Open the session. Its next request states what is true."
 
 
 class LogAuditor:
     def __init__(self, redact: bool) -> None:
+        self.statements = StatementsInForce()
         self._redact = redact
         self._findings = Findings()
         self._open_calls: dict[Call, tuple[int, int]] = {}  # to its line and turn
-        self.turns = 0
+        self._turns = 0
 
-    def read(self, line: LogLine) -> None:
-        number, self.turns = line.number, line.turn_number
-        if line.step.damage:
-            self._findings.add(number, damaged_line(number, line.step.damage))
+    def read(self, line: LogLine) -> list[RequestFault]:
+        """Returns what is untrue in the request that the line completes."""
+        number, self._turns = line.number, line.turn_number
+        self.statements.read(line)
+        if damage := line.step.damage:
+            message = f"Line {number} is damaged, so a resume goes on without it: {damage}."
+            self._findings.add(number, Finding("damaged", None, number, message, cure=_REOPEN))
         for output in line.outputs_without_call():
-            self._add_unpaired("output", str(output_id(output)), number, self.turns)
-        here = number, self.turns
+            self._add_unpaired("output", str(output_id(output)), number, self._turns)
+        here = number, self._turns
         self._open_calls = {call: self._open_calls.get(call, here) for call in line.open_calls()}
-        for update in line.untrue():
-            kind: FindingKind = "missing" if update.kind == "added" else "stale"
-            finding = self._findings.running(kind, update.section, None, self.turns)
-            if finding is None:
-                # The ids of extra sections are their author's words.
-                section = (
-                    None if self._redact and update.section not in SECTIONS else update.section
-                )
-                told = "no statement" if kind == "missing" else "an outdated statement"
-                message = (
-                    f"The model had {told} of {section or 'a section'} although line {number} "
-                    "logs another setting; likely cause: something else wrote to this log."
-                )
-                finding = Finding(kind, section, number, message)
-                self._findings.start_run(number, finding, None)
-            add_turn(finding, self.turns, turn_id(self.turns))
+        return [self._add_untrue(update, number) for update in line.untrue()]
 
-    def findings(self) -> list[Finding]:
+    def report(self, name: str) -> FileReport:
         for call, (line, turn) in self._open_calls.items():
             self._add_unpaired("call", call.call_id, line, turn)
-        return self._findings.in_order()
+        return FileReport(name, None, self._turns, self._findings.in_order())
+
+    def _add_untrue(self, update: Update, line: int) -> RequestFault:
+        kind: FindingKind = "missing" if update.kind == "added" else "stale"
+        said = self.statements.by_section.get(update.section) if kind == "stale" else None
+        finding = self._findings.running(kind, update.section, said, self._turns)
+        if finding is None:
+            # The ids of extra sections are their author's words.
+            is_hidden = self._redact and update.section not in SECTIONS
+            name = "a section" if is_hidden else update.section
+            if said:
+                told = f"an outdated statement of {name} (told on line {said.line})"
+            else:
+                told = f"no statement of {name}" + " in force" * (kind == "stale")
+            message = (
+                f"The model had {told} although line {line} logs another setting; "
+                "likely cause: something else wrote to this log."
+            )
+            finding = Finding(kind, None if is_hidden else name, line, message, cure=_REOPEN)
+            self._findings.start_run(line, finding, said, update.section)
+        add_turn(finding, self._turns, turn_id(self._turns))
+        return RequestFault(finding, (said,) if said else ())
 
     def _add_unpaired(self, kind: str, call_id: str, line: int, turn: int) -> None:
-        finding = Finding(
-            "unpaired", None, line, describe_unpaired(kind, line, call_id, self._redact)
-        )
+        message = describe_unpaired(kind, line, call_id, self._redact)
+        finding = Finding("unpaired", None, line, message)
         if turn:
             add_turn(finding, turn, turn_id(turn))
         self._findings.add(line, finding)

@@ -1,16 +1,17 @@
 """Replay, audit and timeline for turncontext's own session logs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
+from turncontext.fragments.errors import TurnContextError
 from turncontext.reports.findings import FileReport
 from turncontext.reports.log_audit import LogAuditor
 from turncontext.reports.log_lines import final_window, read_log, request_of_turn
 from turncontext.reports.log_timeline import LogCharter
 from turncontext.reports.replay import Replay
-from turncontext.reports.timeline import (
-    Timeline,
-)
+from turncontext.reports.timeline import Timeline
 from turncontext.session.entries import items_of, visible_item
+from turncontext.session.errors import UnreadableLog
 from turncontext.session.stores.interface import Store
 
 
@@ -25,24 +26,45 @@ class LogSource:
         return cls(name, lambda: store.lines(name))
 
     def replay(self, turn: str | None) -> Replay:
-        if turn is None:
-            window, damaged = final_window(self._lines(), self._name)
-        else:
-            window, damaged = request_of_turn(self._lines(), self._name, turn), 0
-        entries = window.everything()
-        visible = [shown for entry in entries if (shown := visible_item(entry))]
-        return Replay(items_of(entries), damaged, visible)
+        with _refusing_foreign_records(self._name):
+            if turn is None:
+                window, damaged = final_window(self._lines(), self._name)
+            else:
+                window, damaged = request_of_turn(self._lines(), self._name, turn), 0
+            entries = window.everything()
+            visible = [shown for entry in entries if (shown := visible_item(entry))]
+            return Replay(items_of(entries), damaged, visible)
 
     def audit(self, redact: bool) -> FileReport:
         auditor = LogAuditor(redact)
-        for line in read_log(self._lines(), self._name):
-            auditor.read(line)
-        return FileReport(self._name, None, auditor.turns, auditor.findings())
+        with _refusing_foreign_records(self._name):
+            for line in read_log(self._lines(), self._name):
+                auditor.read(line)
+        return auditor.report(self._name)
 
     def timeline(self) -> Timeline:
-        auditor, charter = LogAuditor(redact=False), LogCharter()
-        for line in read_log(self._lines(), self._name):
-            auditor.read(line)
-            charter.read(line)
-        sizes = dict(charter.bytes.most_common())
-        return Timeline(self._name, None, charter.turns, charter.marks, auditor.findings(), sizes)
+        charter = LogCharter()
+        with _refusing_foreign_records(self._name):
+            for line in read_log(self._lines(), self._name):
+                charter.read(line)
+        return charter.timeline(self._name)
+
+
+@contextmanager
+def _refusing_foreign_records(name: str) -> Iterator[None]:
+    """A checksum shows that a line is as it was written, and not that turncontext wrote it."""
+    try:
+        yield
+    except TurnContextError:
+        raise
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise UnreadableLog(
+            f"{name} holds a record that turncontext cannot have written"
+        ) from error

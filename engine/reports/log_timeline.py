@@ -1,83 +1,118 @@
-"""Builds a session log's timeline."""
+"""Builds a session log's timeline in the same pass as its audit."""
 
-from collections import Counter
 from collections.abc import Mapping
-from typing import Any
 
 from pyrsistent import thaw
 
-from turncontext.fragments.catalog import send_order
+from turncontext.fragments.catalog import SECTIONS, send_order
+from turncontext.fragments.extras import Section
+from turncontext.reports.chart import Chart, SeenRequest, SettingsBySection
+from turncontext.reports.log_audit import LogAuditor
 from turncontext.reports.log_lines import LogLine, turn_id
 from turncontext.reports.timeline import (
+    WITHIN_THE_TURN,
     Mark,
+    RequestFault,
     Said,
-    SettingChange,
+    SectionFields,
+    Timeline,
     TimelineTurn,
-    setting_changes,
 )
 from turncontext.statements import Statement
 
 _BYTES_PER_TOKEN = 4
+_COMPLETE_A_REQUEST = ("turn", "prompt", "mid_turn_compaction")
 
 
 class LogCharter:
     def __init__(self) -> None:
-        self.turns: list[TimelineTurn] = []
-        self.marks: list[Mark] = []
-        self.bytes: Counter[str] = Counter()
+        self._auditor = LogAuditor(redact=False)
+        self._chart = Chart()
         self._surviving: list[TimelineTurn] = []
-        self._unsent: list[SettingChange] = []
-        self._said: dict[tuple[str, str], Said] = {}
-        self._size = 0
+        self._settings: SettingsBySection = {}
+        self._settings_lines: dict[str, int] = {}
+        self._statements: tuple[Said, ...] = ()  # at the last request
+        self._sizes = [0]  # the bytes of the window's first 0, 1, 2… entries
 
     def read(self, line: LogLine) -> None:
-        record, before, after = line.step.record, line.step.before, line.step.after
-        self.bytes[record.op if record else "damaged"] += line.step.size
+        faults, record = self._auditor.read(line), line.step.record
+        self._chart.bytes[record.op if record else "damaged"] += line.step.size
         if record is None:
             return
-        if before.settings is not after.settings:
-            old, new = _sections(before.settings), _sections(after.settings)
-            self._unsent += setting_changes(old, new, line.number)
-        has_grown = record.op != "checkpoint" and after.turns >= before.turns
-        added = after.window.entries[before.window.standing.size if has_grown else 0 :]
-        self._size = self._size * has_grown + sum(len(entry.item) for entry in added)
-        said = self._statements(line, is_restored=after.turns < before.turns)
-        if record.op == "turn":
-            number, tokens = line.turn_number, self._size // _BYTES_PER_TOKEN
-            self.turns.append(TimelineTurn(number, turn_id(number), line.number, [], tokens, said))
-            self._surviving.append(self.turns[-1])
-        if record.op in ("turn", "prompt") and self.turns:
-            self.turns[-1].changes += self._unsent
-            self._unsent = []
-        self._mark(line, record.reason or record.op)
+        what = record.reason or record.op
+        self._follow_settings(line)
+        self._follow_size(line, is_checkpoint=record.op == "checkpoint")
+        if what == "turn":
+            number = line.turn_number
+            self._surviving.append(self._chart.add_turn(number, turn_id(number), line.number))
+        if what in _COMPLETE_A_REQUEST and self._chart.turns:
+            self._add_request(line.number, faults)
+        self._mark(line, what)
+
+    def timeline(self, name: str) -> Timeline:
+        if not self._chart.turns:
+            self._chart.inherit(self._settings)
+        return self._chart.timeline(self._auditor.report(name))
+
+    def _add_request(self, line: int, faults: list[RequestFault]) -> None:
+        in_force = self._auditor.statements.by_section.values()
+        said = tuple(sorted(in_force, key=lambda one: one.line))
+        if said != self._statements:
+            self._statements = said
+        tokens, lines = self._sizes[-1] // _BYTES_PER_TOKEN, self._settings_lines
+        self._chart.add_request(
+            SeenRequest(line, tokens, self._statements, self._settings, lines, faults)
+        )
+
+    def _follow_settings(self, line: LogLine) -> None:
+        old, new = line.step.before.settings, line.step.after.settings
+        if old is new:
+            return
+        changed = {s for s in {*old, *new} if old.get(s) != new.get(s)}
+        self._settings_lines |= dict.fromkeys(changed, line.number)
+        self._settings = {
+            section: _fields(section, new[section])
+            if section in changed
+            else self._settings[section]
+            for section in _in_send_order(new)
+        }
+
+    def _follow_size(self, line: LogLine, is_checkpoint: bool) -> None:
+        """Only the entries that are new are measured."""
+        window, sizes = line.step.after.window, self._sizes
+        del sizes[1 if is_checkpoint else window.standing.size + 1 :]
+        for index in range(len(sizes) - 1, window.standing.size):
+            sizes.append(sizes[-1] + len(window.entries[index].item))
 
     def _mark(self, line: LogLine, what: str) -> None:
+        marks, turn = self._chart.marks, line.turn_number
         if what == "rollback":
             count = line.step.before.turns - line.step.after.turns
-            self.marks.append(Mark("rollback", line.turn_number, line.number, f"{count} turn(s)"))
+            marks.append(Mark("rollback", turn, line.number, f"{count} turn(s)"))
             while len(self._surviving) > line.step.after.turns:
                 self._surviving.pop().rolled_back = True
         elif what == "adoption":
-            self.marks.append(Mark("adoption", line.turn_number, line.number))
+            marks.append(Mark("adoption", turn, line.number))
         elif what.endswith("compaction"):
-            detail = "" if what == "compaction" else "within the turn"
-            self.marks.append(Mark("compaction", line.turn_number, line.number, detail))
-
-    def _statements(self, line: LogLine, is_restored: bool) -> tuple[Said, ...]:
-        earlier, said = line.step.before.window.standing.told, []
-        for section, told in line.step.after.window.standing.told.items():
-            if told.text is not None:
-                key = section, told.text
-                if key not in self._said or (earlier.get(section) != told and not is_restored):
-                    self._said[key] = Said(section, line.number, told.text)
-                said.append(self._said[key])
-        return tuple(said)
+            detail = "" if what == "compaction" else WITHIN_THE_TURN
+            marks.append(Mark("compaction", turn, line.number, detail))
 
 
-def _sections(settings: Mapping[str, Statement]) -> dict[str, dict[str, Any]]:
-    sections = {}
-    for section in sorted(settings, key=lambda s: send_order(s, settings[s].role)):
-        value = thaw(settings[section].value)
-        fields = value if isinstance(value, dict) else {"text": settings[section].text}
-        sections[section] = {name: v for name, v in fields.items() if v not in (None, [])}
-    return sections
+def _in_send_order(settings: Mapping[str, Statement]) -> list[str]:
+    return sorted(settings, key=lambda section: send_order(section, settings[section].role))
+
+
+def _fields(section: str, statement: Statement) -> SectionFields:
+    """In the order of the class's fields, since a persistent map's differs from run to run."""
+    value = thaw(statement.value)
+    if not isinstance(value, dict):
+        return {"text": statement.text}
+    declared = SECTIONS.get(section, Section).__struct_fields__
+    names = [*(name for name in declared if name in value), *sorted(value.keys() - declared)]
+    return {name: _sorted(value[name]) for name in names if value[name] not in (None, [])}
+
+
+def _sorted(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _sorted(value[key]) for key in sorted(value)}
+    return list(map(_sorted, value)) if isinstance(value, list) else value

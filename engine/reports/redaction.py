@@ -17,4 +17,4 @@ def redacted(report: FileReport) -> FileReport:
         for finding in report.findings
     ]
     release = report.release if _RELEASE.fullmatch(report.release or "") else None
-    return FileReport("(redacted)", release, report.turns, findings)
+    return replace(report, path="(redacted)", release=release, findings=findings)

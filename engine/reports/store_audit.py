@@ -22,4 +22,6 @@ def audit_store(
             if names:  # otherwise it was deleted after it was listed, as happens in a live service
                 yield Unusable(shown, "there is no such session")
         except UnreadableLog:
-            yield Unusable(shown, "its header is damaged, or is from a newer turncontext")
+            yield Unusable(
+                shown, "its header is damaged, or it is not from this or an earlier turncontext"
+            )

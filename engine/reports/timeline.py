@@ -1,4 +1,4 @@
-"""What `timeline` returns: turns, the changes of settings in them, and the events between."""
+"""What `timeline` returns: turns, the settings in force in them, and the events between."""
 
 from typing import Any, Literal
 
@@ -7,12 +7,23 @@ import msgspec
 from turncontext.changes import FieldChange
 from turncontext.reports.findings import Finding
 
+SectionFields = dict[str, Any]
+
 
 class SettingChange(msgspec.Struct, frozen=True):
     section: str
     kind: Literal["added", "changed", "withdrawn"]
     line: int
     fields: tuple[FieldChange, ...]
+
+
+class SettingValue(msgspec.Struct, frozen=True):
+    """A section's whole value, which is in force until its next one."""
+
+    section: str
+    turn: int  # 0 if it was inherited
+    request: int  # the first that had it, counted from 1 within the turn; 0 if it was inherited
+    fields: SectionFields | None  # None once it is withdrawn
 
 
 class Said(msgspec.Struct, frozen=True):
@@ -24,15 +35,31 @@ class Said(msgspec.Struct, frozen=True):
     in_parent: bool = False
 
 
+class RequestFault(msgspec.Struct):
+    """A finding that holds in a request. It cites nothing if nothing was in force."""
+
+    finding: Finding
+    cited: tuple[Said, ...]
+
+
+class TimelineRequest(msgspec.Struct):
+    line: int  # the turn's own or, for a later request, the last line that made it differ
+    tokens: int  # an estimate
+    statements: tuple[Said, ...]
+    changes: list[SettingChange] = []
+    faults: list[RequestFault] = []
+
+
 class TimelineTurn(msgspec.Struct):
     number: int
     turn_id: str | None
     line: int
-    changes: list[SettingChange] = []
+    changes: list[SettingChange] = []  # of all its requests
     tokens: int = 0  # an estimate of the first request
     statements: tuple[Said, ...] = ()  # those in force at the first request
     rolled_back: bool = False
     inherited: bool = False  # copied from the thread that this one was forked from
+    requests: list[TimelineRequest] = []  # the first, and each that differs from the one before
 
 
 class Mark(msgspec.Struct):
@@ -51,25 +78,9 @@ class Timeline(msgspec.Struct):
     marks: list[Mark]
     findings: list[Finding]
     bytes_by_type: dict[str, int]
+    settings: list[SettingValue] = []
+    not_judged: list[str] = []
 
 
-def setting_changes(
-    old: dict[str, dict[str, Any]], new: dict[str, dict[str, Any]], line: int
-) -> list[SettingChange]:
-    """Compare two sets of sections, each a table of fields."""
-    changes = []
-    for section in {**new, **old}:
-        before, after = old.get(section), new.get(section)
-        if before == after:
-            continue
-        fields = tuple(
-            FieldChange(name, was, now)
-            for name in {**(after or {}), **(before or {})}
-            if (was := (before or {}).get(name)) != (now := (after or {}).get(name))
-        )
-        if before is None:
-            changes.append(SettingChange(section, "added", line, fields))
-        else:
-            kind: Literal["changed", "withdrawn"] = "withdrawn" if after is None else "changed"
-            changes.append(SettingChange(section, kind, line, fields))
-    return changes
+WITHIN_THE_TURN = "within the turn"  # a mark's detail
+BASE_INSTRUCTIONS = "base instructions"  # stands for a section where a finding cites them

@@ -95,6 +95,7 @@ class Writer:
 
     def __init__(self, release="0.136.0", thread_id="thread-1", **header):
         self.lines, self.turns = [], 0
+        self.is_paginated = header.get("history_mode") == "paginated"
         self.settings = {
             "cwd": "/repo",
             "approval_policy": "on-request",
@@ -108,7 +109,8 @@ class Writer:
         return self.add("session_meta", {"id": thread_id, "cli_version": release, **base, **more})
 
     def add(self, kind, payload):
-        return self.raw(encode(record(kind, payload)))
+        ordinal = {"ordinal": len(self.lines)} if self.is_paginated else {}
+        return self.raw(encode(record(kind, payload) | ordinal))
 
     def raw(self, line):
         self.lines.append(line)

@@ -47,7 +47,8 @@ def test_however_it_was_saved(tmp_path, monkeypatch, form, block):
     (path := tmp_path / "saved").write_bytes(SAVED_AS[form](clean.read_bytes()))
     assert (replay(path).history, replay(path, 2).history) == wanted
     assert r.texts(wanted[0])[0] == "Café ☕"
-    assert (audit(path).findings, audit(path).turns) == ([], 3)
+    others = [finding for finding in audit(path).findings if "(BOM)" not in finding.message]
+    assert (others, audit(path).turns) == ([], 3)
 
 
 def test_the_bare_format_of_2025(tmp_path):

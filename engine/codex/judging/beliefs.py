@@ -2,18 +2,27 @@
 
 import html
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
-from turncontext.codex.reading.entries import CodexStatement
 from turncontext.codex.reading.header import RolloutHeader
 from turncontext.codex.reading.settings import CodexSettings
+from turncontext.codex.reading.statements import CodexStatement
 from turncontext.codex.replaying.history import CodexHistory
 
 Fields = dict[str, Any]
 
 _ABSOLUTE_PATH = re.compile(r"[/\\]|[A-Za-z]:[/\\]")
 _BUILT_IN_DEFAULT_MODE = "# Collaboration Mode: Default"
+_FILE_SYSTEMS: Mapping[str | None, str] = MappingProxyType(
+    {
+        "read-only": "restricted",
+        "workspace-write": "restricted",
+        "danger-full-access": "unrestricted",
+    }
+)
 
 
 class Mismatch(NamedTuple):
@@ -23,8 +32,9 @@ class Mismatch(NamedTuple):
     section: str
     believed: Fields
     actual: Fields
-    source: CodexStatement | None = None  # None for the base instructions
+    sources: tuple[CodexStatement, ...] = ()  # if a belief has none, the base instructions
     has_no_text: bool = False  # the true value is one that Codex has no words for
+    was_never_true: bool = False  # its tags disagreed with the settings when it was sent
 
 
 class Beliefs:
@@ -54,12 +64,12 @@ class Beliefs:
     ) -> list[Mismatch]:
         found = (
             self._model(history.last_told("model"), first, now),
-            _permissions(history.last_told("permissions"), now),
+            _permissions(history, now),
             _mode(history.last_told("collaboration_mode"), now),
             _realtime(history.last_told("realtime"), now),
             _personality(history.last_told("style"), first, now),
             _user_instructions(history.last_told("user_instructions"), now),
-            *_environment(history, now),
+            _environment(history, now),
         )
         return [mismatch for mismatch in found if mismatch]
 
@@ -76,7 +86,9 @@ class Beliefs:
         wanted = self.instructions_of(now.model)
         if held == wanted or (wanted is None and self._header.has_custom_instructions):
             return None  # the two models share their instructions
-        return Mismatch("stale", "model", {"name": name}, {"name": now.model}, told)
+        return Mismatch(
+            "stale", "model", {"name": name}, {"name": now.model}, (told,) if told else ()
+        )
 
 
 def _model_instructions(statement: CodexStatement) -> str:
@@ -87,15 +99,18 @@ def _model_instructions(statement: CodexStatement) -> str:
     return text.strip()
 
 
-def _permissions(told: CodexStatement | None, now: CodexSettings) -> Mismatch | None:
+def _permissions(history: CodexHistory, now: CodexSettings) -> Mismatch | None:
+    told = history.last_told("permissions")
     if told is None:
         actual = {"sandbox": now.sandbox, "approval": now.approval}
         return Mismatch("missing", "permissions", {}, actual) if now.sandbox else None
+    if told.is_in_environment:
+        fields = partial(_permission_fields, with_cwd=False)
+        sources = {name: history.last_told(f"permissions.{name}") or told for name in fields(now)}
+        return _stale_facts("permissions", sources, fields, now)
     if told.stands_for is None or told.stands_for is now:
         return None
-    # Early releases state permissions in the environment block, apart from the cwd.
-    with_cwd = "cwd" not in told.facts
-    believed, actual = (_permission_fields(s, with_cwd) for s in (told.stands_for, now))
+    believed, actual = (_permission_fields(s, with_cwd=True) for s in (told.stands_for, now))
     return _stale("permissions", believed, actual, told)
 
 
@@ -132,7 +147,7 @@ def _mode(told: CodexStatement | None, now: CodexSettings) -> Mismatch | None:
         if is_harmless or then.mode_instructions == now.mode_instructions:
             return None
         believed, actual = ({"instructions": s.mode_instructions or ""} for s in (then, now))
-    return Mismatch("stale", "collaboration_mode", believed, actual, told, has_no_text)
+    return Mismatch("stale", "collaboration_mode", believed, actual, (told,), has_no_text)
 
 
 def _realtime(told: CodexStatement | None, now: CodexSettings) -> Mismatch | None:
@@ -152,8 +167,9 @@ def _personality(
     believed, actual = then.personality or "none", now.personality
     if actual in (None, believed):
         return None
+    sources = (told,) if told else ()
     return Mismatch(
-        "stale", "personality", {"name": believed}, {"name": actual}, told, actual == "none"
+        "stale", "personality", {"name": believed}, {"name": actual}, sources, actual == "none"
     )
 
 
@@ -166,22 +182,64 @@ def _user_instructions(told: CodexStatement | None, now: CodexSettings) -> Misma
     return _stale("user_instructions", {"text": then.user_instructions}, actual, told)
 
 
-def _environment(history: CodexHistory, now: CodexSettings) -> Iterator[Mismatch]:
-    believed, wrong, unsaid, source = {}, {}, {}, None
-    for fact in ("cwd", "current_date", "timezone"):
-        actual, told = getattr(now, fact), history.last_told(f"environment.{fact}")
-        if not actual:
-            continue
-        if told is None:
-            unsaid[fact] = actual
-            continue
-        value = told.facts[fact] or (told.stands_for and getattr(told.stands_for, fact))
-        if value and value != actual and not _may_be_same(fact, value, actual):
-            believed[fact], wrong[fact], source = html.unescape(value), actual, told
-    if wrong:
-        yield Mismatch("stale", "environment", believed, wrong, source)
-    elif "cwd" in unsaid:  # a release may record a date that it does not yet state
-        yield Mismatch("missing", "environment", {}, unsaid)
+def _environment(history: CodexHistory, now: CodexSettings) -> Mismatch | None:
+    actual = _environment_fields(now)
+    sources = {name: told for name in actual if (told := history.last_told(f"environment.{name}"))}
+    if stale := _stale_facts("environment", sources, _environment_fields, now):
+        return stale
+    if now.cwd and "cwd" not in sources:  # a release may record a date that it does not yet state
+        unsaid = {n: actual[n] for n in ("cwd", "current_date", "timezone") if n not in sources}
+        return Mismatch("missing", "environment", {}, {n: v for n, v in unsaid.items() if v})
+    return None
+
+
+def _environment_fields(settings: CodexSettings) -> Fields:
+    return {
+        "cwd": settings.cwd or None,
+        "current_date": settings.current_date or None,
+        "timezone": settings.timezone or None,
+        "allowed_domains": settings.allowed_domains or None,
+        "denied_domains": settings.denied_domains or None,
+        "file_system": _FILE_SYSTEMS.get(settings.sandbox),
+    }
+
+
+def _stale_facts(
+    section: str,
+    sources: dict[str, CodexStatement],
+    fields_of: Callable[[CodexSettings], Fields],
+    now: CodexSettings,
+) -> Mismatch | None:
+    """Judges each field by the last statement that has it, and by its tag wherever it has one."""
+    actual, believed, was_true = fields_of(now), {}, False
+    for name, source in sources.items():
+        value = source.facts.get(name)
+        then = fields_of(source.stands_for)[name] if source.stands_for else None
+        value = then if value is None else value
+        if not _agree(name, value, actual[name], now):
+            believed[name] = html.unescape(value) if isinstance(value, str) else value
+            was_true = was_true or _agree(name, value, then, now)
+    if not believed:
+        return None
+    cited = {sources[name].position: sources[name] for name in believed}
+    in_order = tuple(cited[position] for position in sorted(cited))
+    wrong = {name: actual[name] for name in believed}
+    return Mismatch("stale", section, believed, wrong, in_order, was_never_true=not was_true)
+
+
+def _agree(name: str, told: Any, actual: Any, now: CodexSettings) -> bool:
+    if told == actual or told in (None, "") or actual is None:
+        return True
+    if isinstance(told, list | tuple):
+        if name == "writable_roots" and not all(map(_ABSOLUTE_PATH.match, (*told, *actual))):
+            return True  # some are redacted
+        return _members(told, now.cwd) == _members(actual, now.cwd)
+    return isinstance(told, str) and _may_be_same(name, told, actual)
+
+
+def _members(values: Iterable[str], cwd: str | None) -> set[str]:
+    """A list of roots may or may not repeat the cwd."""
+    return {_plain_path(html.unescape(value)) for value in values} - {_plain_path(cwd or "")}
 
 
 def _may_be_same(fact: str, told: str, actual: str) -> bool:
@@ -196,9 +254,7 @@ def _plain_path(path: str) -> str:
     return (path.replace("\\", "/").lower() if is_windows else path).rstrip("/")
 
 
-def _stale(
-    section: str, believed: Fields, actual: Fields, told: CodexStatement | None
-) -> Mismatch | None:
+def _stale(section: str, believed: Fields, actual: Fields, told: CodexStatement) -> Mismatch | None:
     names = [
         name
         for name, value in actual.items()
@@ -207,5 +263,5 @@ def _stale(
     if not names:
         return None
     return Mismatch(
-        "stale", section, {n: believed[n] for n in names}, {n: actual[n] for n in names}, told
+        "stale", section, {n: believed[n] for n in names}, {n: actual[n] for n in names}, (told,)
     )

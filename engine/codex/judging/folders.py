@@ -84,6 +84,8 @@ def _audit_file(file: FoundFile, redact: bool) -> FileReport | Unusable:
         return _unusable(file, "there is not enough memory to read it", redact)
     except TurnContextError as error:
         return _unusable(file, str(error).replace(file.path, "it"), redact)
+    except Exception as error:  # a fault of ours, which must not cost the other files their audit
+        return _unusable(file, f"turncontext failed on it, with {type(error).__name__}", redact)
 
 
 def _unusable(file: FoundFile, problem: str, redact: bool, is_stray: bool = False) -> Unusable:

@@ -1,17 +1,20 @@
-"""Words a finding: what the model believed, what was true, since when, and why."""
+"""Words a finding: what the model believed, what was true, since when, why, and what cures it."""
 
 import re
 from typing import Any
 
 from turncontext.codex.judging.beliefs import Fields, Mismatch
-from turncontext.codex.reading.entries import CodexStatement
+from turncontext.codex.reading.header import RolloutHeader
 from turncontext.codex.reading.rollout import Rollout
-from turncontext.codex.replaying.thread import ThreadEvent
+from turncontext.codex.reading.statements import CodexStatement
+from turncontext.codex.replaying.observer import ThreadEvent
 from turncontext.reports.findings import quoted
+
+DUPLICATE_CURE = "It only costs tokens, until the next compaction drops it."
 
 _PROSE = ("instructions", "text")
 # A redacted report shows these fields only, and only where the value is a plain identifier.
-_SAFE_FIELDS = ("name", "sandbox", "approval")
+_SAFE_FIELDS = ("name", "sandbox", "approval", "file_system")
 _IDENTIFIER = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,63}")
 
 
@@ -24,7 +27,7 @@ class Sentences:
         self._rollout, self._redact = rollout, redact
 
     def mismatch(self, mismatch: Mismatch, line: int, cause: ThreadEvent | None) -> str:
-        section, source = mismatch.section, mismatch.source
+        section, places = mismatch.section, " and ".join(map(self._place, mismatch.sources))
         actual = _values(section, mismatch.actual, self._redact)
         if any(name in _PROSE for name in mismatch.actual):
             actual = "another text" if all(mismatch.actual.values()) else "no such text"
@@ -32,7 +35,7 @@ class Sentences:
         if mismatch.kind == "missing":
             claim = f"had no statement of the {title(section)}"
         else:
-            origin = f"told on {self._place(source)}" if source else "from its base instructions"
+            origin = f"told on {places}" if places else "from its base instructions"
             believed = _values(section, mismatch.believed, self._redact)
             claim = f"believed {believed} ({origin})"
         why = self._loss(cause) if cause else _unannounced(mismatch)
@@ -67,7 +70,29 @@ class Sentences:
         return f"line {thing.line}" + (" of a parent rollout" if in_parent else "")
 
 
+def cure_of(mismatch: Mismatch, header: RolloutHeader) -> str:
+    """Where Codex has none, a session that takes the thread over states what is true."""
+    section = mismatch.section
+    if header.rules.compaction_keeps_bundle:
+        return "Start a new thread, or continue this one with turncontext.codex.import_rollout."
+    if section == "collaboration_mode" and mismatch.has_no_text:
+        or_resume = ", or resume it in Codex 0.154 or later" * (header.version < (0, 154))
+        return f"Compact the thread{or_resume}."
+    if section == "model":
+        return (
+            "Take a turn on another model and switch back, which sends this model's instructions. "
+            "They last until the next compaction."
+        )
+    if section == "personality":
+        if mismatch.has_no_text:
+            return "Start a new thread with the personality set to none."
+        return "Take a turn with another personality and switch back, if this model has them."
+    return "Compact the thread, after which Codex states its settings again."
+
+
 def _unannounced(mismatch: Mismatch) -> str:
+    if mismatch.was_never_true:
+        return "the statement already differed from the settings when it was sent"
     if mismatch.section == "collaboration_mode" and mismatch.has_no_text:
         return "Codex sends nothing when the new mode has no instructions"
     if mismatch.section == "personality":

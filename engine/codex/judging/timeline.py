@@ -2,15 +2,25 @@
 
 import os
 import re
-from collections import Counter
 
 from turncontext.codex.judging.auditor import Auditor
 from turncontext.codex.reading.entries import BYTES_PER_TOKEN
 from turncontext.codex.reading.records import RolloutRecord
 from turncontext.codex.reading.rollout import Rollout
 from turncontext.codex.reading.settings import CodexSettings
-from turncontext.codex.replaying.thread import CodexTurn, ThreadEvent
-from turncontext.reports.timeline import Mark, Said, Timeline, TimelineTurn, setting_changes
+from turncontext.codex.reading.statements import CodexStatement
+from turncontext.codex.replaying.observer import CodexTurn, ThreadEvent
+from turncontext.reports.chart import Chart, SeenRequest, SettingsBySection
+from turncontext.reports.findings import Finding
+from turncontext.reports.timeline import (
+    BASE_INSTRUCTIONS,
+    WITHIN_THE_TURN,
+    Mark,
+    RequestFault,
+    Said,
+    Timeline,
+    TimelineTurn,
+)
 
 _TIME_ORDERED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f-]{17}")
 _MOST_RECORD_TYPES = 200
@@ -21,60 +31,81 @@ class Charter(Auditor):
 
     def __init__(self, rollout: Rollout) -> None:
         super().__init__(rollout)
-        self._turns: list[TimelineTurn] = []
+        self._chart = Chart()
         self._surviving: list[tuple[int, TimelineTurn]] = []  # by position
-        self._marks: list[Mark] = []
-        self._bytes: Counter[str] = Counter()
-        self._row = TimelineTurn(0, None, 0)  # of the turn in progress
-        self._row_settings: CodexSettings | None = None
-        self._settings: CodexSettings | None = None  # of the turn before
+        self._requests: list[SeenRequest] = []  # of the turn in progress
+        self._last_change = 0  # the line of the last statement or compaction
+        self._statements: tuple[Said, ...] = ()  # at the last request
+        self._settings: tuple[CodexSettings | None, SettingsBySection | None] = None, None
         self._texts: dict[str, str] = {}  # one copy of each, however often it is restated
-        self._header_line = 1
         self._fork_is_due = bool(rollout.header.forked_from or rollout.header.history_base)
 
     def timeline(self) -> Timeline:
         report = self.report()
         if self._fork_is_due:
-            self._mark_fork(self.thread.turns, self._header_line)
-        sizes = dict(self._bytes.most_common())
-        return Timeline(
-            report.path, report.release, self._turns, self._marks, report.findings, sizes
-        )
+            self._mark_fork(self.thread.turns, self.header_line)
+        return self._chart.timeline(report)
 
     def on_line(self, record: RolloutRecord | None, position: int, size: int) -> None:
         if self._is_own(position):
-            name = _type_of(record)
-            is_listed = name in self._bytes or len(self._bytes) < _MOST_RECORD_TYPES
-            self._bytes[name if is_listed else "other"] += size
+            name, sizes = _type_of(record), self._chart.bytes
+            sizes[name if name in sizes or len(sizes) < _MOST_RECORD_TYPES else "other"] += size
+
+    def on_header(self, position: int, line: int) -> None:
+        if not self.header_line and self._is_own(position):
+            self._chart.inherit(self._sections(self.thread.settings) or {})
+        super().on_header(position, line)
+
+    def on_statement(self, statement: CodexStatement, previous: CodexStatement | None) -> None:
+        super().on_statement(statement, previous)
+        self._note_change(statement.position, statement.line)
 
     def on_request(self, turn: CodexTurn) -> None:
         super().on_request(turn)
         if turn.requests == 1:
-            tokens = self.thread.history.size // BYTES_PER_TOKEN
-            self._row = TimelineTurn(turn.number, turn.id, turn.line, [], tokens, self._said())
-            self._row_settings = self._settings
-        if turn.settings is not None and turn.settings is not self._row_settings:
-            old = self._row_settings.sections() if self._row_settings else {}
-            self._row.changes += setting_changes(old, turn.settings.sections(), turn.settings_line)
-            self._row_settings = turn.settings
+            self._requests = []
+        history = self.thread.history
+        in_force = {id(statement): statement for statement in history.told().values()}.values()
+        said = tuple(map(self._said, sorted(in_force, key=lambda statement: statement.position)))
+        if said != self._statements:
+            self._statements = said
+        self._requests.append(
+            SeenRequest(
+                line=max(self._last_change, turn.settings_line),
+                tokens=history.size // BYTES_PER_TOKEN,
+                statements=self._statements,
+                settings=self._sections(turn.settings),
+                settings_lines=turn.settings_line,
+            )
+        )
+
+    def on_fault(self, request: int, finding: Finding, cited: tuple[CodexStatement, ...]) -> None:
+        said = tuple(map(self._said, cited))
+        if finding.kind == "stale" and not cited:
+            text = self.thread.header.base_instructions or ""
+            said = (Said(BASE_INSTRUCTIONS, self.header_line, text),)
+        if self._requests:
+            self._requests[request - 1].faults.append(RequestFault(finding, said))
 
     def on_turn(self, turn: CodexTurn) -> None:
         super().on_turn(turn)
-        row, self._settings = self._row, self._row_settings
+        requests, self._requests = self._requests, []
         if not turn.number:
             return
-        row.turn_id = turn.id
-        row.inherited = self._fork_is_due and _is_older(turn.id, self.thread.header.id)
-        if self._fork_is_due and not row.inherited:
+        inherited = self._fork_is_due and _is_older(turn.id, self.thread.header.id)
+        if self._fork_is_due and not inherited:
             # Copied turns can be told from later ones only where their ids hold a time.
-            line = turn.line if self._turns and self._turns[-1].inherited else self._header_line
-            self._mark_fork(turn.number - 1, line)
-        self._turns.append(row)
+            follows_copies = self._chart.turns and self._chart.turns[-1].inherited
+            self._mark_fork(turn.number - 1, turn.line if follows_copies else self.header_line)
+        row = self._chart.add_turn(turn.number, turn.id, turn.line)
+        row.inherited = inherited
+        for request in requests:
+            self._chart.add_request(request)
         self._surviving.append((turn.position, row))
 
     def on_event(self, event: ThreadEvent) -> None:
         super().on_event(event)
-        if not self._is_own(event.position):
+        if event.kind == "damage" or not self._is_own(event.position):
             return
         turn, detail = self.thread.turn, ""
         number = turn.number if turn and turn.has_input else self.thread.turns
@@ -82,36 +113,37 @@ class Charter(Auditor):
             detail = f"{event.turns} turn(s)"
             while self._surviving and self._surviving[-1][0] >= event.discarded_from:
                 self._surviving.pop()[1].rolled_back = True
-        elif event.kind == "compaction" and turn and turn.has_input:
-            detail = "within the turn"
-        elif event.kind == "session":
-            self._settings, self._fork_is_due = None, bool(self.thread.header.forked_from)
-            self._header_line = event.line
-        if event.kind != "damage":
-            self._marks.append(Mark(event.kind, number, event.line, detail))
+        elif event.kind == "compaction":
+            detail = WITHIN_THE_TURN if turn and turn.has_input else ""
+            self._note_change(event.position, event.line)
+        else:
+            self._chart.start_afresh()
+            self._fork_is_due = bool(self.thread.header.forked_from)
+        self._chart.marks.append(Mark(event.kind, number, event.line, detail))
 
-    def _said(self) -> tuple[Said, ...]:
-        statements = {id(s): s for s in self.thread.history.told().values()}.values()
-        said = tuple(
-            Said(
-                s.section,
-                s.line,
-                self._texts.setdefault(s.text, s.text),
-                in_parent=not self._is_own(s.position),
-            )
-            for s in sorted(statements, key=lambda s: s.position)
-        )
-        return self._row.statements if said == self._row.statements else said
+    def _note_change(self, position: int, line: int) -> None:
+        if self._is_own(position):
+            self._last_change = max(self._last_change, line)
+
+    def _said(self, statement: CodexStatement) -> Said:
+        text = self._texts.setdefault(statement.text, statement.text)
+        return Said(statement.section, statement.line, text, not self._is_own(statement.position))
+
+    def _sections(self, settings: CodexSettings | None) -> SettingsBySection | None:
+        """The same object for as long as the settings are."""
+        if settings is not self._settings[0]:
+            self._settings = settings, settings.sections() if settings else None
+        return self._settings[1]
 
     def _mark_fork(self, turn: int, line: int) -> None:
         """A revert, which replaces a rollback in paginated threads, forks a thread from itself."""
         header, parents = self.thread.header, self.thread.rollout.pieces[:-1]
         if parents and parents[-1].header.id == header.id:
             detail = f"a revert, which continues {os.path.basename(parents[-1].file.path)}"
-            self._marks.append(Mark("rollback", turn, line, detail))
+            self._chart.marks.append(Mark("rollback", turn, line, detail))
         else:
             origin = header.forked_from or (parents and parents[-1].header.id)
-            self._marks.append(Mark("fork", turn, line, f"from {origin}"))
+            self._chart.marks.append(Mark("fork", turn, line, f"from {origin}"))
         self._fork_is_due = False
 
 

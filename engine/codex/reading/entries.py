@@ -3,20 +3,18 @@
 An entry leaves the item's content in the file, which keeps a history small.
 """
 
-import re
-from collections.abc import Iterator
 from types import MappingProxyType
 from typing import Literal
 
 import msgspec
 
 from turncontext.codex.reading.records import Payload, RecordPart
-from turncontext.codex.reading.settings import CodexSettings
+from turncontext.codex.reading.statements import CodexStatement, statements_in
+from turncontext.codex.reading.tool_calls import CallFlaw, flaw_of
 from turncontext.fragments.events import TurnAborted
 from turncontext.fragments.recognition import (
     is_contextual_developer_fragment,
     is_contextual_user_fragment,
-    section_of,
 )
 
 EntryKind = Literal[
@@ -27,11 +25,13 @@ EntryKind = Literal[
     "aborted",
     "developer",
     "model",
+    "reasoning",
     "call",
     "output",
     "other",
 ]
 BOUNDARIES = frozenset({"user", "summary", "agent"})
+MODEL_MADE = frozenset({"model", "reasoning", "call"})
 
 # An item's type, then its kind and the family within which calls pair. Others are dropped.
 _ITEM_TYPES: MappingProxyType[str | None, tuple[EntryKind, str | None]] = MappingProxyType(
@@ -43,7 +43,7 @@ _ITEM_TYPES: MappingProxyType[str | None, tuple[EntryKind, str | None]] = Mappin
         "function_call_output": ("output", "function:"),
         "custom_tool_call_output": ("output", "custom:"),
         "tool_search_output": ("output", "search:"),
-        "reasoning": ("model", None),
+        "reasoning": ("reasoning", None),
         "web_search_call": ("model", None),
         "image_generation_call": ("model", None),
         "agent_message": ("agent", None),
@@ -54,31 +54,12 @@ _ITEM_TYPES: MappingProxyType[str | None, tuple[EntryKind, str | None]] = Mappin
         "configuration_update": ("other", None),
     }
 )
-_ENVIRONMENT_FACTS = ("cwd", "shell", "current_date", "timezone")
 
 SUMMARY_OPENING = "Another language model started to solve this problem"
-_EARLY_PERMISSIONS = re.compile("<(?:approval_policy|sandbox_mode|network_access)>")
-_CHILD = re.compile(f"<({'|'.join(_ENVIRONMENT_FACTS)})>([^<]*+)</\\1>")
 BYTES_PER_TOKEN = 4  # as Codex estimates
 _MESSAGE_BYTES, _IMAGE_BYTES = 80, 7_373
 # Codex cuts a tool's output to about this before sending it, and an image counts for less.
 _MOST_ITEM_BYTES = 48_000
-
-
-class CodexStatement(msgspec.Struct, gc=False):
-    """A part that tells the model a setting.
-
-    Its wording changes between releases, so it is taken to stand for the settings of the next
-    `turn_context`. Only an environment block's `facts` are read from the text.
-    """
-
-    section: str
-    text: str
-    position: int
-    line: int
-    facts: dict[str, str | None] = {}  # None: it is stated, in a form that cannot be read
-    stands_for: CodexSettings | None = None
-    turn_id: str | None = None
 
 
 class CodexEntry(msgspec.Struct, gc=False, array_like=True):
@@ -94,6 +75,7 @@ class CodexEntry(msgspec.Struct, gc=False, array_like=True):
     # How the history's item differs from the recorded one.
     form: Literal["recorded", "text", "no_model_switch"] = "recorded"
     tokens_kept: int | None = None
+    flaw: CallFlaw | None = None
 
     def text_tokens(self) -> int:
         """Of a message, once it is reduced to its text."""
@@ -118,7 +100,10 @@ def entry_of(
     kind, family = known
     pair = family + item.call_id if family and item.call_id and item.execution != "server" else None
     size = size if size < _MOST_ITEM_BYTES else _MOST_ITEM_BYTES
-    return CodexEntry(kind, position, line, size, index, pair)
+    entry = CodexEntry(kind, position, line, size, index, pair)
+    if kind == "call":
+        entry.flaw = flaw_of(item.name, item.arguments)
+    return entry
 
 
 def _message_entry(item: Payload, position: int, line: int, index: int | None) -> CodexEntry | None:
@@ -144,7 +129,7 @@ def _message_entry(item: Payload, position: int, line: int, index: int | None) -
         entry.turn_id = item.stamp.turn_id
     if role == "developer" or (role == "user" and may_be_marked):
         entry.kind = _user_kind(parts) if role == "user" else _developer_kind(parts)
-        entry.statements = tuple(_statements(item, parts, entry))
+        entry.statements = tuple(statements_in(item, parts, position, line))
     return entry
 
 
@@ -168,35 +153,3 @@ def _is_agent_mail(parts: list[RecordPart]) -> bool:
     except (ValueError, RecursionError):
         return False
     return True
-
-
-def _statements(
-    item: Payload, parts: list[RecordPart], entry: CodexEntry
-) -> Iterator[CodexStatement]:
-    labels = (item.stamp and item.stamp.content_item_kinds) or []
-    for index, part in enumerate(parts):
-        if part.type != "input_text" or not part.text:
-            continue
-        found = section_of(item.role or "", part.text)
-        if found and (found.whole or item.role == "developer"):
-            section = found.section
-        elif labels[index : index + 1] == ["model.base_instructions"]:
-            section = "model"
-        else:
-            continue
-        facts = _environment_facts(part.text) if section == "environment" else {}
-        if section == "environment" and _EARLY_PERMISSIONS.search(part.text):
-            yield CodexStatement(
-                "permissions", part.text, entry.position, entry.line, {"cwd": None}
-            )
-        if facts or section != "environment":
-            yield CodexStatement(
-                section, part.text, entry.position, entry.line, facts, turn_id=entry.turn_id
-            )
-
-
-def _environment_facts(block: str) -> dict[str, str | None]:
-    facts: dict[str, str | None] = dict(_CHILD.findall(block))
-    if "<environments>" in block and "cwd" in facts:  # several, of which any may be the turn's
-        facts["cwd"] = None
-    return facts

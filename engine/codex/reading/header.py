@@ -15,6 +15,7 @@ _COMPACTION_LEAVES_BUNDLE_OUT = (0, 111)
 _SHELL_RESULTS_ARE_SENT_AS_RECORDED = (0, 132)
 _ROLLBACK_DROPS_FIRST_MODEL_SWITCH = (0, 147)
 _ROLLBACK_UNDOES_COMPACTION = (0, 153)
+_NEWEST = (10**9, 0)
 
 _LINES_TO_FIND_HEADER = 100
 
@@ -35,14 +36,18 @@ class RolloutHeader(NamedTuple):
     base_instructions: str | None = None
     base_model: str | None = None  # whose the base instructions are, where that is recorded
     has_custom_instructions: bool = False
+    is_lost: bool = False  # to damage
+
+    @property
+    def version(self) -> tuple[int, int]:
+        """A file that names no release, or the 0.0.0 of a source build, counts as the newest."""
+        found = re.match(r"\D{0,20}(\d{1,9})\.(\d{1,9})", self.release or "")
+        release = (int(found[1]), int(found[2])) if found else (0, 0)
+        return _NEWEST if release == (0, 0) else release
 
     @property
     def rules(self) -> ReleaseRules:
-        """A file that names no release, or the 0.0.0 of a source build, gets the newest rules."""
-        found = re.match(r"\D{0,20}(\d{1,9})\.(\d{1,9})", self.release or "")
-        release = (int(found[1]), int(found[2])) if found else (0, 0)
-        if release == (0, 0):
-            return ReleaseRules(False, True, True)
+        release = self.version
         return ReleaseRules(
             release < _COMPACTION_LEAVES_BUNDLE_OUT,
             release >= _ROLLBACK_DROPS_FIRST_MODEL_SWITCH,
@@ -95,7 +100,7 @@ def read_header(file: LineFile) -> RolloutHeader:
             return header
         has_records = has_records or record.get("type") in ("response_item", "event_msg")
         if has_records and is_damaged:
-            return RolloutHeader()
+            return RolloutHeader(is_lost=True)
     raise NotARollout(file.path, f"not a Codex rollout: {problem}")
 
 

@@ -10,6 +10,7 @@ from turncontext.codex.reading.line_file import Line
 T = TypeVar("T", bound=msgspec.Struct)
 
 STAMP_KEY = "internal_chat_message_metadata_passthrough"
+NOT_UTF8 = "it is not UTF-8, or is cut in the middle of a character"
 _UTF8_STEP = 1 << 20
 
 
@@ -32,6 +33,8 @@ class Payload(msgspec.Struct, gc=False):
     role: str | None = None
     content: list[RecordPart] | str | None = None
     call_id: str | None = None
+    name: Any = None
+    arguments: Any = None
     execution: str | None = None
     stamp: Stamp | None = msgspec.field(default=None, name=STAMP_KEY)
     turn_id: str | None = None
@@ -44,6 +47,7 @@ class RolloutRecord(Payload, gc=False):
     """An envelope. In the 2025 format there is none, and the record is itself the item."""
 
     payload: Payload | None = None
+    ordinal: int | None = None
 
 
 class DamagedLine(Exception):
@@ -134,4 +138,4 @@ def _check_utf8(line: Line) -> None:
             for _ in codecs.iterdecode(pieces, "utf-8"):
                 pass
     except UnicodeDecodeError:
-        raise DamagedLine("it is not UTF-8, or is cut in the middle of a character") from None
+        raise DamagedLine(NOT_UTF8) from None

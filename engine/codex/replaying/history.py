@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from turncontext.codex.reading.entries import BOUNDARIES, CodexEntry, CodexStatement
+from turncontext.codex.reading.entries import BOUNDARIES, CodexEntry
+from turncontext.codex.reading.statements import CodexStatement
 
 _KEPT_USER_TOKENS = 20_000
 
@@ -13,28 +14,28 @@ HistoryStep = CodexEntry | int
 
 
 class CodexHistory:
-    """The items since a compaction, or since the start. `steps` can build it again."""
+    """The items since a compaction, or since the start. `steps` are what happened since."""
 
     def __init__(self, start: Iterable[CodexEntry], *, drops_first_model_switch: bool) -> None:
         self._drops_first_model_switch = drops_first_model_switch
         self._clear()
-        self.start = list(start)
         self.steps: list[HistoryStep] = []
-        for entry in self.start:
+        for entry in start:
             self.append(entry)
         self.steps = []
+        self.began_empty = not self.entries
 
     def _clear(self) -> None:
         self.entries: list[CodexEntry] = []
         self.size = 0
         self._first_boundary: int | None = None
         self._told: dict[str, list[tuple[int, CodexStatement]]] = {}
+        # The user messages from the first boundary on that `compact` has reduced to their text.
+        self._kept = self._kept_tokens = self._kept_size = 0
 
     def append(self, entry: CodexEntry) -> None:
         if entry.statements:
-            for statement in entry.statements:
-                for key in _keys(statement):
-                    self._told.setdefault(key, []).append((len(self.entries), statement))
+            self._note(len(self.entries), entry)
         elif self._first_boundary is None and entry.kind in BOUNDARIES:
             self._first_boundary = len(self.entries)
         self.entries.append(entry)
@@ -73,6 +74,8 @@ class CodexHistory:
             cut -= 1
         first_turn = self.entries[first].turn_id
         self.size -= sum(entry.size for entry in self.entries[cut:])
+        for entry in self.entries[cut : first + self._kept]:
+            self._count_kept(entry, -1)
         del self.entries[cut:]
         for statements in self._told.values():
             while statements and statements[-1][0] >= cut:
@@ -82,16 +85,39 @@ class CodexHistory:
             if self._drops_first_model_switch and first_turn:
                 self._drop_model_switch(first_turn)
 
-    def recent_user_messages(self) -> list[CodexEntry]:
-        """What a compaction keeps where its record has no replacement history."""
-        kept, room = [], _KEPT_USER_TOKENS
-        for entry in reversed(self.entries):
-            if entry.kind == "user" and room > 0:
-                tokens = entry.text_tokens()
-                limit = room if tokens > room else entry.tokens_kept
-                kept.append(replace(entry, form="text", tokens_kept=limit))
-                room -= tokens
-        return kept[::-1]
+    def compact(self, bundle: list[CodexEntry], summary: CodexEntry) -> None:
+        """What a compaction leaves where its record has no replacement history: `bundle`, the
+        most recent user messages and `summary`. What an earlier one kept is not visited again."""
+        entries = self.entries
+        first = len(entries) if self._first_boundary is None else self._first_boundary
+        newer = first + self._kept
+        recent = [replace(entry, form="text") for entry in entries[newer:] if entry.kind == "user"]
+        entries[newer:] = [*recent, summary]
+        for entry in recent:
+            self._count_kept(entry, 1)
+        while self._kept and self._kept_tokens - entries[first].text_tokens() >= _KEPT_USER_TOKENS:
+            self._count_kept(entries[first], -1)
+            first += 1
+        if (excess := self._kept_tokens - _KEPT_USER_TOKENS) > 0:
+            oldest = entries[first]
+            entries[first] = replace(oldest, tokens_kept=oldest.text_tokens() - excess)
+            self._kept_tokens -= excess
+        entries[:first] = bundle
+        self._first_boundary, self._told = len(bundle), {}
+        for index, entry in enumerate(bundle):
+            self._note(index, entry)
+        self.size = sum(entry.size for entry in (*bundle, summary)) + self._kept_size
+        self.steps, self.began_empty = [], False
+
+    def _note(self, index: int, entry: CodexEntry) -> None:
+        for statement in entry.statements:
+            for key in _keys(statement):
+                self._told.setdefault(key, []).append((index, statement))
+
+    def _count_kept(self, entry: CodexEntry, sign: int) -> None:
+        self._kept += sign
+        self._kept_tokens += sign * entry.text_tokens()
+        self._kept_size += sign * entry.size
 
     def _drop_model_switch(self, turn_id: str) -> None:
         def is_switch(statement: CodexStatement) -> bool:
@@ -115,8 +141,8 @@ def is_model_switch(text: str) -> bool:
 
 
 def _keys(statement: CodexStatement) -> Iterable[str]:
-    if statement.section == "environment":  # an update leaves out what has not changed
-        return ("environment", *(f"environment.{fact}" for fact in statement.facts))
+    if statement.facts:  # an update leaves out what has not changed
+        return (statement.section, *(f"{statement.section}.{fact}" for fact in statement.facts))
     if statement.section == "model":  # its instructions contain the personality
         return ("model", "style")
     return (

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 from turncontext.codex.reading.entries import SUMMARY_OPENING, CodexEntry
 from turncontext.codex.reading.rollout import Rollout
 from turncontext.codex.replaying.checkpoint import last_checkpoint
+from turncontext.codex.replaying.observer import CodexTurn, Observer, ThreadEvent
 from turncontext.codex.replaying.request import request_items
-from turncontext.codex.replaying.thread import CodexTurn, Observer, Thread, ThreadEvent
+from turncontext.codex.replaying.thread import Thread
 from turncontext.reports.replay import Replay
 
 if TYPE_CHECKING:

@@ -4,12 +4,12 @@ Replay, audit and the timeline are each an `Observer` of this one pass.
 """
 
 from array import array
-from typing import Literal
+from codecs import BOM_UTF8
+from typing import NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
-from turncontext.codex.reading.entries import BOUNDARIES, CodexEntry, CodexStatement, entry_of
+from turncontext.codex.reading.entries import BOUNDARIES, MODEL_MADE, CodexEntry, entry_of
 from turncontext.codex.reading.header import RolloutHeader, header_in, nested_too_deeply
 from turncontext.codex.reading.line_file import Line
 from turncontext.codex.reading.records import (
@@ -22,63 +22,25 @@ from turncontext.codex.reading.records import (
 )
 from turncontext.codex.reading.rollout import Piece, Rollout, cut_past_end
 from turncontext.codex.reading.settings import CodexSettings, RecordedSettings
+from turncontext.codex.reading.statements import CodexStatement
 from turncontext.codex.replaying.history import CodexHistory
+from turncontext.codex.replaying.observer import CodexTurn, Observer, ThreadEvent
 from turncontext.codex.replaying.windows import Windows
 
 TURN_STARTS = ("task_started", "turn_started")
 _TURN_ENDS = ("task_complete", "turn_complete", "turn_aborted")
+_RECORD_TYPES = frozenset(
+    {"session_meta", "response_item", "event_msg", "turn_context", "world_state", "compacted"}
+    | {"token_usage_record", "inter_agent_communication"}
+)
+_BOM_START = BOM_UTF8[0]
 _REPLACED_ITEM_BYTES = 400  # of an item that is no message; its own size is not at hand
 
 
-class CodexTurn(msgspec.Struct, gc=False):
-    number: int  # 0 in a parent's file, where the turn is that file's to report
-    id: str | None
+class _ContextPlace(NamedTuple):
+    turn_id: str | None
     position: int
     line: int
-    settings: CodexSettings | None = None
-    settings_position: int = 0
-    settings_line: int = 0
-    requests: int = 0
-    has_input: bool = False
-    has_message: bool = False
-    is_announced: bool = False  # by the event that follows the user's own message
-    has_compacted: bool = False
-
-    @property
-    def counts(self) -> bool:
-        """A manual compaction and a user's shell command are framed like turns, but are none."""
-        return self.has_input or (self.settings is not None and not self.has_compacted)
-
-
-class ThreadEvent(msgspec.Struct, gc=False):
-    kind: Literal["compaction", "rollback", "session", "damage"]
-    position: int
-    line: int
-    problem: str = ""
-    turns: int = 0
-    discarded_from: int = 0
-    crosses_compaction: bool = False
-
-
-class Observer:
-    """Each method is called with the `Thread` in the state that it describes."""
-
-    wants_every_line = False
-
-    def on_line(self, record: RolloutRecord | None, position: int, size: int) -> None: ...
-
-    def on_statement(self, statement: CodexStatement, previous: CodexStatement | None) -> None:
-        """`previous` is what the history last said of that section."""
-
-    def on_tool_item(self, entry: CodexEntry) -> None: ...
-
-    def on_request(self, turn: CodexTurn) -> None:
-        """A turn's first request, and each later one that follows a change."""
-
-    def on_turn(self, turn: CodexTurn) -> None:
-        """A turn has ended."""
-
-    def on_event(self, event: ThreadEvent) -> None: ...
 
 
 class Thread:
@@ -86,6 +48,8 @@ class Thread:
         self.rollout, self._observer = rollout, observer
         self.turn: CodexTurn | None = None
         self.turns = 0
+        # The position and line of the last record so far, if that has no ordinal.
+        self.last_if_unnumbered: tuple[int, int] | None = None
         self._position = self._line = 0
         self._begin_session(rollout.header)
         self._lineage.update(piece.header.id for piece in rollout.pieces)
@@ -97,12 +61,17 @@ class Thread:
         self._recorded = RecordedSettings()
         self._windows = Windows(header.rules)
         self._unattributed: list[CodexStatement] = []
+        self._unused_context: _ContextPlace | None = None  # no request or turn's end has followed
         self._is_framed = False  # whether turns have start events
         self._has_changed = False  # since the observer last saw a request
         # A segment runs from one turn's start to the next. A rollback discards whole segments.
         self._session_start = self._segment_start = self._position
         self._segment_is_counted = False
         self._user_turn_starts = array("q")
+
+    def _end_session(self) -> None:
+        self._end_turn(was_cut_off=True)
+        self._observer.on_session_end()
 
     @property
     def history(self) -> CodexHistory:
@@ -118,18 +87,23 @@ class Thread:
             for piece in self.rollout.pieces:
                 if start < piece.start + piece.length:
                     self._read_piece(piece, max(0, start - piece.start))
-            self._end_turn(was_cut_off=True)
+            self._end_session()
         finally:
             self._windows.close()
 
     def _read_piece(self, piece: Piece, offset: int) -> None:
         position, observer = piece.start + offset, self._observer
         wants_every_line = observer.wants_every_line
+        is_paginated = piece.header.history_mode == "paginated"
         for number, line in enumerate(piece.lines(offset), 1):
             size, record = len(line), None
             self._position, self._line = position, number
             try:
                 record = decode(line)
+                if line[0] == _BOM_START:
+                    observer.on_byte_order_mark(position, number)
+                if is_paginated and record and record.type in _RECORD_TYPES:
+                    self.last_if_unnumbered = (position, number) if record.ordinal is None else None
                 if record is None:
                     pass
                 elif (payload := record.payload) is None:
@@ -173,8 +147,7 @@ class Thread:
     def _on_entry(self, entry: CodexEntry | None) -> None:
         if entry is None:
             return
-        kind = entry.kind
-        if kind == "model" or kind == "call":
+        if entry.kind in MODEL_MADE:
             if self._has_changed:
                 self._request()
         elif entry.pair is None:
@@ -208,9 +181,9 @@ class Thread:
             if self.turn:
                 self.turn.is_announced = self.turn.has_input = True
         elif kind in TURN_STARTS:
-            self._is_framed = True
-            self._begin_turn(event.turn_id)
+            self._on_turn_start(event.turn_id)
         elif kind in _TURN_ENDS:
+            self._unused_context = None
             if self.turn and (not event.turn_id or self.turn.id in (None, event.turn_id)):
                 self._end_turn()
         elif kind == "thread_rolled_back":
@@ -219,21 +192,39 @@ class Thread:
             if event.num_turns:
                 self._on_rollback(min(event.num_turns, 2**32))
 
+    def _on_turn_start(self, turn_id: str | None) -> None:
+        """A `turn_context` may come just before the start of its turn."""
+        context, self._unused_context = self._unused_context, None
+        if context and turn_id and context.turn_id not in (None, turn_id):
+            context = None
+        if context and self.turn and not (self._is_framed or self.turn.has_input):
+            self.turn = None  # the record had seemed to open a turn of its own
+        self._is_framed = True
+        turn = self._begin_turn(turn_id)
+        if context:
+            turn.settings, turn.has_early_settings = self._recorded.current, True
+            turn.settings_position, turn.settings_line = context.position, context.line
+
     def _on_context(self, payload: Payload, line: Line) -> None:
         self._recorded.read_context(line)
         settings = self._recorded.current
         if self.first_settings is None:
             self.first_settings = settings
-        for statement in self._unattributed:
-            statement.stands_for = settings
-        self._unattributed.clear()
+        self._attribute(settings)
         turn = self.turn
         if not self._is_framed and (turn is None or turn.id not in (None, payload.turn_id)):
             turn = self._begin_turn(payload.turn_id)
         # Without frames, a later record may be that of a manual compaction after the turn.
         if turn and (self._is_framed or turn.settings is None):
             turn.id = turn.id or payload.turn_id
+            turn.has_early_settings = False
             self._take_settings(turn)
+        self._unused_context = _ContextPlace(payload.turn_id, self._position, self._line)
+
+    def _attribute(self, settings: CodexSettings | None) -> None:
+        for statement in self._unattributed:
+            statement.stands_for = settings
+        self._unattributed.clear()
 
     def _take_settings(self, turn: CodexTurn) -> None:
         if turn.settings is not self._recorded.current:
@@ -244,8 +235,8 @@ class Thread:
     def _on_compaction(self, payload: Payload) -> None:
         position, line = self._position, self._line
         if payload.replacement_history is None:
-            entries = [*self._fresh_bundle(), *self.history.recent_user_messages()]
-            self._windows.rewrite([*entries, CodexEntry("summary", position, line, 0)])
+            entries = self._fresh_bundle()
+            self._windows.rewrite(entries, CodexEntry("summary", position, line, 0))
         else:
             entries = [
                 entry
@@ -295,12 +286,15 @@ class Thread:
         header = header_in(decode_whole(line))
         if header is None:
             return
+        self._observer.on_header(self._position, self._line)
         # A legacy fork copies its ancestors' headers in before any item.
-        is_ancestor = self.header.forked_from and not self.history.steps and not self.history.start
+        is_ancestor = (
+            self.header.forked_from and self.history.began_empty and not self.history.steps
+        )
         if header.id in self._lineage or is_ancestor:
             self._lineage.add(header.id)
             return
-        self._end_turn(was_cut_off=True)
+        self._end_session()
         self._windows.close()
         self._begin_session(header)
         self._observer.on_event(ThreadEvent("session", self._position, self._line))
@@ -326,7 +320,10 @@ class Thread:
         turn = self.turn
         if self._has_changed and turn and (turn.has_input or turn.settings):
             self._has_changed = False
+            self._unused_context = None
             turn.requests += 1
+            if turn.has_early_settings:
+                self._attribute(turn.settings)
             self._observer.on_request(turn)
 
     def _count_user_turn(self) -> None:

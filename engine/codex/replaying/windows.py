@@ -34,10 +34,10 @@ class Windows:
                 self._put_away(self._earlier.pop(0))
         self.live = self._history(entries)
 
-    def rewrite(self, entries: list[CodexEntry]) -> None:
+    def rewrite(self, bundle: list[CodexEntry], summary: CodexEntry) -> None:
         """A compaction that has none. No rollback undoes it, or any before it."""
         self._starts, self._earlier, self._spilled = [-1], [], []
-        self.live = self._history(entries)
+        self.live.compact(bundle, summary)
 
     def roll_back(self, turns: int, discarded_from: int | None) -> bool:
         """Returns whether a compaction lies in the segments from `discarded_from` on."""
@@ -51,7 +51,7 @@ class Windows:
                 self.live = self._earlier.pop() if self._earlier else self._bring_back()
             for steps in reversed(undone):
                 self.live.follow(steps)
-        elif crosses and starts[0] == starts[-1] and self.live.start:
+        elif crosses and starts[0] == starts[-1] and not self.live.began_empty:
             # Older releases start reading after the oldest discarded compaction, with nothing.
             # That shows only if no later one replaces the history again.
             steps, self.live = self.live.steps, self._history([])
@@ -73,16 +73,18 @@ class Windows:
 
             self._spill = SpooledTemporaryFile(_SPILL_AFTER_BYTES)  # noqa: SIM115
         self._spilled.append(self._spill.seek(0, 2))
-        self._spill.write(msgspec.msgpack.encode((history.start, history.steps)))
+        self._spill.write(
+            msgspec.msgpack.encode((history.entries, history.steps, history.began_empty))
+        )
 
     def _bring_back(self) -> CodexHistory:
         assert self._spill is not None
         offset = self._spill.seek(self._spilled.pop())
         stored = self._spill.read()
         self._spill.truncate(offset)
-        start, steps = msgspec.msgpack.decode(
-            stored, type=tuple[list[CodexEntry], list[HistoryStep]]
+        entries, steps, began_empty = msgspec.msgpack.decode(
+            stored, type=tuple[list[CodexEntry], list[HistoryStep], bool]
         )
-        history = self._history(start)
-        history.follow(steps)
+        history = self._history(entries)
+        history.steps, history.began_empty = steps, began_empty
         return history
