@@ -1,6 +1,7 @@
 """Writes a large rollout: `python -m tests.benchmarks.big_rollout FILE MEGABYTES [SHAPE]`."""
 
 import base64
+import json
 import random
 import sys
 
@@ -76,7 +77,10 @@ def _tool_step(out, call_id, text, output_bytes, rng):
     summary = [{"type": "summary_text", "text": text(150)}]
     usage = {name: rng.randrange(100_000) for name in ("input", "cached", "output", "total")}
     out.items({"type": "reasoning", "summary": summary, "encrypted_content": sealed})
-    out.items(r.call(call_id) | {"arguments": text(150)}, r.output(call_id, text(output_bytes)))
+    out.items(
+        r.call(call_id) | {"arguments": json.dumps({"command": text(150)})},
+        r.output(call_id, text(output_bytes)),
+    )
     out.event("token_count", info={"total_token_usage": usage, "last_token_usage": usage})
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.codex import rollouts as r
-from turncontext import CollaborationMode, Session, TurnContext
+from turncontext import CollaborationMode, Permissions, Session, TurnContext
 from turncontext.cli.main import main
 from turncontext.codex.judging import folders
 
@@ -237,3 +237,49 @@ def test_a_folder_that_cannot_be_listed_is_reported(run, tmp_path, monkeypatch):
         status, printed, problems = run("audit", tmp_path)
     assert (status, printed) == (2, "No findings in 1 file.\n")
     assert problems.endswith("private: Permission denied\n")
+
+
+def test_no_findings_says_when_the_settings_were_not_judged(run, tmp_path):
+    sound().save(tmp_path, "sound.jsonl")
+    for number in range(5):
+        path = r.Writer().turn(r.developer("[redacted]")).save(tmp_path, f"{number}.jsonl")
+    status, out, _ = run("audit", tmp_path)
+    assert status == 0 and "text is redacted" in out and "and 2 more" in out
+    assert out.endswith("6 files, but in 5 files some or all settings could not be judged.\n")
+    assert "Settings not judged" in run("timeline", path)[1]
+
+
+def test_a_long_value_is_cut_around_what_differs(run, tmp_path):
+    stem = "/srv/" + "deep/" * 30
+    path = r.Writer().turn(cwd=stem + "old").turn(cwd=stem + "new").save(tmp_path)
+    assert 'cwd …/deep/deep/deep/old" -> …/deep/deep/deep/new"' in run("timeline", path)[1]
+
+
+def test_the_timeline_of_a_log_is_the_same_in_every_run(tmp_path):
+    with Session.open(tmp_path / "log.jsonl") as session:
+        session.start_turn(TurnContext(permissions=Permissions("read-only", "never")), "Go.")
+    printed = {
+        subprocess.check_output(
+            [*COMMAND, "timeline", tmp_path / "log.jsonl"],
+            env=os.environ | {"PYTHONHASHSEED": seed},
+        )
+        for seed in "123"
+    }
+    assert len(printed) == 1 and b'sandbox "read-only"; approval "never"' in printed.pop()
+
+
+def test_a_failure_on_one_file_leaves_the_others_audited(run, tmp_path, monkeypatch):
+    def audit(path, real=folders.audit, **options):
+        return 1 / 0 if path.endswith("a.jsonl") else real(path, **options)
+
+    monkeypatch.setattr(folders, "audit", audit)
+    paths = [sound().save(tmp_path, name) for name in ("a.jsonl", "b.jsonl")]
+    status, out, err = run("audit", *paths)
+    assert (status, out) == (2, "No findings in 1 file.\n") and "a.jsonl" in err
+
+
+@pytest.mark.parametrize(("closed", "status"), [(">&-", 2), ("2>&-", 1), ("<&-", 1)])
+def test_a_closed_stream(closed, status):
+    script = f'"$@" {closed}'
+    done = subprocess.run(["sh", "-c", script, "sh", *COMMAND, "audit", STUCK], capture_output=True)
+    assert done.returncode == status and b"Traceback" not in done.stderr

@@ -12,8 +12,11 @@ from tests.codex import rollouts as r
 from turncontext import Permissions, Section, Session, TurnContext
 from turncontext.cli.main import main
 from turncontext.codex import timeline
+from turncontext.session.postgres import PostgresStore
+from tests.session import conftest as session_fixtures
 
 playwright = pytest.importorskip("playwright.sync_api")
+database = session_fixtures.database
 
 STUCK = Path(__file__).parents[2] / "examples" / "stuck_plan_mode.jsonl"
 
@@ -206,7 +209,7 @@ def test_every_event_opens_by_mouse_and_by_keyboard(open_page, tmp_path):
 def test_a_duplicate_has_a_mark_that_opens_it(open_page, tmp_path):
     page = open_page(r.Writer().turn(*r.bundle()).turn().turn(r.bundle()[0]).save(tmp_path))
     page.click(".fault.duplicate")
-    assert (chosen(page), marked(page)) == ("Turn 3", ["permissions · line 16"])
+    assert (chosen(page), marked(page)) == ("Turn 3", ["permissions · line 17"])
 
 
 def test_one_turn_among_thousands_can_be_seen_and_reached(open_page, tmp_path):
@@ -282,6 +285,14 @@ def test_the_url_keeps_the_turn_and_a_turn_that_does_not_exist_is_refused(open_p
     page.goto(page.url.replace("turn=99", "turn=5"))
     playwright.expect(page.locator("#detail h2")).to_have_text("Turn 5")
     assert page.inner_text("#refusal") == ""
+
+
+def test_the_page_of_a_session_in_a_database(open_page, database):
+    with PostgresStore(database) as store, Session.open("thread-1", store=store) as session:
+        session.start_turn(TurnContext(permissions=Permissions("read-only")), "Go.")
+    page = open_page("thread-1", "--store", database)
+    assert (page.title(), chosen(page)) == ("thread-1", "Turn 1")
+    assert settings(page)["permissions"].startswith("read-only")
 
 
 def test_in_every_recording_a_finding_marks_what_it_cites_and_every_event_opens(open_page, corpus):

@@ -278,3 +278,102 @@ def test_a_redacted_report_has_no_paths_and_no_text(tmp_path):
     assert len(plain.findings) == 6
     text = msgspec.json.encode(redacted).decode()
     assert "SECRET" not in text and "/" not in text and "never" in text
+
+
+def early(writer, *updates, **changes):
+    """A turn as releases before 0.98 wrote it."""
+    writer.settings |= changes
+    return writer.items(*updates).ask().add("turn_context", writer.settings).items(r.assistant("."))
+
+
+@pytest.mark.parametrize(
+    ("tags", "believed"),
+    [
+        ({"sandbox_mode": "read-only"}, 'sandbox "read-only"'),
+        ({"approval_policy": "never"}, 'approval "never"'),
+        ({"network_access": "enabled"}, "network_access on"),
+        (
+            {"sandbox_mode": "workspace-write", "writable_roots": "<root>/data</root>"},
+            'writable_roots ["/data"]',
+        ),
+        ({"sandbox_mode": "[redacted]", "approval_policy": "on-request"}, None),
+        ({"network": "<allowed>a.example,c.example</allowed>"}, "allowed_domains"),
+        ({"network": "<allowed>b.example</allowed><allowed>a.example</allowed>"}, None),
+        ({"filesystem": '<permission_profile type="disabled" />'}, 'file_system "unrestricted"'),
+        ({"filesystem": '<file_system type="restricted" />'}, None),
+    ],
+)
+def test_a_tag_is_believed_over_the_next_turn_context(findings, tags, believed):
+    network = {"allowed_domains": ["a.example", "b.example"]}
+    writer = early(r.Writer("0.58.0"), r.user(r.environment(cwd="/repo", **tags)), network=network)
+    messages = [finding.message for finding in findings(writer)]
+    assert len(messages) == bool(believed)
+    assert all(f"believed {believed}" in m and "already differed" in m for m in messages)
+
+
+def test_tags_in_several_blocks_are_merged_and_each_is_cited(findings):
+    first = r.environment(cwd="/repo", sandbox_mode="workspace-write", approval_policy="on-request")
+    writer = early(r.Writer("0.58.0"), r.user(first))
+    never = r.user(r.environment(approval_policy="never"))
+    early(writer, never, approval_policy="never", sandbox_policy={"type": "read-only"})
+    one, two = findings(early(writer, approval_policy="untrusted"))
+    assert 'believed sandbox "workspace-write" (told on line 2)' in one.message
+    assert 'approval "never" (told on line 2 and line 7)' in two.message
+
+
+@pytest.mark.parametrize("has_ids", [False, True])
+@pytest.mark.parametrize("ends", [False, True])
+def test_a_turn_context_may_precede_the_start_of_its_turn(found, tmp_path, has_ids, ends):
+    writer = r.Writer()
+    for updates, policy in [
+        (r.bundle(), "on-request"),
+        ([r.developer(r.permissions("Never ask."))], "never"),
+        ([], "untrusted"),
+    ]:
+        turn_id = {"turn_id": f"t{writer.turns + 1}"} if has_ids else {}
+        writer.add("turn_context", writer.settings | turn_id | {"approval_policy": policy})
+        writer.start().items(*updates).ask().items(r.assistant("Done."))
+        if ends:
+            writer.end()
+    assert found(writer) == [("stale", "permissions", [3])]
+    assert audit(writer.save(tmp_path)).turns == 3
+
+
+@pytest.mark.parametrize(
+    ("writer", "reason"),
+    [
+        (opened(), None),
+        (r.Writer(), None),
+        (r.Writer().ask().answer(), "no turn records its settings"),
+        (opened().start().ask().answer(), "some turns record no settings"),
+        (r.Writer().start().context().event("user_message").end(), "messages have been removed"),
+        (r.Writer().turn(r.developer("[redacted]")), "the permissions or the environment"),
+        (r.Writer().turn(r.bundle()[1]), "no developer message"),
+        (opened(**PLAN), "no message states the collaboration mode"),
+        (opened().header("second").turn(), "the permissions or the environment"),
+    ],
+)
+def test_a_report_says_what_it_could_not_judge(tmp_path, writer, reason):
+    report = audit(writer.save(tmp_path), redact=True)
+    assert (report.findings, len(report.not_judged)) == ([], bool(reason))
+    assert all(reason in given for given in report.not_judged)
+
+
+@pytest.mark.parametrize(
+    ("release", "cure"),
+    [
+        ("0.136.0", "Compact the thread, or resume it in Codex 0.154 or later."),
+        ("0.154.0", "Compact the thread."),
+    ],
+)
+def test_the_cure_for_a_stuck_plan_mode(findings, release, cure):
+    [finding] = findings(opened(release, r.mode(), **PLAN).turn(**DEFAULT))
+    assert finding.cure == cure
+
+
+def test_a_finding_ends_when_the_statement_that_it_cites_is_gone(findings):
+    writer = opened(personality="friendly").turn(SWITCH_TO_B, model="model-b")
+    writer.turn(personality="none").compact(r.user("sum")).turn(*r.bundle())
+    told, based = (finding for finding in findings(writer) if finding.section == "personality")
+    assert (told.turns, based.turns) == ([3], [4])
+    assert "(told on line 11)" in told.message and "base instructions" in based.message

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import random
+import re
 
 import pytest
 
@@ -81,6 +82,32 @@ def test_backwards_and_forwards_agree_with_the_reference(tmp_path, release, undo
         # A turn is found by reading forwards from the start.
         request = replay(writer.turn().save(tmp_path), writer.turns).history
         assert request[:-1] == wanted, seed
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_compactions_without_a_replacement_keep_the_newest_20_000_tokens(tmp_path, seed):
+    rng, writer = random.Random(seed), r.Writer("0.98.0").items(*r.bundle())
+    messages = []  # each one's name and tokens; a summary has None
+    for step in range(60):
+        if (choice := rng.random()) < 0.6:
+            messages.append((f"{step:04}", rng.choice([10, 1_000, 5_000, 7_001, 25_000])))
+            writer.ask(messages[-1][0] * messages[-1][1])
+        elif choice < 0.75:
+            turns = rng.randint(1, 3)
+            writer.rollback(turns)
+            del messages[-turns:]
+        elif messages:
+            writer.add("compacted", {"message": "sum"})
+            kept, room = [("sum", None)], 20_000
+            for name, tokens in reversed(messages):
+                if tokens and room > 0:
+                    kept.insert(0, (name, min(tokens, room)))
+                    room -= tokens
+            messages = kept
+    texts = r.texts(replay(writer.save(tmp_path)).history)[2:]
+    assert [text[:4] for text in texts] == [name for name, _ in messages]
+    sizes = [len(re.sub("…[^…]*…", "", text)) // 4 or None for text in texts]
+    assert sizes == [tokens for _, tokens in messages]
 
 
 def with_odd_value(rng, value):

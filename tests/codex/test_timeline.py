@@ -62,3 +62,37 @@ def test_a_paginated_child_starts_from_its_parents_settings(tmp_path):
         assert [change.section for change in turn.changes] == ["model"]
         assert all(said.in_parent for said in turn.statements)
         assert [(mark.kind, mark.turn) for mark in result.marks] == [(kind, 0)]
+
+
+def test_the_settings_in_force_start_with_those_inherited(tmp_path):
+    parent = r.Writer("0.177.3", "aaa", history_mode="paginated").turn(*r.bundle())
+    parent.save(tmp_path, "rollout-aaa.jsonl")
+    base = {"thread_id": "aaa", "end_byte_offset": len(parent.data())}
+    child = r.Writer("0.177.3", "bbb", history_mode="paginated", history_base=base)
+    values = timeline(child.turn().turn(effort="high").save(tmp_path)).settings
+    assert [(v.turn, v.fields) for v in values if v.section == "model"] == [
+        (0, {"name": "model-a"}),
+        (2, {"name": "model-a", "effort": "high"}),
+    ]
+
+
+def test_a_session_that_follows_another_ends_its_settings(tmp_path):
+    first = r.Writer().turn(*r.bundle(), personality="friendly")
+    result = timeline(first.raw(r.Writer(thread_id="other").turn().data()).save(tmp_path))
+    assert {change.kind for change in result.turns[1].changes} == {"added"}
+    assert [(v.section, v.fields) for v in result.settings if v.turn == 2] == [
+        ("personality", None)
+    ]
+
+
+def test_a_turn_keeps_each_request_that_differs(tmp_path):
+    writer = r.Writer().start().items(*r.bundle()).context().ask()
+    for number, policy in enumerate(("on-request", "never", "on-request")):
+        writer.items(r.call(f"c{number}"), r.output(f"c{number}")).context(approval_policy=policy)
+    [turn] = timeline(writer.answer().save(tmp_path)).turns
+    assert [(one.line, len(one.changes), len(one.faults)) for one in turn.requests] == [
+        (2, 4, 0),
+        (13, 1, 1),
+        (16, 1, 0),
+    ]
+    assert [said.line for said in turn.requests[1].faults[0].cited] == [3]
