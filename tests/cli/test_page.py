@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from tests.codex import rollouts as r
+from tests.session import conftest as session_fixtures
 from turncontext import Permissions, Section, Session, TurnContext
 from turncontext.cli.main import main
 from turncontext.codex import timeline
 from turncontext.session.postgres import PostgresStore
-from tests.session import conftest as session_fixtures
 
 playwright = pytest.importorskip("playwright.sync_api")
 database = session_fixtures.database
