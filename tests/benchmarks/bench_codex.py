@@ -1,6 +1,7 @@
 """Audit and replay of a large rollout, as whole processes, against `json.loads` of each line.
 
 `--huge` adds a 3 GB file, to show that memory does not grow. `--shape` picks another mix of lines.
+It ends with how the cost of reading a rollout or a log grows with its length.
 """
 
 import argparse
@@ -8,10 +9,15 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from tests.benchmarks.big_rollout import SHAPES
-from tests.benchmarks.timing import report
+from tests.benchmarks.timing import report, seconds_per_call
+from tests.codex import rollouts as r
+from turncontext import Permissions, Session, TurnContext
+from turncontext.codex import audit, timeline
+from turncontext.session import MemoryStore
 
 COMMAND = (sys.executable, "-m", "turncontext")
 LOADS = "import json, sys\nfor line in open(sys.argv[1], 'rb'): json.loads(line)"
@@ -48,6 +54,38 @@ def large_file(megabytes, shape, rounds):
     report("  replay, peak MB", peaks[2], at_most=150)
 
 
+def legacy_compactions(folder, turns):
+    """Short messages, so that each compaction keeps all of them."""
+    writer = r.Writer("0.98.0").items(*r.bundle())
+    for _ in range(turns):
+        writer.ask("go").add("turn_context", writer.settings).items(r.assistant("Done."))
+        writer.add("compacted", {"message": "So far, little."})
+    return writer.save(folder, f"rollout-{turns}.jsonl")
+
+
+def uncompacted_log(folder, turns):
+    """A change of settings and a rollback in every ten turns."""
+    contexts = [TurnContext(permissions=Permissions(s)) for s in ("read-only", "workspace-write")]
+    with Session.open("log", store=(store := MemoryStore())) as session:
+        for number in range(turns):
+            session.start_turn(contexts[number // 10 % 2], ["Go on.", r.assistant("Done.")])
+            if number % 10 == 9:
+                session.rollback(1)
+    path = folder / f"log-{turns}.jsonl"
+    path.write_bytes(b"".join(line + b"\n" for line in store.lines("log")))
+    return path
+
+
+def growth():
+    with tempfile.TemporaryDirectory() as folder:
+        for write in (legacy_compactions, uncompacted_log):
+            paths = [write(Path(folder), turns) for turns in (1_000, 10_000)]
+            for read in (audit, timeline):
+                small, large = (seconds_per_call(partial(read, path), rounds=3) for path in paths)
+                what = f"{read.__name__}, {write.__name__.replace('_', ' ')}, 10,000 / 1,000 turns"
+                report(what, large / small, at_most=15)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--huge", action="store_true")
@@ -59,6 +97,7 @@ def main():
     large_file(300, arguments.shape, rounds=3)
     if arguments.huge:
         large_file(3_000, arguments.shape, rounds=1)
+    growth()  # last, since a child's peak memory starts from its parent's
 
 
 if __name__ == "__main__":

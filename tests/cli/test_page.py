@@ -235,9 +235,11 @@ def test_a_long_value_shows_the_part_that_differs(open_page, tmp_path):
     rules = [f"Rule {number} holds." for number in range(200)]
     writer = r.Writer().turn(*r.bundle(), developer_instructions="\n".join(rules))
     rules[150] = "Rule 150 lapses."
+    rules.insert(190, "A new rule.")
     page = open_page(writer.turn(developer_instructions="\n".join(rules)).save(tmp_path))
     page.click("#next-change")
-    assert (page.inner_text("del").strip(), page.inner_text("ins").strip()) == ("holds.", "lapses.")
+    assert page.locator("del, ins").all_inner_texts() == ["holds.\n", "lapses.\n", "A new rule.\n"]
+    assert "Rule 170" not in page.inner_text(".difference")
     assert "150 lapses" in page.inner_text("p.change")
     assert "150 lapses" in settings(page)["developer_instructions"]
 

@@ -9,7 +9,7 @@ from turncontext.cli.output import to_json
 from turncontext.cli.page.data import page_data
 from turncontext.reports.timeline import Timeline
 
-_SCRIPTS = ("text.js", "layout.js", "chart.js", "detail.js", "main.js")
+_SCRIPTS = ("text.js", "difference.js", "layout.js", "chart.js", "detail.js", "main.js")
 
 
 def render_page(timeline: Timeline) -> str:

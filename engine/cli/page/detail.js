@@ -62,7 +62,8 @@ function addSettings({ from }, isEvent) {
   }
 }
 
-function whenOf({ turn, before }) {
+function whenOf({ turn, before, finding }) {
+  if (turn && finding && !finding.turns.length) return `during or after turn ${turn.number}`;
   if (turn) return `during turn ${turn.number}`;
   if (before) return `after turn ${turns[before - 1].number}`;
   return turns.length ? `before turn ${turns[0].number}` : "in a file with no turns";

@@ -30,31 +30,3 @@ const isolated = (text) => spelledOut(text).replace(RTL_WORDS, "\u2068$1\u2069")
 function addButton(parent, className, text, onclick) {
   return Object.assign(add(parent, "button", className, text), { type: "button", onclick });
 }
-
-// What goes and what comes between two texts, with a little of what they share around it.
-function addDifference(parent, before, after) {
-  const CONTEXT = 80;
-  const [old, now] = [before, after].map((text) => text.split(/(?<=[\s/])/));
-  let [head, tail] = [0, 0];
-  const most = Math.min(old.length, now.length);
-  while (head < most && old[head] === now[head]) head += 1;
-  while (head + tail < most && old.at(-1 - tail) === now.at(-1 - tail)) tail += 1;
-  const [opening, ending] = [old.slice(0, head).join(""), old.slice(old.length - tail).join("")];
-  const [gone, come] = [old, now].map((words) =>
-    words.slice(head, words.length - tail).join("").split(/(?<=\n)/),
-  );
-  const box = add(parent, "pre");
-  add(box, "span", "", opening.length > CONTEXT ? `…${opening.slice(-CONTEXT)}` : opening);
-  for (const [tag, lines, others] of [["del", gone, new Set(come)], ["ins", come, new Set(gone)]]) {
-    const own = lines.filter((line) => !others.has(line));
-    const isMoved = gone.length === come.length && !own.length;
-    let hasSkipped = false;
-    for (const line of lines) {
-      const isShown = isMoved || !others.has(line);
-      if (isShown && line) add(box, tag, "", line);
-      else if (!isShown && !hasSkipped) add(box, "span", "", "…\n");
-      hasSkipped = !isShown;
-    }
-  }
-  add(box, "span", "", ending.length > CONTEXT ? `${ending.slice(0, CONTEXT)}…` : ending);
-}

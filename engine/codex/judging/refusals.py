@@ -75,5 +75,8 @@ def flawed_call(entry: CodexEntry, inherited_on: int | None) -> Finding:
     )
     cure = "Continue with turncontext.codex.import_rollout, which leaves the call out."
     if not inherited_on and entry.index is None:  # a fork counts its parent's bytes
-        cure += f" Or keep a copy of the file, then delete line {entry.line}."
+        cure += (
+            f" Or keep a copy of the file, then delete line {entry.line}, the call's output, and "
+            "any reasoning that led only to this call."
+        )
     return Finding("refused", None, inherited_on or entry.line, message, cure=cure)
