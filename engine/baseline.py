@@ -1,18 +1,24 @@
 """`TurnContextItem`: the immutable record of what the model has been told."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import msgspec
+from msgspec.structs import replace
 from pyrsistent import PMap, freeze, pmap, thaw
 
-from turncontext.context import TurnContext, differing_sections, require_context
+from turncontext.context import TurnContext
+from turncontext.fragments.base import Role
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.extras import EXTRA_ID
-from turncontext.statements import Statement, equality_implies_same_text, statements_of
-from turncontext.told import Told, after_reading, in_doubt, is_current, updates_needed
+from turncontext.reading import after_items
+from turncontext.settings_diff import Told, in_doubt, is_current, updates_needed
+from turncontext.statements import Statement, statements_of
+
+if TYPE_CHECKING:
+    from turncontext.dialect import Dialect
 
 _JSON_VERSION = 1
 _EMPTY: PMap[str, Any] = pmap()
@@ -30,14 +36,12 @@ class _Stored(_Versioned):
 class TurnContextItem:
     """The baseline that settings are compared with. `TurnContextItem()` has been told nothing."""
 
-    __slots__ = ("_implied", "_sections", "_settled")
+    __slots__ = ("_implied", "_sections")
 
     def __init__(self) -> None:
         self._sections: PMap[str, Told] = _EMPTY
         # Values that went without saying, so that `diff` can name what they changed from.
         self._implied: Mapping[str, Any] = _EMPTY
-        # A context known to need nothing, which makes an unchanged turn one comparison.
-        self._settled: TurnContext | None = None
 
     @property
     def sections(self) -> PMap[str, Told]:
@@ -46,25 +50,21 @@ class TurnContextItem:
 
     def advance(self, context: TurnContext) -> "TurnContextItem":
         """What has been told once `build_settings_update_items(self, context)` is sent."""
-        if is_settled(self, context):
-            return self
-        told, wanted, open_sections = unsettled(self, context)
+        told, wanted = dict(self._sections.items()), statements_of(context)
         for update in updates_needed(told, wanted):
             if update.statement is None:
                 told[update.section] = Told("withdrawn", update.role)
             else:
                 told[update.section] = Told("stated", update.role, update.text(context.wording))
-        told, implied = _with_values(told, wanted)
-        kept = {key: value for key, value in self._implied.items() if key not in open_sections}
-        advanced = _make(self._sections.update(told), kept | implied)
-        advanced._settled = context if equality_implies_same_text(context) else None
-        return advanced
+        return baseline_of(told, wanted)
 
-    def observe(self, items: Iterable[object]) -> "TurnContextItem":
+    def observe(
+        self, items: Iterable[object], *, dialect: "Dialect | None" = None
+    ) -> "TurnContextItem":
         """What has been told once `items` follow: look-alikes and compaction items count."""
         before = dict(self._sections.items())
         # A compaction forgets withdrawals, but `cleared` needs them if it is later rolled back.
-        told = before | after_reading(before, items)
+        told = before | after_items(before, items, dialect)
         return self if told == before else _make(pmap(told), self._implied)
 
     def cleared(self) -> "TurnContextItem":
@@ -72,9 +72,20 @@ class TurnContextItem:
         return _make(pmap(in_doubt(self._sections)), {})
 
     @classmethod
-    def from_history(cls, items: Iterable[object]) -> "TurnContextItem":
+    def from_history(
+        cls, items: Iterable[object], *, dialect: "Dialect | None" = None
+    ) -> "TurnContextItem":
         """Read the baseline from the messages themselves. It recovers text, not values."""
-        return cls().observe(items)
+        return cls().observe(items, dialect=dialect)
+
+    def _with_roles(self, roles: Mapping[str, Role]) -> "TurnContextItem":
+        """Settle the role of each extra section that travelled as user text."""
+        told = {
+            section: replace(last, role=roles.get(section, last.role), in_either_role=False)
+            for section, last in self._sections.items()
+            if last.in_either_role
+        }
+        return _make(self._sections.update(told), self._implied)
 
     def to_json(self) -> str:
         stored = _Stored(_JSON_VERSION, dict(self._sections), dict(self._implied))
@@ -94,7 +105,7 @@ class TurnContextItem:
             kind = SECTIONS.get(section)
             if not EXTRA_ID.fullmatch(section) or (kind and kind.role != last.role):
                 raise invalid("baseline section", section, "a section's id, in that section's role")
-            told[section] = msgspec.structs.replace(last, value=freeze(last.value))
+            told[section] = replace(last, value=freeze(last.value))
         return _make(pmap(told), freeze(stored.implied))
 
     def __eq__(self, other: object) -> bool:
@@ -114,13 +125,6 @@ class TurnContextItem:
 
 def baseline_of(told: Mapping[str, Told], wanted: Mapping[str, Statement]) -> TurnContextItem:
     """A baseline of `told`, with the value of each section whose text is current."""
-    sections, implied = _with_values(told, wanted)
-    return _make(pmap(sections), implied)
-
-
-def _with_values(
-    told: Mapping[str, Told], wanted: Mapping[str, Statement]
-) -> tuple[dict[str, Told], dict[str, Any]]:
     sections = dict(told.items())
     implied = {}
     for section, statement in wanted.items():
@@ -128,8 +132,8 @@ def _with_values(
         if last is None and statement.implied:
             implied[section] = statement.value
         elif last is not None and is_current(last, statement):
-            sections[section] = Told("stated", last.role, last.text, statement.value)
-    return sections, implied
+            sections[section] = Told("stated", statement.role, last.text, statement.value)
+    return _make(pmap(sections), implied)
 
 
 def require_baseline(baseline: object) -> TurnContextItem:
@@ -139,34 +143,6 @@ def require_baseline(baseline: object) -> TurnContextItem:
         expected = "a TurnContextItem or None; for messages, use TurnContextItem.from_history"
         raise invalid("baseline", baseline, expected)
     return baseline
-
-
-def is_settled(baseline: TurnContextItem, context: TurnContext) -> bool:
-    return baseline._settled is not None and baseline._settled == context
-
-
-class Unsettled(NamedTuple):
-    """The sections that may need an update, with what is told and wanted of them."""
-
-    told: dict[str, Told]
-    wanted: dict[str, Statement]
-    sections: set[str]
-
-
-def unsettled(baseline: TurnContextItem, context: TurnContext) -> Unsettled:
-    """A section that equals its settled value is left out, and so is never rendered or hashed."""
-    told, settled = baseline._sections, baseline._settled
-    require_context(context)
-    if (
-        settled is None
-        or settled.max_section_bytes != context.max_section_bytes
-        or settled.wording != context.wording
-    ):
-        sections = {*told, *baseline._implied, *dict(context.sections())}
-    else:
-        sections = differing_sections(settled, context)
-    wanted = statements_of(context, only=sections)
-    return Unsettled({key: told[key] for key in sections if key in told}, wanted, sections)
 
 
 def last_value(baseline: TurnContextItem, section: str) -> Any:

@@ -11,8 +11,8 @@ from turncontext.context import TurnContext
 from turncontext.fragments.differences import MISSING, differences
 from turncontext.fragments.json_text import encode_sorted, path_text
 from turncontext.fragments.state import State, as_tables
+from turncontext.settings_diff import ChangeKind, updates_needed
 from turncontext.statements import is_value_of, statements_of
-from turncontext.told import ChangeKind, updates_needed
 
 
 class FieldChange(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):

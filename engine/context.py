@@ -2,8 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from itertools import compress
-from operator import attrgetter, ne
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -149,14 +148,6 @@ def _checked_extras(extra: object) -> Mapping[str, Fragment]:
         is_ours = type(fragment) in (Section, State)
         checked[section] = fragment if is_ours else copy.deepcopy(fragment)
     return ReadOnlyDict(checked) if checked else _NO_EXTRAS
-
-
-def differing_sections(old: TurnContext, new: TurnContext) -> set[str]:
-    built_in = set(compress(_IDS, map(ne, _values_of(old), _values_of(new))))
-    if old.extra == new.extra:
-        return built_in
-    extras = {*old.extra, *new.extra}
-    return built_in | {key for key in extras if old.extra.get(key) != new.extra.get(key)}
 
 
 def require_context(context: object) -> TurnContext:

@@ -1,6 +1,6 @@
 """Renders a context into what the model should have been told."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -54,12 +54,10 @@ class Statement(msgspec.Struct, frozen=True, omit_defaults=True):
         return lists.in_any_order(text) in map(lists.in_any_order, (self.text, self.replacing))
 
 
-def statements_of(context: TurnContext, only: Container[str] | None = None) -> dict[str, Statement]:
+def statements_of(context: TurnContext) -> dict[str, Statement]:
     """The statement of each section that has something to say."""
     statements = {}
     for section, fragment in require_context(context).sections():
-        if only is not None and section not in only:
-            continue
         render = _render_cached if type(fragment) in _BUILT_IN_TYPES else _render
         if rendered := render(section, fragment, context.wording, context.amend):
             statements[section], size = rendered
@@ -93,11 +91,6 @@ def is_value_of(kind: type[Fragment], value: object) -> bool:
 def frozen_value(value: Any) -> Any:
     """`freeze` for JSON values. Equal ones usually share a result, which makes `==` immediate."""
     return _frozen_json(msgspec.json.encode(value, order="sorted"))
-
-
-def equality_implies_same_text(context: TurnContext) -> bool:
-    """False if a user's class takes part: 1 equals True, and its template may read anything."""
-    return _BUILT_IN_TYPES.issuperset([type(fragment) for _, fragment in context.sections()])
 
 
 def notice_for(section: str, wording: Wording) -> str:

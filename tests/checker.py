@@ -24,6 +24,10 @@ STARTS = {
     "user_instructions": ("user", "# AGENTS.md instructions", "</INSTRUCTIONS>"),
     "environment": ("user", "<environment_context>", "</environment_context>"),
 }
+ANY_START = re.compile(
+    "|".join([*(re.escape(start) for _, start, _ in STARTS.values()), '<context_section id="'])
+)
+IN_DOUBT = "[in doubt]"
 NAMED_AS = {
     "model": "model in use is {}.",
     "collaboration_mode": "mode is {}.",
@@ -46,18 +50,38 @@ def block(role, text):
     return None
 
 
-def last_words(items):
-    """The last text about each section that the model can still see."""
+def blocks(text):
+    """Each start marker's section and role, with the text up to the next. Stores join texts."""
+    starts = [found.start() for found in ANY_START.finditer(text)]
+    for start, stop in zip(starts, [*starts[1:], len(text)], strict=False):
+        piece = text[start:stop]
+        for section, (role, opening, end) in STARTS.items():
+            if piece.startswith(opening):
+                yield section, role, "".join(piece.rpartition(end)[:2]) or piece.rstrip()
+        if extra := re.match(r'<context_section id="([\w-]+)"', piece):
+            yield extra[1], None, "".join(piece.rpartition("</context_section>")[:2]) or piece
+
+
+def last_words(items, authors_known=False):
+    """The last text about each section, or IN_DOUBT.
+
+    That is where a compaction item hid a statement, and where a block stands in a role that cannot
+    state it. It may once have been in the right role, unless its author is known.
+    """
     said, roles = {}, {}
     for item in items:
         if item.get("type") == "compaction":
-            said.clear()
-        for text in texts(item) if item.get("role") in ("developer", "user") else ():
-            if found := block(item["role"], text):
-                section = found[0]
+            said = {section: IN_DOUBT for section in said if not is_withdrawal(said[section])}
+        role = item.get("role")
+        for text in texts(item) if role in ("developer", "user") else ():
+            for section, own_role, piece in blocks(text):
                 in_force = section in said and not is_withdrawal(said[section])
-                if not (in_force and (roles[section], item["role"]) == ("developer", "user")):
-                    said[section], roles[section] = text, item["role"]
+                is_outranked = in_force and (roles[section], role) == ("developer", "user")
+                if own_role in (None, role) and not is_outranked:
+                    said[section], roles[section] = piece, role
+                elif not authors_known:
+                    said[section] = IN_DOUBT
+                    roles[section] = own_role or roles[section]
     return said
 
 
@@ -115,7 +139,8 @@ def dumps(items):
 class Checker:
     """Feed it every request of one conversation, and tell it when the history is rewritten."""
 
-    def __init__(self):
+    def __init__(self, authors_known=False):
+        self.authors_known = authors_known
         self.previous = []
         self.known_facts = {}
         self.owed = set()  # in force at a compaction, and not spoken of since
@@ -128,14 +153,14 @@ class Checker:
         if summarised is None:
             self.owed.clear()
         else:
-            said = last_words(summarised)
+            said = last_words(summarised, self.authors_known)
             self.owed -= set(said)
             self.owed |= {section for section in said if not is_withdrawal(said[section])}
 
     def check(self, request, settings, injected):
         """`injected` gives the indexes of the messages that were added for this request."""
         self.learn(settings)
-        wanted, said = flatten(settings), last_words(request)
+        wanted, said = flatten(settings), last_words(request, self.authors_known)
         for section in {*said, *wanted, *self.owed}:
             assert self.is_true(section, said, wanted), f"P1: {section}: {said.get(section)!r}"
         self.check_updates(request, settings, injected)
@@ -162,7 +187,7 @@ class Checker:
         return is_whole(text) and present == facts(section, value)
 
     def check_needed(self, request, index, wanted):
-        said = last_words(request[:index])
+        said = last_words(request[:index], self.authors_known)
         for text in texts(request[index]):
             section, whole = block(request[index]["role"], text)
             assert whole, f"P6: {text!r} is not one block"

@@ -1,4 +1,4 @@
-"""The three usage modes behind one interface, with every request judged by the checker."""
+"""The three ways to use the library behind one interface. The checker judges every request."""
 
 import json
 
@@ -8,7 +8,7 @@ from turncontext import Session, TurnContext, TurnContextItem, Wording, build_se
 
 
 class KeepsMessages:
-    """Mode 2: the baseline is read from the messages before every request."""
+    """The baseline is read from the messages before every request."""
 
     def __init__(self):
         self.checker = Checker()
@@ -57,7 +57,7 @@ class KeepsMessages:
 
 
 class KeepsBaseline(KeepsMessages):
-    """Mode 1: the baseline is kept beside the messages."""
+    """The baseline is kept beside the messages."""
 
     def __init__(self):
         super().__init__()
@@ -89,10 +89,10 @@ class KeepsBaseline(KeepsMessages):
 
 
 class KeepsSession:
-    """Mode 3, in files."""
+    """A session in a file."""
 
     def __init__(self, folder):
-        self.checker = Checker()
+        self.checker = Checker(authors_known=True)
         self.path = folder / "thread.jsonl"
         self.session = Session.open(self.path)
         self.owed_before_turns = []

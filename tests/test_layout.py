@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-CORE = {"core", "fragments", "templates"}
+CORE = {"core", "wire", "fragments", "templates"}
 MAY_IMPORT = {
     "templates": set(),
     "fragments": {"fragments", "templates"},
+    "wire": {"wire", "fragments"},
     "core": CORE,
     "session": {*CORE, "session"},
     "reports": {*CORE, "session", "reports"},

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from turncontext.changes import Change, FieldChange
 from turncontext.cli.labels import brief
 from turncontext.fragments.base import Item
-from turncontext.items import parts_of, texts_of
+from turncontext.wire.responses import parts_of, texts_of
 
 
 def describe_change(change: Change) -> str:

@@ -8,7 +8,7 @@ from turncontext import visibility
 from turncontext.cli.output import one_line, printable
 from turncontext.codex.reading.records import STAMP_KEY
 from turncontext.fragments.base import Item
-from turncontext.items import parts_of
+from turncontext.wire.responses import parts_of
 
 _BASE64 = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=_-]{40,}+|(?<![\w+/])[A-Za-z0-9+/]{400,}+=*")
 _IDENTIFYING = ("type", "role", "name", "call_id")

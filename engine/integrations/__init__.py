@@ -2,9 +2,7 @@
 `pydantic_ai`, each of which needs its extra.
 """
 
-from turncontext.integrations.anthropic import AnthropicMessages
-from turncontext.integrations.dialect import Dialect
-from turncontext.integrations.gemini import Gemini
-from turncontext.integrations.openai import ChatCompletions, Responses
+from turncontext.dialect import Dialect
+from turncontext.dialects import AnthropicMessages, ChatCompletions, Gemini, Responses
 
 __all__ = ["AnthropicMessages", "ChatCompletions", "Dialect", "Gemini", "Responses"]

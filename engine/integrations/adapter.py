@@ -8,7 +8,7 @@ from typing import Generic, TypeAlias, TypeVar
 from turncontext.context import TurnContext
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
-from turncontext.integrations.reading import WireRole
+from turncontext.wire.format import WireRole
 
 RunT = TypeVar("RunT")
 _Result: TypeAlias = TurnContext | Awaitable[TurnContext]

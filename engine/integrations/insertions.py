@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from turncontext.items import as_dict
+from turncontext.wire.items import as_dict
 
 
 @dataclass(frozen=True)

@@ -18,17 +18,16 @@ from turncontext.integrations.adapter import (
     checked_role,
     needs_extra,
 )
-from turncontext.integrations.dialect import texts_of
 from turncontext.integrations.reading import (
     COMPACTED,
     Said,
-    WireRole,
-    as_items,
     content_of,
     in_force,
     missing_from,
     texts_in,
 )
+from turncontext.wire.chat import CHAT
+from turncontext.wire.format import WireRole
 
 with needs_extra("langchain"):
     from langchain.agents.middleware.types import (
@@ -87,8 +86,7 @@ class TurnContextMiddleware(AgentMiddleware[_State, Any, Any]):
     ) -> tuple[list[AnyMessage], list[Item]]:
         """The messages to send, and the updates among them that are new."""
         role = self._role_for(request.model)
-        items = as_items(_said(request.messages), context, role)
-        updates = missing_from(items, context, _earlier(request))
+        updates = missing_from(_said(request.messages), context, role, _earlier(request))
         messages: list[AnyMessage] = []
         for message in request.messages:
             if message.type in _REPLIES and TAG in message.response_metadata:
@@ -122,7 +120,7 @@ def _said(messages: Sequence[AnyMessage]) -> Iterator[Said]:
             if isinstance(content, str):
                 yield role, content
             else:
-                yield from ((role, text) for text in texts_of(content))
+                yield from ((role, text) for text in CHAT.texts_in(content))
 
 
 def _is_compaction(block: str | dict[str, Any]) -> bool:

@@ -11,11 +11,12 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
+from turncontext.dialects import Responses
 from turncontext.fragments.errors import InvalidValue
 from turncontext.integrations.adapter import ContextSource, GetContext, needs_extra
 from turncontext.integrations.insertions import Insertions, position_after
-from turncontext.integrations.openai import Responses
-from turncontext.integrations.reading import WireRole, content_of
+from turncontext.integrations.reading import content_of
+from turncontext.wire.format import WireRole
 
 with needs_extra("openai-agents"):
     from agents import Agent, RunConfig, RunHooks, Runner, RunResult, RunResultStreaming, RunState

@@ -22,11 +22,10 @@ from turncontext.integrations.adapter import (
 from turncontext.integrations.reading import (
     COMPACTED,
     Said,
-    WireRole,
-    as_items,
     missing_from,
     texts_in,
 )
+from turncontext.wire.format import WireRole
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import RunContext
@@ -68,7 +67,7 @@ class _Step:
         if said != self.said_before:
             # What this step trimmed or compacted may live on in a summary.
             said = [*self.said_before, COMPACTED, *said]
-        updates = missing_from(as_items(said, self.context, role), self.context)
+        updates = missing_from(said, self.context, role)
         added = list(map(_stored_part, updates))
         if added:  # a new list makes pydantic-ai check the whole history again
             messages = [*messages[:-1], replace(last, parts=[*last.parts, *added])]

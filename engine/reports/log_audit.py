@@ -12,8 +12,7 @@ from turncontext.reports.findings import (
 from turncontext.reports.log_lines import LogLine, turn_id
 from turncontext.reports.log_statements import StatementsInForce
 from turncontext.reports.timeline import RequestFault
-from turncontext.session.calls import Call, output_id
-from turncontext.told import Update
+from turncontext.settings_diff import Update
 
 _REOPEN = "Open the session. Its next request states what is true."
 
@@ -23,7 +22,7 @@ class LogAuditor:
         self.statements = StatementsInForce()
         self._redact = redact
         self._findings = Findings()
-        self._open_calls: dict[Call, tuple[int, int]] = {}  # to its line and turn
+        self._open_calls: dict[str, tuple[int, int]] = {}  # to its line and turn
         self._turns = 0
 
     def read(self, line: LogLine) -> list[RequestFault]:
@@ -34,14 +33,15 @@ class LogAuditor:
             message = f"Line {number} is damaged, so a resume goes on without it: {damage}."
             self._findings.add(number, Finding("damaged", None, number, message, cure=_REOPEN))
         for output in line.outputs_without_call():
-            self._add_unpaired("output", str(output_id(output)), number, self._turns)
+            self._add_unpaired("output", output.label, number, self._turns)
         here = number, self._turns
-        self._open_calls = {call: self._open_calls.get(call, here) for call in line.open_calls()}
+        labels = (call.label for call in line.open_calls())
+        self._open_calls = {call: self._open_calls.get(call, here) for call in labels}
         return [self._add_untrue(update, number) for update in line.untrue()]
 
     def report(self, name: str) -> FileReport:
         for call, (line, turn) in self._open_calls.items():
-            self._add_unpaired("call", call.call_id, line, turn)
+            self._add_unpaired("call", call, line, turn)
         return FileReport(name, None, self._turns, self._findings.in_order())
 
     def _add_untrue(self, update: Update, line: int) -> RequestFault:

@@ -8,23 +8,21 @@ from typing import NamedTuple
 
 import msgspec
 
-from turncontext.fragments.base import Item
 from turncontext.fragments.wording import BUILT_IN_WORDING
-from turncontext.session.calls import Call
-from turncontext.session.entries import items_of
 from turncontext.session.errors import NoSuchTurn
 from turncontext.session.records import check_header, format_version
-from turncontext.session.replay import Step, first_request, replay
-from turncontext.session.state import State, apply
-from turncontext.session.window import Window, extend
-from turncontext.told import Update, updates_needed
+from turncontext.session.replay import ReplayedLine, first_request, replay
+from turncontext.session.state import SessionState, apply
+from turncontext.session.window import Window, strays_among
+from turncontext.settings_diff import Update, updates_needed
+from turncontext.wire.message import Call, Result
 
 
 class LogLine(NamedTuple):
     """One line of a log, and what a report may want to know of it."""
 
     number: int
-    step: Step
+    step: ReplayedLine
 
     @property
     def turn_number(self) -> int:
@@ -39,17 +37,19 @@ class LogLine(NamedTuple):
         # A user's look-alike is answered by a later line, and doubt is not falsehood.
         ours = tuple(entry for entry in record.entries if entry.by != "user")
         state = apply(before, msgspec.structs.replace(record, entries=ours))
+        if state.window.standing.calls.due:
+            return []  # a turn that the server has paused can be told nothing
         updates = updates_needed(state.window.standing.told, state.settings)
         return [update for update in updates if update.kind != "restated"]
 
-    def outputs_without_call(self) -> list[Item]:
+    def outputs_without_call(self) -> list[Result]:
         if self.step.record is None or self.step.record.op != "record":
             return []
-        return items_of(extend(self.step.before.window, self.step.record.entries)[1])
+        return strays_among(self.step.before.window, self.step.record.entries)
 
-    def open_calls(self) -> tuple[Call, ...]:
+    def open_calls(self) -> list[Call]:
         """The calls that have no output as of this line."""
-        return self.step.after.window.standing.open_calls
+        return [call for call in self.step.after.window.due_calls() if call.answered == "now"]
 
 
 def is_log(first_line: bytes) -> bool:
@@ -62,14 +62,14 @@ def turn_id(number: int) -> str:
 
 def read_log(lines: Iterable[bytes], name: str) -> Iterator[LogLine]:
     lines = iter(lines)
-    check_header(next(lines, b""), name)
-    for step in replay(enumerate((line.removesuffix(b"\n") for line in lines), start=1)):
+    delivery = check_header(next(lines, b""), name)
+    for step in replay(delivery, enumerate((line.removesuffix(b"\n") for line in lines), start=1)):
         yield LogLine(step.position + 1, step)
 
 
 def final_window(lines: Iterable[bytes], name: str) -> tuple[Window, int]:
     """What a resume starts from, and how many lines are damaged."""
-    state, damaged = State(), 0
+    state, damaged = SessionState(), 0
     for line in read_log(lines, name):
         state, damaged = line.step.after, damaged + bool(line.step.damage)
     return state.window, damaged

@@ -10,7 +10,7 @@ from turncontext.reports.log_lines import final_window, read_log, request_of_tur
 from turncontext.reports.log_timeline import LogCharter
 from turncontext.reports.replay import Replay
 from turncontext.reports.timeline import Timeline
-from turncontext.session.entries import items_of, visible_item
+from turncontext.session.entries import items_of, visible_items
 from turncontext.session.errors import UnreadableLog
 from turncontext.session.stores.interface import Store
 
@@ -32,7 +32,7 @@ class LogSource:
             else:
                 window, damaged = request_of_turn(self._lines(), self._name, turn), 0
             entries = window.everything()
-            visible = [shown for entry in entries if (shown := visible_item(entry))]
+            visible = visible_items(window.delivery, entries)
             return Replay(items_of(entries), damaged, visible)
 
     def audit(self, redact: bool) -> FileReport:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from turncontext.reports.log_lines import LogLine
 from turncontext.reports.timeline import Said
-from turncontext.told import Told
+from turncontext.settings_diff import Told
 
 
 class StatementsInForce:

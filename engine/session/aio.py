@@ -11,6 +11,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from turncontext.baseline import TurnContextItem
 from turncontext.context import TurnContext
+from turncontext.dialect import Dialect
 from turncontext.fragments.base import Fragment, Item
 from turncontext.session.compaction import checked_result
 from turncontext.session.session import Input, Replacement, Session, TokenCounter
@@ -35,9 +36,15 @@ class AsyncSession:
     """
 
     def __init__(
-        self, *, count_tokens: TokenCounter = estimate_item_tokens, keep_user_tokens: int = 20_000
+        self,
+        *,
+        dialect: Dialect | None = None,
+        count_tokens: TokenCounter = estimate_item_tokens,
+        keep_user_tokens: int = 20_000,
     ) -> None:
-        self._session = Session(count_tokens=count_tokens, keep_user_tokens=keep_user_tokens)
+        self._session = Session(
+            dialect=dialect, count_tokens=count_tokens, keep_user_tokens=keep_user_tokens
+        )
         self._lock = asyncio.Lock()
         self._compaction: object = None  # stands for the one that is waiting for its summary
 
@@ -48,6 +55,7 @@ class AsyncSession:
         *,
         store: Store | None = None,
         read_only: bool = False,
+        dialect: Dialect | None = None,
         count_tokens: TokenCounter = estimate_item_tokens,
         keep_user_tokens: int = 20_000,
     ) -> "_Opening[Self]":
@@ -58,6 +66,7 @@ class AsyncSession:
                     name,
                     store=store,
                     read_only=read_only,
+                    dialect=dialect,
                     count_tokens=count_tokens,
                     keep_user_tokens=keep_user_tokens,
                 )
@@ -131,6 +140,10 @@ class AsyncSession:
     @property
     def turns(self) -> int:
         return self._session.turns
+
+    @property
+    def dialect(self) -> Dialect:
+        return self._session.dialect
 
     @property
     def baseline(self) -> TurnContextItem:

@@ -1,162 +1,82 @@
-"""Turns what callers pass into entries with an author, and entries back into items."""
+"""Entries, which are messages with an author, and the ways between the two."""
 
-import gc
-import sys
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
-from turncontext.fragments.base import Fragment, Item, message
-from turncontext.fragments.catalog import SECTIONS
-from turncontext.fragments.checks import invalid
-from turncontext.fragments.internal import InternalContext
+from turncontext.fragments.base import Item
 from turncontext.fragments.markers import defuse
-from turncontext.fragments.recognition import is_contextual_user_fragment
 from turncontext.fragments.wording import Wording
-from turncontext.items import (
-    as_dict,
-    has_tool_blocks,
-    is_message,
-    parts_of,
-    require_items,
-    texts_of,
-)
-from turncontext.session.calls import call_in, is_output, output_id
-from turncontext.session.records import Author, Entry, encode_item
-from turncontext.visibility import HookPrompts, Summary, TurnItem, parse_turn_item, typed_by_user
-
-_PART_TYPES = ("input_text", "input_image", "input_file", "input_audio")
-_FOREIGN_PART_TYPES = ("text", "image_url", "output_text")
+from turncontext.session.records import Author, LoggedItem, encode_item
+from turncontext.visibility import HookPrompts, Summary, TurnItem, parse_turn_item, typed_in
+from turncontext.wire import repair
+from turncontext.wire.delivery import Delivery
+from turncontext.wire.message import Message
+from turncontext.wire.words import users_own
 
 
-def entry(by: Author, item: Item, durable: str | None = None) -> Entry:
-    return Entry(by, msgspec.Raw(encode_item(item)), durable)
+def entry(by: Author, item: Item) -> LoggedItem:
+    return LoggedItem(by, msgspec.Raw(encode_item(item)))
 
 
-def item_of(entry: Entry) -> Item:
-    item: Item = msgspec.json.decode(entry.item)
-    return item
-
-
-def items_of(entries: Iterable[Entry]) -> list[Item]:
+def items_of(entries: Iterable[LoggedItem]) -> list[Item]:
     """Fresh copies. One pass of the decoder is far cheaper than `copy.deepcopy`."""
-    encoded = msgspec.json.encode([entry.item for entry in entries])
-    # Nothing that the decoder makes is garbage, yet on a long history Python 3.11 spends as long
-    # collecting as decoding. From 3.12 on, Python itself waits for the end of such a call.
-    pause = sys.version_info < (3, 12) and gc.isenabled()
-    try:
-        if pause:
-            gc.disable()
-        items: list[Item] = msgspec.json.decode(encoded)
-    finally:
-        if pause:
-            gc.enable()
+    items: list[Item] = msgspec.json.decode(msgspec.json.encode([old.item for old in entries]))
     return items
 
 
-def from_fragment(fragment: object, wording: Wording) -> Entry:
-    if not isinstance(fragment, Fragment):
-        raise invalid("fragment", fragment, "a Fragment, such as InternalContext(source, text)")
-    if isinstance(fragment, tuple(SECTIONS.values())):
-        raise invalid("fragment", fragment, "an event; a setting belongs in the TurnContext")
-    durable = (
-        fragment.source if isinstance(fragment, InternalContext) and fragment.durable else None
-    )
-    return entry("harness", fragment.to_item(wording), durable)
+def messages_of(delivery: Delivery, entries: Iterable[LoggedItem]) -> list[Message]:
+    """Each has its entry as `origin`."""
+    entries = list(entries)
+    return [
+        replace(delivery.format.read(item), origin=old, is_typed=old.by == "user")
+        for old, item in zip(entries, items_of(entries), strict=True)
+    ]
 
 
-def from_input(given: object, wording: Wording) -> list[Entry]:
-    """A turn's input. Whatever has the user's role is the user's, however it looks (P6)."""
-    pieces = [] if given is None else _one_or_many(given)
-    if pieces and all(_is_content_part(piece) for piece in pieces):
-        parts = [{"type": "input_text", "text": p} if isinstance(p, str) else p for p in pieces]
-        return [entry("user", {"type": "message", "role": "user", "content": parts})]
-    entries = []
-    for piece in pieces:
-        if isinstance(piece, Fragment):
-            entries.append(from_fragment(piece, wording))
-        elif _is_content_part(piece):
-            entries += from_input(piece, wording)
-        else:
-            item = _checked_item(piece)
-            entries.append(entry("user" if item.get("role") == "user" else _author(item), item))
-    return entries
+def entries_of(messages: Iterable[Message]) -> list[LoggedItem]:
+    """The reverse, for messages that may have been rewritten. A new one holds tool results."""
+    entries = [(message.origin, entry("model", message.raw)) for message in messages]
+    return [new if old is None else replace(old, item=new.item) for old, new in entries]
 
 
-def from_items(given: object) -> list[Entry]:
-    """Items whose authors have to be told from their roles and markers."""
-    return [entry(_author(item), item) for item in map(_checked_item, _one_or_many(given))]
-
-
-def with_abandoned_calls_aborted(history: Sequence[Entry]) -> list[Entry]:
+def with_abandoned_calls_aborted(
+    delivery: Delivery, history: Sequence[LoggedItem]
+) -> list[LoggedItem]:
     """Answer each call that a history went on without, or later messages would wait for it."""
-    last_reply = max((at for at, old in enumerate(history) if old.by == "model"), default=0)
-    if not last_reply:
+    if all(old.by != "model" for old in history):
         return list(history)
-    items = items_of(history)
-    last_output = {str(output_id(item)): at for at, item in enumerate(items) if is_output(item)}
-    whole: list[Entry] = []
-    aborted: list[Entry] = []
-    for at, (old, item) in enumerate(zip(history, items, strict=True)):
-        if old.by != "model" and at < last_reply:
-            whole += aborted
-            aborted = []
-        if (call := call_in(item)) and last_output.get(call.call_id, -1) < at:
-            aborted.append(entry("model", call.aborted_output()))
-        whole.append(old)
-    return whole
+    return entries_of(repair.with_abandoned_calls(delivery.format, messages_of(delivery, history)))
 
 
-def summary_entry(summary: str, wording: Wording) -> Entry:
+def summary_entry(delivery: Delivery, summary: str, wording: Wording) -> LoggedItem:
     text = defuse(wording.render("summary", {"summary": summary}))
-    return msgspec.structs.replace(entry("summary", message("user", [text])), shown=summary)
+    return replace(entry("summary", delivery.format.of_input([text])), shown=summary)
 
 
-def visible_item(entry: Entry) -> TurnItem | None:
-    item = item_of(entry)
-    if entry.by == "user":
-        return typed_by_user(item)
-    if entry.by == "summary":
-        return Summary(entry.shown or "".join(texts_of(parts_of(item))))
-    shown = parse_turn_item(item)
-    return shown if entry.by == "model" or isinstance(shown, HookPrompts) else None
+def users_words(delivery: Delivery, message: Message) -> Item | None:
+    """What the user wrote of an entry, which a store may have merged with results or updates."""
+    by, format = message.origin.by, delivery.format
+    if message.speaker != "user" or by not in ("user", "harness"):
+        return None
+    if message.results:
+        unwanted = [(message, result.part) for result in message.results]
+        (message,) = repair.without(format, [message], unwanted)
+    own: Item | None = users_own(delivery, message)
+    # With no marker in it, a message of the harness's is a fragment that has none.
+    return None if by == "harness" and own is message.raw else own
 
 
-def _one_or_many(given: Any) -> list[Any]:
-    is_one = isinstance(given, str | Mapping | Fragment) or hasattr(given, "model_dump")
-    return [given] if is_one else list(require_items(given))
-
-
-def _is_content_part(piece: object) -> bool:
-    return isinstance(piece, str) or (
-        isinstance(piece, Mapping) and piece.get("type") in _PART_TYPES
-    )
-
-
-def _checked_item(given: object) -> Item:
-    item = as_dict(given)
-    if not isinstance(item.get("type") or item.get("role"), str):
-        raise invalid(
-            "item", given, "an item with a type or a role, such as those of response.output"
-        )
-    if "role" not in item and item["type"] in (*_PART_TYPES, *_FOREIGN_PART_TYPES):
-        expected = "a whole item; a turn's input also takes input_text and input_image parts"
-        raise invalid("item", given, expected)
-    if _is_foreign_tool_use(item):  # unpaired, it could be split by an update
-        expected = "a call or output in the Responses shape; for other APIs, use a dialect"
-        raise invalid("item", given, expected)
-    return item
-
-
-def _is_foreign_tool_use(item: Item) -> bool:
-    return is_message(item) and (
-        has_tool_blocks(item) or item["role"] == "tool" or bool(item.get("tool_calls"))
-    )
-
-
-def _author(item: Item) -> Author:
-    role = item.get("role")
-    if role == "user":
-        return "harness" if any(map(is_contextual_user_fragment, parts_of(item))) else "user"
-    return "harness" if role in ("developer", "system") else "model"
+def visible_items(delivery: Delivery, entries: Iterable[LoggedItem]) -> list[TurnItem]:
+    shown: list[TurnItem] = []
+    for message in messages_of(delivery, entries):
+        if message.origin.by == "summary":
+            shown.append(Summary(message.origin.shown or "".join(message.texts)))
+        elif message.speaker == "model":
+            shown += delivery.format.shown(message.raw)
+        elif own := users_words(delivery, message):
+            shown.append(typed_in(delivery.format, own))
+        elif isinstance(hooks := parse_turn_item(message.raw), HookPrompts):
+            shown.append(hooks)
+    return shown

@@ -1,10 +1,11 @@
-"""The log format, version 1, which docs/log-format.md describes. It is a contract."""
+"""The log format, which docs/log-format.md describes. It is a contract."""
 
 import codecs
 import json
 import re
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Literal
 
 import msgspec
@@ -12,12 +13,16 @@ from pyrsistent import PVector
 
 from turncontext.fragments.base import Item, Role
 from turncontext.fragments.errors import InvalidValue
-from turncontext.items import as_dict
 from turncontext.session.errors import UnreadableLog
 from turncontext.statements import Statement
+from turncontext.wire.delivery import Delivery, Placement
+from turncontext.wire.format import WireRole
+from turncontext.wire.formats import FORMATS
+from turncontext.wire.items import as_dict
 
-VERSION = 1
-HEADER = b'{"format":"turncontext","version":%d}' % VERSION
+# Format 2 is format 1 with a dialect in its header, so a reader that knows none refuses it.
+VERSION = 2
+HEADER = b'{"format":"turncontext","version":1}'
 CHECKPOINT_START = b'{"op":"checkpoint",'
 MAX_LINE_BYTES = 256 * 1024 * 1024
 
@@ -42,7 +47,7 @@ Op = Literal[
 ]
 
 
-class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+class LoggedItem(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """An item and who wrote it. It stays encoded, so no caller can reach in and change it."""
 
     by: Author
@@ -60,7 +65,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     started: int  # turns ever started, rolled-back ones included
     reason: Reason | None = None
     settings: dict[str, Statement | None] = {}
-    entries: tuple[Entry, ...] = ()
+    entries: tuple[LoggedItem, ...] = ()
     released: tuple[str, ...] = ()
     unknown: dict[str, Role] = {}
 
@@ -68,6 +73,16 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
 class _Header(msgspec.Struct):
     format: Literal["turncontext"]
     version: int
+
+
+class _LoggedDialect(msgspec.Struct):
+    name: str
+    role: WireRole
+    placement: Placement
+
+
+class _HeaderWithDialect(_Header):
+    dialect: _LoggedDialect
 
 
 _RECORD = msgspec.json.Decoder(Record)
@@ -139,14 +154,30 @@ def format_version(first_line: bytes) -> int | None:
         return None
 
 
-def check_header(first_line: bytes, name: str) -> None:
+def header_for(delivery: Delivery) -> bytes:
+    if delivery == Delivery():
+        return HEADER
+    dialect = _LoggedDialect(delivery.format.name, delivery.role, delivery.placement)
+    return msgspec.json.encode(_HeaderWithDialect("turncontext", VERSION, dialect))
+
+
+def check_header(first_line: bytes, name: str) -> Delivery:
+    """The delivery that the log was begun with."""
     version = format_version(first_line)
     if version is None:
         raise UnreadableLog(
             f"{name} is not a turncontext log: its first line should be {HEADER.decode()}, in UTF-8"
         )
-    if version != VERSION:
-        raise UnreadableLog(
-            f"{name} has log format {version}, and this release reads format {VERSION}; "
-            "upgrade turncontext"
-        )
+    if version == 1:
+        return Delivery()
+    if version == VERSION:
+        with suppress(ValueError):
+            line = first_line.removeprefix(codecs.BOM_UTF8)
+            dialect = msgspec.json.decode(line, type=_HeaderWithDialect).dialect
+            for format in FORMATS:
+                if format.name == dialect.name and dialect.role in format.roles:
+                    return Delivery(format, dialect.role, dialect.placement)
+    raise UnreadableLog(
+        f"{name} has log format {version}, and this release reads formats 1 and {VERSION}, the "
+        f"latter in the dialects {', '.join(known.name for known in FORMATS)}; upgrade turncontext"
+    )

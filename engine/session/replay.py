@@ -7,10 +7,11 @@ from typing import NamedTuple
 from turncontext.fragments.wording import Wording
 from turncontext.session.errors import NoSuchTurn
 from turncontext.session.records import Record, decode_record, salvage_record
-from turncontext.session.state import State, after_damage, apply
+from turncontext.session.state import SessionState, after_damage, apply
 from turncontext.session.steps import ready_to_send
 from turncontext.session.stores.interface import Log
 from turncontext.session.window import Window
+from turncontext.wire.delivery import Delivery
 
 _PREPARE_A_REQUEST = (
     "input",
@@ -28,20 +29,20 @@ class Damage(NamedTuple):
     problem: str
 
 
-class Step(NamedTuple):
+class ReplayedLine(NamedTuple):
     """One line of a log. It has a record, damage, or both."""
 
     position: int
     size: int
     record: Record | None
     damage: str | None
-    before: State
-    after: State
+    before: SessionState
+    after: SessionState
 
 
-def replay(lines: Iterable[tuple[int, bytes]]) -> Iterator[Step]:
+def replay(delivery: Delivery, lines: Iterable[tuple[int, bytes]]) -> Iterator[ReplayedLine]:
     """Apply lines that start at the header or at a checkpoint."""
-    state, was_damaged = State(), False
+    state, was_damaged = SessionState(window=Window(delivery)), False
     for position, line in lines:
         if position == 0 or not line.strip():
             continue
@@ -59,23 +60,23 @@ def replay(lines: Iterable[tuple[int, bytes]]) -> Iterator[Step]:
         if record is not None:
             state = apply(state, record)
         was_damaged = record is None
-        yield Step(position, len(line) + 1, record, damage, before, state)
+        yield ReplayedLine(position, len(line) + 1, record, damage, before, state)
 
 
-def latest(log: Log) -> tuple[State, list[Damage]]:
+def latest(log: Log, delivery: Delivery) -> tuple[SessionState, list[Damage]]:
     """The state at the end, and any damage since the last checkpoint."""
-    state, damage = State(), []
-    for step in _last_segment(log, before_turn=None):
+    state, damage = SessionState(window=Window(delivery)), []
+    for step in _last_segment(log, delivery, before_turn=None):
         state = step.after
         if step.damage:
             damage.append(Damage(step.position, step.damage))
     return state, damage
 
 
-def start_of_turn(log: Log, turn: int) -> tuple[Step, list[Damage]]:
+def start_of_turn(log: Log, delivery: Delivery, turn: int) -> tuple[ReplayedLine, list[Damage]]:
     """The line on which the surviving turn of that number began, and the damage that led to it."""
     found, damage = None, []
-    for step in _last_segment(log, before_turn=turn):
+    for step in _last_segment(log, delivery, before_turn=turn):
         restarts = step.record and step.record.op == "turn" and step.record.turns == turn
         if restarts or step.before.turns < turn <= step.after.turns:
             found = step
@@ -86,7 +87,7 @@ def start_of_turn(log: Log, turn: int) -> tuple[Step, list[Damage]]:
     return found, [one for one in damage if one.position <= found.position]
 
 
-def first_request(start: Step, later_lines: Iterable[bytes], wording: Wording) -> Window:
+def first_request(start: ReplayedLine, later_lines: Iterable[bytes], wording: Wording) -> Window:
     """The request that drew a turn's first output or, if there was none, its last request."""
     state = ready = sent = start.after
     for record in filter(None, map(decode_record, later_lines)):
@@ -103,7 +104,7 @@ def first_request(start: Step, later_lines: Iterable[bytes], wording: Wording) -
     return ready_to_send(sent, sent.settings, wording)
 
 
-def _last_segment(log: Log, before_turn: int | None) -> Iterator[Step]:
+def _last_segment(log: Log, delivery: Delivery, before_turn: int | None) -> Iterator[ReplayedLine]:
     """The steps from the newest intact checkpoint, or from the newest with fewer turns."""
     start, stop = 0, None
     for position in log.checkpoints():
@@ -115,4 +116,5 @@ def _last_segment(log: Log, before_turn: int | None) -> Iterator[Step]:
             break
         stop = position
     # The checkpoint at `stop` is included, in case damage has left it as the turn's first trace.
-    return replay(takewhile(lambda line: stop is None or line[0] <= stop, log.read(start)))
+    lines = takewhile(lambda line: stop is None or line[0] <= stop, log.read(start))
+    return replay(delivery, lines)

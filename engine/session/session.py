@@ -9,23 +9,33 @@ from typing import Any, Self
 
 from turncontext.baseline import TurnContextItem, baseline_of
 from turncontext.context import TurnContext
+from turncontext.dialect import Dialect
+from turncontext.dialects import delivery_of, dialect_for
 from turncontext.fragments.base import Fragment, Item
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.wording import BUILT_IN_WORDING, Wording
-from turncontext.session import compaction, entries, replay, steps
-from turncontext.session.calls import output_id
+from turncontext.session import compaction, entries, given, replay, steps
 from turncontext.session.errors import LogDamageWarning, NoSuchTurn, SessionError
 from turncontext.session.meter import TokenMeter
-from turncontext.session.records import Entry, Record, check_header, decode_record, encode_record
-from turncontext.session.state import State, apply
+from turncontext.session.records import (
+    LoggedItem,
+    Record,
+    check_header,
+    decode_record,
+    encode_record,
+    header_for,
+)
+from turncontext.session.retention import Retention
+from turncontext.session.state import SessionState, apply
 from turncontext.session.stores.interface import Log, Store
 from turncontext.session.stores.locating import Name, checked_name, store_or_files
 from turncontext.session.stores.memory import MemoryStore
-from turncontext.session.window import Window, extend
-from turncontext.statements import context_of, equality_implies_same_text, statements_of
+from turncontext.session.window import Window, strays_among
+from turncontext.statements import context_of, statements_of
 from turncontext.tokens import estimate_item_tokens
 from turncontext.visibility import TurnItem
+from turncontext.wire.delivery import Delivery
 
 # Text, content parts, items, fragments, or a list of these.
 Input = Any
@@ -40,25 +50,30 @@ class Session:
     """A conversation whose every request states the current settings.
 
     `Session()` lives in memory and `Session.open` in a store. A call that raises has changed
-    nothing. `count_tokens` counts one item. A compaction keeps the user's recent messages up to
+    nothing. `dialect` gives the format of its messages, by default OpenAI's Responses.
+    `count_tokens` counts one item. A compaction keeps the user's recent messages up to
     `keep_user_tokens`.
     """
 
     def __init__(
-        self, *, count_tokens: TokenCounter = estimate_item_tokens, keep_user_tokens: int = 20_000
+        self,
+        *,
+        dialect: Dialect | None = None,
+        count_tokens: TokenCounter = estimate_item_tokens,
+        keep_user_tokens: int = 20_000,
     ) -> None:
         if type(keep_user_tokens) is not int or keep_user_tokens < 0:
             raise invalid("keep_user_tokens", keep_user_tokens, "a whole number, 0 or more")
-        self._retention = compaction.Retention(keep_user_tokens, count_tokens)
+        self._retention = Retention(keep_user_tokens, count_tokens)
         self._meter = TokenMeter(count_tokens)
         self._store: Store | None = None
         self._name = "session"
-        self._log: Log | None = MemoryStore().open(self._name)
+        delivery, memory = delivery_of(dialect), MemoryStore()
+        memory.ensure(self._name, header_for(delivery))
+        self._log: Log | None = memory.open(self._name)
         self._read_only = False
-        self._state = State()
+        self._state = SessionState(window=Window(delivery))
         self._wording: Wording = BUILT_IN_WORDING
-        # The context behind the state's settings, which spares an unchanged turn all rendering.
-        self._logged: TurnContext | None = None
         self._lock = threading.RLock()
 
     @classmethod
@@ -68,17 +83,29 @@ class Session:
         *,
         store: Store | None = None,
         read_only: bool = False,
+        dialect: Dialect | None = None,
         count_tokens: TokenCounter = estimate_item_tokens,
         keep_user_tokens: int = 20_000,
     ) -> Self:
-        """Create or resume a session. In the default store its name is a file's path."""
+        """Create or resume a session. In the default store its name is a file's path.
+
+        A log knows its dialect. One that is given must have the same format.
+        """
         session = cls(count_tokens=count_tokens, keep_user_tokens=keep_user_tokens)
         session._store, session._name = store_or_files(store), checked_name(name)
+        wanted = delivery_of(dialect)
+        if wanted != Delivery() and not read_only:
+            session._store.ensure(session._name, header_for(wanted))
         session._log = log = session._store.open(session._name, read_only=read_only)
         session._read_only = read_only
         try:
-            check_header(next(log.read())[1], session._name)
-            session._state, damage = replay.latest(log)
+            logged = check_header(next(log.read())[1], session._name)
+            if dialect is not None and wanted.format is not logged.format:
+                raise InvalidValue(
+                    f"{session._name} holds messages of dialect={logged.format.dialect}(), not of "
+                    f"{wanted.format.dialect}; a session cannot change its format"
+                )
+            session._state, damage = replay.latest(log, logged if dialect is None else wanted)
             session._warn_of(damage)
         except BaseException:
             log.close()
@@ -100,25 +127,25 @@ class Session:
     def start_turn(self, context: TurnContext, input: Input = None) -> None:
         """Log `context`, then append the updates that it needs and the turn's input."""
         with self._lock:
-            wanted, wording = self._wanted(context), context.wording
-            given = entries.from_input(input, wording)
-            self._commit(lambda state: steps.start_turn(state, wanted, given, wording), context)
+            wanted, wording = statements_of(context), context.wording
+            new = given.from_input(self._delivery, input, wording)
+            self._commit(lambda state: steps.start_turn(state, wanted, new, wording), context)
 
     def prompt(self, context: TurnContext | None = None) -> list[Item]:
         """Append what is missing, and return the request. A `context` replaces the logged one."""
         with self._lock:
-            wanted = self._state.settings if context is None else self._wanted(context)
+            wanted = self._state.settings if context is None else statements_of(context)
             wording = self._wording if context is None else context.wording
             if self._read_only:
-                return entries.items_of(steps.ready_to_send(self._state, wanted, wording).entries)
+                return steps.ready_to_send(self._state, wanted, wording).request()
             self._commit(lambda state: steps.prompt(state, wanted, wording), context)
-            return entries.items_of(self._state.window.entries)
+            return self._state.window.request()
 
     def record(self, items: Any) -> None:
-        """Append the model's output and tool results: one item, or several."""
-        output = entries.from_items(items)
+        """Append the model's output and tool results: a response, a message, or several."""
+        output = given.from_items(self._delivery, items)
         with self._lock:
-            if any(map(compaction.is_compaction_item, output)):
+            if compaction.after_last_compaction_item(self._delivery, output):
                 _report_unpaired(self._state.window, output)
                 retention, wording = self._retention, self._wording
                 self._commit(
@@ -129,13 +156,13 @@ class Session:
 
     def add_input(self, input: Input) -> None:
         """Append more from the user within the current turn."""
-        given = entries.from_input(input, self._wording)
-        self._commit(lambda state: steps.append(state, "input", given))
+        new = given.from_input(self._delivery, input, self._wording)
+        self._commit(lambda state: steps.append(state, "input", new))
 
     def inject(self, *fragments: Fragment) -> None:
         """Append event fragments, a message each."""
-        given = [entries.from_fragment(fragment, self._wording) for fragment in fragments]
-        self._commit(lambda state: steps.append(state, "inject", given))
+        new = [given.from_fragment(self._delivery, one, self._wording) for one in fragments]
+        self._commit(lambda state: steps.append(state, "inject", new))
 
     def release(self, source: str) -> None:
         """Stop carrying the durable `InternalContext` of `source` through compactions."""
@@ -165,14 +192,14 @@ class Session:
             if isinstance(summary, str):
                 record = compaction.with_summary(state, summary, self._retention, mid_turn, wording)
             else:
-                history = entries.from_items(summary)
+                history = given.from_items(self._delivery, summary)
                 record = compaction.with_history(state, history, mid_turn, wording)
             self._commit(lambda _: record)
 
     def adopt(self, history: Iterable[Any], context: TurnContext) -> None:
         """Replace the history with one that was kept elsewhere. The next request corrects it."""
-        given, wanted = entries.from_items(history), statements_of(context)
-        self._commit(lambda state: compaction.adopt(state, given, wanted), context)
+        new, wanted = given.from_items(self._delivery, history), statements_of(context)
+        self._commit(lambda state: compaction.adopt(state, new, wanted), context)
 
     def rollback(self, turns: int = 1) -> None:
         """Restore the history as it was before the last `turns` turns. Settings stay current."""
@@ -206,6 +233,7 @@ class Session:
         branch = self.open(
             key,
             store=target,
+            dialect=self.dialect,
             count_tokens=self._retention.count_tokens,
             keep_user_tokens=self._retention.tokens,
         )
@@ -217,6 +245,10 @@ class Session:
     def turns(self) -> int:
         """How many turns there are, compacted ones included and rolled-back ones not."""
         return self._state.turns
+
+    @property
+    def dialect(self) -> Dialect:
+        return dialect_for(self._delivery)
 
     @property
     def baseline(self) -> TurnContextItem:
@@ -236,7 +268,7 @@ class Session:
     def pending_request(self) -> list[Item]:
         """What `prompt()` would return, with nothing logged."""
         state = self._state
-        return entries.items_of(steps.ready_to_send(state, state.settings, self._wording).entries)
+        return steps.ready_to_send(state, state.settings, self._wording).request()
 
     def request_at(self, turn: int) -> list[Item]:
         """The first request of a turn, counting from 1 as `turns` does."""
@@ -244,19 +276,18 @@ class Session:
             log = self._open_log()
             start = self._start_of_turn(self._checked_turn(turn, lowest=1))
             later = (line for _, line in islice(log.read(start.position), 1, None))
-            return entries.items_of(replay.first_request(start, later, self._wording).entries)
+            return replay.first_request(start, later, self._wording).request()
 
     def visible(self) -> list[TurnItem]:
         """The live history as a person should see it, going by who wrote each item."""
-        shown = map(entries.visible_item, self._state.window.everything())
-        return [item for item in shown if item is not None]
+        return entries.visible_items(self._delivery, self._state.window.everything())
 
     def estimate_tokens(self, input: Input = None) -> int:
         """The size of the next request, with the updates that it needs and any coming `input`."""
         with self._lock:
             window = steps.ready_to_send(self._state, self._state.settings, self._wording)
-            coming = [*window.entries[len(self._state.window.entries) :]]
-            coming += entries.from_input(input, self._wording)
+            coming = window.entries[len(self._state.window.entries) :]
+            coming += given.from_input(self._delivery, input, self._wording)
             return self._meter.total(self._state.window.entries) + self._meter.count(coming)
 
     def should_compact(
@@ -269,7 +300,7 @@ class Session:
         return self.estimate_tokens(input) >= context_window * share
 
     def _commit(
-        self, step: Callable[[State], Record | None], context: TurnContext | None = None
+        self, step: Callable[[SessionState], Record | None], context: TurnContext | None = None
     ) -> None:
         with self._lock:
             log = self._writable_log()
@@ -281,20 +312,17 @@ class Session:
                 before, after = self._state, apply(self._state, stored)
                 log.append(line)
                 self._state = after
-                added = after.window.count() - before.window.count()
-                if stored.op in ("turn", "input", "record") and added < len(stored.entries):
+                if stored.op in ("turn", "input", "record"):
                     _report_unpaired(before.window, stored.entries)
             if context is not None:
                 self._wording = context.wording
-                self._logged = context if equality_implies_same_text(context) else None
 
-    def _wanted(self, context: TurnContext) -> steps.Settings:
-        if self._logged is not None and self._logged == context:
-            return self._state.settings
-        return statements_of(context)
+    @property
+    def _delivery(self) -> Delivery:
+        return self._state.window.delivery
 
-    def _start_of_turn(self, turn: int) -> replay.Step:
-        start, damage = replay.start_of_turn(self._open_log(), turn)
+    def _start_of_turn(self, turn: int) -> replay.ReplayedLine:
+        start, damage = replay.start_of_turn(self._open_log(), self._delivery, turn)
         self._warn_of(damage, stacklevel=4)
         return start
 
@@ -323,7 +351,7 @@ class Session:
         return number
 
 
-def _report_unpaired(window: Window, given: Iterable[Entry]) -> None:
-    for item in entries.items_of(extend(window, given)[1]):
+def _report_unpaired(window: Window, new: Iterable[LoggedItem]) -> None:
+    for result in strays_among(window, new):
         message = "the output for call %r answers no open call, and will not be sent"
-        logging.getLogger("turncontext").warning(message, output_id(item))
+        logging.getLogger("turncontext").warning(message, result.label)

@@ -4,15 +4,17 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 from msgspec.structs import replace
-from pyrsistent import PVector, pvector
 
-from turncontext.session.records import Entry, Record
-from turncontext.session.window import Standing, Window, extend, split_answers
+from turncontext.session.records import LoggedItem, Record
+from turncontext.session.stack import Stack
+from turncontext.session.window import Standing, Window, extend, gone_on, split_answers
+from turncontext.settings_diff import Told, in_doubt
 from turncontext.statements import Statement, frozen_value
-from turncontext.told import Told, in_doubt
+
+_NO_MARKS: Stack[Standing] = Stack()
 
 
-class State(msgspec.Struct, frozen=True):
+class SessionState(msgspec.Struct, frozen=True):
     seq: int = 0
     turns: int = 0
     started: int = 0
@@ -20,28 +22,30 @@ class State(msgspec.Struct, frozen=True):
     window: Window = Window()
     # How things stood before each turn that began in this window. These hold a position and not
     # a vector, since the garbage collector would walk every element of every vector.
-    marks: PVector[Standing] = pvector()
+    marks: Stack[Standing] = _NO_MARKS
 
     @property
     def turns_before_window(self) -> int:
         return self.turns - len(self.marks)
 
 
-def apply(state: State, record: Record) -> State:
+def apply(state: SessionState, record: Record) -> SessionState:
     if record.op == "checkpoint":
-        state = State(turns=record.turns)
+        state = SessionState(turns=record.turns, window=Window(state.window.delivery))
     state = _with_turns(state, record.turns - (record.op == "turn"))
     window, marks = state.window, state.marks
     if record.op == "turn":
-        marks = marks.append(window.standing)
-    entries: Sequence[Entry] = record.entries
-    if window.standing.open_calls and record.op in ("turn", "prompt", "interrupt"):
-        # These answer every call that was open, so any other has lost its output to damage.
+        marks = marks.extended([window.standing])
+    entries: Sequence[LoggedItem] = record.entries
+    if window.standing.calls.due and record.op in ("turn", "prompt", "interrupt"):
+        # These answer every call that was due, so any other has lost its output to damage.
         answers, entries = split_answers(window, entries)
-        window, _ = extend(window, answers)
-        entries = [*window.aborted_outputs(), *entries]
+        window = extend(window, answers)
+        window = extend(window, window.aborted_outputs())
+        if record.op != "prompt":
+            window = gone_on(window)
     if entries:
-        window, _ = extend(window, entries)
+        window = extend(window, entries)
     if record.released:
         durable = window.standing.durable
         window = window.amended(
@@ -51,25 +55,25 @@ def apply(state: State, record: Record) -> State:
         unknown = {section: Told("unknown", role) for section, role in record.unknown.items()}
         window = window.amended(told={**window.standing.told, **unknown})
     settings = _with_settings(state.settings, record.settings)
-    return State(record.seq, record.turns, record.started, settings, window, marks)
+    return SessionState(record.seq, record.turns, record.started, settings, window, marks)
 
 
-def after_damage(state: State) -> State:
+def after_damage(state: SessionState) -> SessionState:
     """Nobody knows what a lost record said, so everything is restated."""
     return replace(state, window=state.window.amended(told=in_doubt(state.window.standing.told)))
 
 
-def _with_turns(state: State, turns: int) -> State:
+def _with_turns(state: SessionState, turns: int) -> SessionState:
     """Roll back to `turns`. Every record carries the count, which also bridges a lost record."""
     if turns == state.turns:
         return state
     window, keep = state.window, turns - state.turns_before_window
     if turns > state.turns:  # the start of a turn was lost
-        marks = state.marks.extend([window.standing] * (turns - state.turns))
+        marks = state.marks.extended([window.standing] * (turns - state.turns))
     elif keep >= 0:
-        window, marks = window.rewound(state.marks[keep]), state.marks[:keep]
+        window, marks = window.rewound(state.marks[keep]), state.marks.first(keep)
     else:  # a checkpoint was lost
-        marks = pvector()
+        marks = _NO_MARKS
     return replace(state, turns=turns, window=window, marks=marks)
 
 

@@ -5,30 +5,40 @@ from typing import Any
 
 from turncontext.fragments.events import TurnAborted
 from turncontext.fragments.wording import Wording
-from turncontext.session.entries import entry, from_fragment, with_abandoned_calls_aborted
-from turncontext.session.records import Entry, Op, Record
-from turncontext.session.state import State
-from turncontext.session.window import Window, extend, split_answers
+from turncontext.session.entries import entry, with_abandoned_calls_aborted
+from turncontext.session.given import from_fragment
+from turncontext.session.records import LoggedItem, Op, Record
+from turncontext.session.state import SessionState
+from turncontext.session.window import Window, extend, gone_on, split_answers
+from turncontext.settings_diff import Told, messages_for, updates_needed
 from turncontext.statements import Statement
-from turncontext.told import Told, messages_for, updates_needed
 
-Settings = Mapping[str, Statement]
+Statements = Mapping[str, Statement]
 
 
-def start_turn(state: State, wanted: Settings, given: Sequence[Entry], wording: Wording) -> Record:
+def start_turn(
+    state: SessionState, wanted: Statements, given: Sequence[LoggedItem], wording: Wording
+) -> Record:
     answers, rest = split_answers(state.window, given)
-    window = extend(state.window, answers)[0] if answers else state.window
+    window = extend(state.window, answers) if answers else state.window
+    outputs, window = _answered(window)
+    updates = updates_for(gone_on(window), wanted, wording)
     return next_record(
         state,
         "turn",
         turns=state.turns + 1,
         started=state.started + 1,
         settings=_changes(state.settings, wanted),
-        entries=(*answers, *missing(window, wanted, wording), *with_abandoned_calls_aborted(rest)),
+        entries=(
+            *answers,
+            *outputs,
+            *updates,
+            *with_abandoned_calls_aborted(window.delivery, rest),
+        ),
     )
 
 
-def prompt(state: State, wanted: Settings, wording: Wording) -> Record | None:
+def prompt(state: SessionState, wanted: Statements, wording: Wording) -> Record | None:
     entries = missing(state.window, wanted, wording)
     settings = _changes(state.settings, wanted)
     if not entries and not settings:
@@ -36,33 +46,35 @@ def prompt(state: State, wanted: Settings, wording: Wording) -> Record | None:
     return next_record(state, "prompt", settings=settings, entries=tuple(entries))
 
 
-def update(state: State, wanted: Settings) -> Record | None:
+def update(state: SessionState, wanted: Statements) -> Record | None:
     settings = _changes(state.settings, wanted)
     return next_record(state, "settings", settings=settings) if settings else None
 
 
-def append(state: State, op: Op, entries: Sequence[Entry]) -> Record | None:
+def append(state: SessionState, op: Op, entries: Sequence[LoggedItem]) -> Record | None:
     return next_record(state, op, entries=tuple(entries)) if entries else None
 
 
-def interrupt(state: State, wording: Wording) -> Record:
-    entries = (*state.window.aborted_outputs(), from_fragment(TurnAborted(), wording))
+def interrupt(state: SessionState, wording: Wording) -> Record:
+    window = state.window
+    entries = (*window.aborted_outputs(), from_fragment(window.delivery, TurnAborted(), wording))
     return next_record(state, "interrupt", entries=entries)
 
 
-def release(state: State, source: str) -> Record | None:
+def release(state: SessionState, source: str) -> Record | None:
     is_durable = source in state.window.standing.durable
     return next_record(state, "release", released=(source,)) if is_durable else None
 
 
-def rollback(state: State, turns: int) -> Record:
+def rollback(state: SessionState, turns: int) -> Record:
     """Leave `turns` turns, where the first to go began in the live window."""
     return next_record(state, "rollback", turns=turns)
 
 
-def rollback_to(state: State, turns: int, earlier: Window) -> Record:
+def rollback_to(state: SessionState, turns: int, earlier: Window) -> Record:
     """Go back across a checkpoint. The result is one too, so that opening never looks further."""
-    entries, standing = earlier.everything(), earlier.standing
+    entries = with_abandoned_calls_aborted(earlier.delivery, earlier.everything())
+    standing = earlier.standing
     sources = {entry.durable for entry in entries if entry.durable is not None}
     return checkpoint(
         state,
@@ -75,7 +87,7 @@ def rollback_to(state: State, turns: int, earlier: Window) -> Record:
 
 
 def checkpoint(
-    state: State, entries: Iterable[Entry], told: Mapping[str, Told], **fields: Any
+    state: SessionState, entries: Iterable[LoggedItem], told: Mapping[str, Told], **fields: Any
 ) -> Record:
     """A record that needs no earlier one. `told` is what stands after `entries`."""
     unknown = {section: last.role for section, last in told.items() if last.status == "unknown"}
@@ -83,25 +95,33 @@ def checkpoint(
     return next_record(state, "checkpoint", entries=tuple(entries), unknown=unknown, **fields)
 
 
-def missing(window: Window, wanted: Settings, wording: Wording) -> list[Entry]:
+def missing(window: Window, wanted: Statements, wording: Wording) -> list[LoggedItem]:
     """What a request needs first: an output for each open call, then the updates."""
+    outputs, window = _answered(window)
+    if window.standing.calls.due:
+        return outputs  # the server is in the middle of its own call, and takes no text
+    return [*outputs, *updates_for(window, wanted, wording)]
+
+
+def updates_for(window: Window, wanted: Statements, wording: Wording) -> list[LoggedItem]:
+    items = messages_for(updates_needed(window.standing.told, wanted), wording)
+    return [entry("harness", window.delivery.converted(item)) for item in items]
+
+
+def _answered(window: Window) -> tuple[list[LoggedItem], Window]:
     outputs = window.aborted_outputs()
-    if outputs:
-        window, _ = extend(window, outputs)  # lets in held messages, which may be look-alikes
-    updates = updates_needed(window.standing.told, wanted)
-    return [*outputs, *(entry("harness", item) for item in messages_for(updates, wording))]
+    # That lets in held messages, which may be look-alikes.
+    return outputs, extend(window, outputs) if outputs else window
 
 
-def ready_to_send(state: State, wanted: Settings, wording: Wording) -> Window:
-    return extend(state.window, missing(state.window, wanted, wording))[0]
+def ready_to_send(state: SessionState, wanted: Statements, wording: Wording) -> Window:
+    return extend(state.window, missing(state.window, wanted, wording))
 
 
-def next_record(state: State, op: Op, **fields: Any) -> Record:
+def next_record(state: SessionState, op: Op, **fields: Any) -> Record:
     return Record(op, state.seq + 1, **{"turns": state.turns, "started": state.started, **fields})
 
 
-def _changes(old: Settings, new: Settings) -> dict[str, Statement | None]:
-    if old is new:
-        return {}
+def _changes(old: Statements, new: Statements) -> dict[str, Statement | None]:
     changed = {section: new[section] for section in new if old.get(section) != new[section]}
     return {**changed, **dict.fromkeys(section for section in old if section not in new)}

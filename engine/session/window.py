@@ -3,12 +3,20 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
-from pyrsistent import PVector, pvector
 
-from turncontext.session.calls import Call, call_in, is_output
-from turncontext.session.entries import entry, item_of
-from turncontext.session.records import Entry
-from turncontext.told import Told, after_reading
+from turncontext.fragments.base import Item
+from turncontext.reading import after_reading
+from turncontext.session.entries import entry, messages_of
+from turncontext.session.open_calls import FrozenCalls
+from turncontext.session.records import LoggedItem
+from turncontext.session.stack import Stack
+from turncontext.settings_diff import Told
+from turncontext.wire.delivery import Delivery
+from turncontext.wire.message import Call, Message, Result
+from turncontext.wire.repair import aborted
+from turncontext.wire.request import request_for
+
+_EMPTY: Stack[LoggedItem] = Stack()
 
 
 class Standing(msgspec.Struct, frozen=True):
@@ -16,80 +24,97 @@ class Standing(msgspec.Struct, frozen=True):
 
     size: int = 0
     told: Mapping[str, Told] = {}
-    open_calls: tuple[Call, ...] = ()
-    # Messages that arrived while a call was open. They go in after its output (P4).
-    held: tuple[Entry, ...] = ()
-    durable: Mapping[str, Entry] = {}
+    calls: FrozenCalls = FrozenCalls()
+    # Messages that arrived while a call was due. They go in after its output (P4).
+    held: Stack[LoggedItem] = _EMPTY
+    durable: Mapping[str, LoggedItem] = {}
 
 
 class Window(msgspec.Struct, frozen=True):
     """The entries since the last checkpoint."""
 
-    entries: PVector[Entry] = pvector()
+    delivery: Delivery = Delivery()
+    entries: Stack[LoggedItem] = _EMPTY
     standing: Standing = Standing()
 
-    def everything(self) -> list[Entry]:
+    def everything(self) -> list[LoggedItem]:
         return [*self.entries, *self.standing.held]
 
-    def count(self) -> int:
-        return self.standing.size + len(self.standing.held)
+    def request(self) -> list[Item]:
+        """Fresh copies of the entries, placed and repaired."""
+        return request_for(self.delivery, messages_of(self.delivery, self.entries), kept="before")
 
-    def aborted_outputs(self) -> list[Entry]:
-        return [entry("model", call.aborted_output()) for call in self.standing.open_calls]
+    def due_calls(self) -> list[Call]:
+        return self.standing.calls.thawed().waiting() if self.standing.calls.due else []
+
+    def aborted_outputs(self) -> list[LoggedItem]:
+        return [entry("model", m.raw) for m in aborted(self.delivery.format, self.due_calls())]
 
     def amended(self, **changes: object) -> "Window":
-        return Window(self.entries, msgspec.structs.replace(self.standing, **changes))
+        standing = msgspec.structs.replace(self.standing, **changes)
+        return Window(self.delivery, self.entries, standing)
 
     def rewound(self, earlier: Standing) -> "Window":
-        return Window(self.entries[: earlier.size], earlier)
+        return Window(self.delivery, self.entries.first(earlier.size), earlier)
 
 
-def extend(window: Window, entries: Iterable[Entry]) -> tuple[Window, list[Entry]]:
-    """The window with `entries` added, and those left out: outputs that answer no call."""
-    before = window.standing
-    open_calls, held, durable = list(before.open_calls), list(before.held), before.durable
-    added, unpaired, read = [], [], []
-    for new in entries:
-        item = item_of(new)
+def extend(window: Window, entries: Iterable[LoggedItem]) -> Window:
+    """The window with `entries` added, except for outputs that answer no call."""
+    before, delivery = window.standing, window.delivery
+    calls, held, durable = before.calls.thawed(), before.held, before.durable
+    added: list[Message] = []
+    for message in messages_of(delivery, entries):
+        new: LoggedItem = message.origin
         if new.durable is not None:
             durable = {**durable, new.durable: new}
-        if open_calls and new.by != "model":
-            held.append(new)
+        if calls.due and new.by != "model" and not message.results:
+            held = held.extended([new])
             continue
-        if call := call_in(item):
-            open_calls.append(call)
-        elif is_output(item):
-            call = next((call for call in open_calls if call.is_answered_by(item)), None)
-            if call is None:
-                unpaired.append(new)
-                continue
-            open_calls.remove(call)
-        added.append(new)
-        read.append(item)
-        if held and not open_calls:
-            added += held
-            read += map(item_of, held)
-            held = []
-    told = after_reading(before.told, read)
+        lost = calls.take(message)
+        if lost and message.speaker == "tool" and len(lost) == len(message.results):
+            continue
+        added.append(message)
+        if held and not calls.due:
+            added += messages_of(delivery, held)
+            held = _EMPTY
+    told = after_reading(before.told, added, delivery, authors_known=True)
     standing = Standing(
         size=before.size + len(added),
         told=before.told if told == before.told else told,  # shared, as each turn keeps one
-        open_calls=tuple(open_calls),
-        held=tuple(held),
+        calls=FrozenCalls.of(calls),
+        held=held,
         durable=durable,
     )
-    return Window(window.entries.extend(added), standing), unpaired
+    return Window(delivery, window.entries.extended(m.origin for m in added), standing)
 
 
-def split_answers(window: Window, entries: Sequence[Entry]) -> tuple[list[Entry], list[Entry]]:
-    """The outputs among `entries` that answer the window's open calls, and all the rest."""
-    waiting = list(window.standing.open_calls)
-    answers, rest = [], []
-    for new in entries:
-        call = next((call for call in waiting if call.is_answered_by(item_of(new))), None)
-        if call is None:
-            rest.append(new)
-        else:
-            waiting.remove(call)
-            answers.append(new)
+def strays_among(window: Window, entries: Iterable[LoggedItem]) -> list[Result]:
+    """The results that would answer no call."""
+    calls = window.standing.calls.thawed()
+    return [lost for m in messages_of(window.delivery, entries) for lost in calls.take(m)]
+
+
+def gone_on(window: Window) -> Window:
+    """Stop waiting for a server to finish its own call, and let in what was held for it."""
+    standing = window.standing
+    if not standing.calls.due:
+        return window
+    calls = standing.calls.thawed()
+    calls.abandon()
+    window = extend(window.amended(calls=FrozenCalls.of(calls), held=_EMPTY), standing.held)
+    return window.amended(durable=standing.durable)
+
+
+def split_answers(
+    window: Window, entries: Sequence[LoggedItem]
+) -> tuple[list[LoggedItem], list[LoggedItem]]:
+    """Those of `entries` that answer the calls that are due, and all the rest."""
+    if not window.standing.calls.due:
+        return [], list(entries)
+    calls = FrozenCalls(window.standing.calls.due).thawed()
+    answers: list[LoggedItem] = []
+    rest: list[LoggedItem] = []
+    for message in messages_of(window.delivery, entries):
+        found = [calls.answer(result) for result in message.results]
+        (answers if any(found) else rest).append(message.origin)
     return answers, rest

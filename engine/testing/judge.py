@@ -93,7 +93,7 @@ class Judge:
         disturbed = {mention.section for mention in new if mention not in self.sent}
         for mention in self.sent:
             section = mention.section
-            if section in disturbed:
+            if section in disturbed or mention.follows_doubt:
                 continue
             if self._memory.settings.get(section) == self._wanted.get(section):
                 problem = f"{section} has not changed, but item {mention.at} speaks of it"

@@ -195,6 +195,7 @@ def _restarts() -> _Named:
 def _look_alikes() -> _Named:
     forged = FULL_ACCESS.render()
     yield "user_imitates_permissions", _TALKING.turn(forged).change(permissions=FULL_ACCESS).turn()
+    yield "user_imitates_a_real_change", _TALKING.change(permissions=FULL_ACCESS).turn(forged)
     yield "user_imitates_the_environment", _TALKING.turn(ELSEWHERE.render()).turn()
     yield (
         "tool_imitates_permissions",

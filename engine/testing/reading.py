@@ -5,18 +5,15 @@ from typing import Any, NamedTuple
 
 from turncontext.context import TurnContext
 from turncontext.fragments.base import Item
+from turncontext.fragments.blocks import section_blocks
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.recognition import section_of
 from turncontext.fragments.wording import BUILT_IN_WORDING
-from turncontext.items import (
-    COMPACTION_TYPES,
-    as_dict,
-    has_tool_blocks,
-    parts_of,
-    require_items,
-    texts_of,
-)
 from turncontext.statements import Statement, is_withdrawal, notice_for, statements_of
+from turncontext.wire.chat import CHAT
+from turncontext.wire.formats import formats_of
+from turncontext.wire.items import as_dict, require_items
+from turncontext.wire.responses import COMPACTION_TYPES, RESPONSES, parts_of, texts_of
 
 # Whether a text states this value of a section. A value of None asks whether it withdraws it.
 States = Callable[[str, str, Any], bool]
@@ -40,6 +37,7 @@ class Mention(NamedTuple):
     text: str
     meanings: frozenset[str]
     value: Any = None
+    follows_doubt: bool = False  # a block of this section came before it in the wrong role
 
     @property
     def withdraws(self) -> bool:
@@ -50,7 +48,7 @@ class Mention(NamedTuple):
         return not self.text
 
     def repeats(self, earlier: "Mention") -> bool:
-        if self.is_compaction or earlier.is_compaction:
+        if self.is_compaction or earlier.is_compaction or self.follows_doubt:
             return False
         # Where a text could mean several values, only the same text is surely the same value.
         is_certain = len(self.meanings) == 1 or self.text == earlier.text
@@ -65,7 +63,7 @@ def readable_items(request: Iterable[object]) -> list[Item]:
     """Refuses the shapes in which nothing would be found, so that they do not pass unread."""
     items = items_of(request)
     for index, item in enumerate(items):
-        if "parts" in item or has_tool_blocks(item):
+        if {RESPONSES, CHAT}.isdisjoint(formats_of(item)):
             expected = "an item of OpenAI Responses or Chat Completions; convert the request first"
             raise invalid(f"request[{index}]", item, expected)
     return items
@@ -97,16 +95,21 @@ class Reader:
     def mentions(self, request: list[Item]) -> list[Mention]:
         found: list[Mention] = []
         told: dict[str, Mention] = {}
+        doubted: set[str | None] = set()
         for index, item in enumerate(request):
             role = _ROLES.get(str(item.get("role")), "")
             if item.get("type") in COMPACTION_TYPES:
                 told = {section: _hidden(last, index) for section, last in told.items()}
                 found += told.values()
             for text in texts_in(item) if role else ():
+                blocks = {block.section for block in section_blocks(text)}
                 for mention in self._read(index, role, text.strip()):
                     if not self._is_outranked(mention, told.get(mention.section)):
-                        found.append(mention)
-                        told[mention.section] = mention
+                        found.append(mention._replace(follows_doubt=mention.section in doubted))
+                        told[mention.section] = found[-1]
+                        doubted.discard(mention.section)
+                        blocks.discard(mention.section)
+                doubted |= blocks
         return found
 
     def is_true(self, told: Mention | None, wanted: Statement | None) -> bool:

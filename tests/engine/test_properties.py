@@ -1,4 +1,4 @@
-"""P1-P4 and P6 under random conversations, in usage modes 1 and 2."""
+"""P1-P4 and P6 under random conversations, with the messages alone and with a kept baseline."""
 
 import copy
 
@@ -10,6 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from tests.checker import Checker
 from tests.items import all_texts, assistant, call, compaction, output, sections, user
 from tests.loops import KeepsBaseline, KeepsMessages
+from tests.mangling import with_neighbours_merged, with_parts_joined
 from tests.strategies import MARKERS, any_settings, look_alikes, one_change
 from turncontext import (
     TurnContext,
@@ -95,6 +96,21 @@ class Conversation(RuleBasedStateMachine):
         part["text"] = part["text"][: -data.draw(st.integers(1, 30))]
         self.loop.rewrite(messages)
 
+    @rule(separator=st.sampled_from(["\n\n", "\n", " ", ""]))
+    def join_text_parts(self, separator):
+        self.loop.rewrite(with_parts_joined(self.loop.messages, separator))
+
+    @rule()
+    def merge_neighbours(self):
+        self.loop.rewrite(with_neighbours_merged(self.loop.messages))
+
+    @rule()
+    def lose_the_developer_role(self):
+        messages = self.loop.messages
+        self.loop.rewrite(
+            [m | {"role": "user"} if m.get("role") == "developer" else m for m in messages]
+        )
+
     @rule(wording=st.sampled_from(WORDINGS))
     def change_templates(self, wording):
         self.loop.wording = wording
@@ -145,3 +161,16 @@ def test_the_checker_catches_faults(fault, promise):
     request = fault(build_initial_context(TurnContext.from_dict(data)))
     with pytest.raises(AssertionError, match=promise):
         Checker().check(request, data, range(len(request)))
+
+
+def test_the_checker_wants_a_withdrawal_after_a_compaction_item_whatever_was_clipped():
+    loop, plan = KeepsMessages(), {"collaboration_mode": {"name": "plan"}}
+    loop.start_turn(plan, user("Hello."))
+    loop.add(compaction())
+    clipped = copy.deepcopy(loop.messages)
+    clipped[1]["content"][0]["text"] = clipped[1]["content"][0]["text"][:-5]
+    loop.rewrite(clipped)
+    with pytest.raises(AssertionError, match="P1"):
+        loop.checker.check(loop.messages, {}, [])
+    loop.request({})
+    assert "<withdrawn/>" in all_texts(loop.messages)[-1]

@@ -32,7 +32,7 @@ def test_a_missing_extra_is_named(module, name, framework, extra):
 
 def test_the_dialects_load_no_client_or_framework():
     loaded = python("import sys, turncontext.integrations; print(*sys.modules)").stdout.split()
-    assert "turncontext.integrations.gemini" in loaded
+    assert "turncontext.wire.gemini" in loaded
     assert not {"openai", "anthropic", "google.genai", "pydantic", "langchain"} & set(loaded)
 
 

@@ -61,7 +61,7 @@ class Sessions(RuleBasedStateMachine):
         self.folder = Path(tempfile.mkdtemp())
         self.path, self.count = self.folder / "0.jsonl", 0
         self.session, self.wanted = Session.open(self.path, store=UNSYNCED), first
-        self.model, self.checker = History(), Checker()
+        self.model, self.checker = History(), Checker(authors_known=True)
         self.session.update(self.context())
         self.before_turns = []  # the model, the real history and what was owed, for each turn
         self.first_requests = {}
@@ -183,7 +183,7 @@ class Sessions(RuleBasedStateMachine):
     @rule()
     def provider_compacts(self):
         self.compacting()
-        said = last_words(item for _, item in self.model.user_messages())
+        said = last_words((item for _, item in self.model.user_messages()), authors_known=True)
         self.checker.owed |= {section for section in said if not is_withdrawal(said[section])}
         self.session.record([compaction(), assistant()])
         entries = [*self.model.user_messages(), ("model", compaction()), ("model", assistant())]

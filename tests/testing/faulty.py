@@ -115,7 +115,7 @@ class ForkSharesItsBaseline(KeepsMessages):
 
 
 class TrustsTheUsersLookAlike(KeepsMessages):
-    breaks = "P2"
+    breaks = "P1"
 
     def updates(self, context):
         promoted = [

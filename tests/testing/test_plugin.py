@@ -45,6 +45,7 @@ def test_an_unrelated_run_loads_nothing_but_the_plugin(tmp_path):
         "import sys\n"
         "def test_other():\n"
         "    ours = {name for name in sys.modules if name.startswith('turncontext')}\n"
+        "    ours.discard('turncontext.lazy')\n"
         "    assert ours == {'turncontext', 'turncontext.testing', 'turncontext.testing.plugin'}\n"
     )
     assert "1 passed" in pytest_in(tmp_path).stdout

@@ -15,7 +15,7 @@ from turncontext.codex.replaying.tool_outputs import (
     with_shell_results_as_text,
 )
 from turncontext.fragments.base import Item, message
-from turncontext.items import parts_of, texts_of
+from turncontext.wire.responses import parts_of, texts_of
 
 
 def request_items(thread: Thread, entries: Sequence[CodexEntry]) -> list[Item]:

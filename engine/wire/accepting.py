@@ -1,0 +1,71 @@
+"""Checks what a caller hands over to be kept, and makes plain messages of it."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any, Literal
+
+from turncontext.fragments.base import Item
+from turncontext.fragments.checks import invalid
+from turncontext.wire.chat import CHAT
+from turncontext.wire.delivery import Delivery
+from turncontext.wire.format import Format
+from turncontext.wire.formats import FORMATS, formats_of
+from turncontext.wire.items import fields_of, is_record
+
+
+def accepted(
+    delivery: Delivery, pieces: Sequence[Any], speaker: Literal["user", "model"]
+) -> Iterator[Item]:
+    """The messages in `pieces`. Neighbouring parts make one, which is `speaker`'s or a tool's."""
+    format = delivery.format
+    opened = [one for piece in pieces for one in _opened(delivery, piece)]
+    for are_parts, group in groupby(opened, lambda one: _is_part(format, one)):
+        run = list(group)
+        if not are_parts:
+            yield from run
+        elif speaker == "user":
+            yield format.of_input(run)
+        elif format.results_are_parts and all(map(is_record, run)):
+            as_users = format.new("user", run)
+            is_output = format.read(as_users).results
+            yield as_users if is_output else format.new(format.model_role, run)
+        else:
+            raise invalid("message", run[0], "a whole message, or the client's response")
+
+
+def _opened(delivery: Delivery, piece: object) -> list[Any]:
+    if isinstance(piece, str):
+        return [piece]
+    format = delivery.format
+    for own in FORMATS:
+        if (messages := own.messages_in(fields_of(piece))) is not None:
+            if own is not format:
+                raise _wrong_format(format, piece, (own,))
+            return [_checked(delivery, format.storable(message)) for message in messages]
+    return [_checked(delivery, format.storable(piece))]
+
+
+def _checked(delivery: Delivery, item: Item) -> Item:
+    format, possible = delivery.format, formats_of(item)
+    if format not in possible and not _is_let_through(delivery, item, possible):
+        raise _wrong_format(format, item, possible)
+    if not format.is_part(item) and not format.is_message(item):
+        raise invalid("message", item, f"a message of {format.dialect}, or the client's response")
+    return item
+
+
+def _is_let_through(delivery: Delivery, item: Item, possible: Sequence[Format]) -> bool:
+    """A session with no dialect has always kept Chat messages that have nothing to pair."""
+    if delivery != Delivery() or CHAT not in possible or "role" not in item:
+        return False
+    message = CHAT.read(item)
+    return not message.calls and not message.results
+
+
+def _is_part(format: Format, piece: str | Item) -> bool:
+    return isinstance(piece, str) or format.is_part(piece)
+
+
+def _wrong_format(format: Format, given: object, possible: Sequence[Format]) -> Exception:
+    right = " or ".join(f"dialect={other.dialect}()" for other in possible)
+    return invalid("message", given, f"the format of {format.dialect}; this one needs {right}")

@@ -1,0 +1,118 @@
+"""The `messages` of Anthropic's Messages API, in which calls and results are blocks of a turn."""
+
+from typing import Any
+
+from turncontext.fragments.base import Item
+from turncontext.wire.format import ABORTED, Format, part_types
+from turncontext.wire.items import as_dict, fields_of
+from turncontext.wire.message import Call, Message, Result, Speaker
+
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+_THINKING = ("thinking", "redacted_thinking")
+_OWN_TYPES = ("tool_use", "tool_result", "redacted_thinking", "container_upload", *_SERVER_CALLS)
+
+
+class AnthropicFormat(Format):
+    name = "anthropic"
+    dialect = "AnthropicMessages"
+    roles = ("user", "system")
+    speaking_roles = ("user", "assistant", "system")
+    results_are_parts = True
+    system_turn_is_last = True
+
+    def read(self, raw: Any) -> Message:
+        item = raw if type(raw) is dict else fields_of(raw)
+        role, content = item.get("role"), item.get("content")
+        if role == "assistant":
+            if type(content) is str and content:
+                return Message(raw, "model")
+            return self._read_reply(raw, content)
+        if role != "user":
+            # The model stops seeing a turn that is cleared, so it states nothing.
+            is_cleared = item.get("clear_at") == "next_user_message"
+            speaker: Speaker = "developer" if role == "developer" else "system"
+            return Message(raw, speaker, () if is_cleared else self.texts_in(content))
+        if type(content) is str:
+            return Message(raw, "user", (content,))
+        texts, results = [], []
+        blocks = self._blocks(content)
+        for block in blocks:
+            fields = block if type(block) is dict else fields_of(block)
+            if fields.get("type") == "tool_result":
+                call_id, is_final = fields.get("tool_use_id"), fields.get("status") != "running"
+                results.append(
+                    Result("tool", call_id, None, block, fields.get("content"), is_final)
+                )
+            elif isinstance(text := fields.get("text"), str):
+                texts.append(text)
+        only_results = results and len(results) == len(blocks)
+        return Message(raw, "tool" if only_results else "user", texts, (), results)
+
+    def _read_reply(self, raw: Any, content: object) -> Message:
+        calls, results, thinking, compacts = [], [], [], False
+        blocks = self._blocks(content) if content else ()
+        for block in blocks:
+            fields = block if type(block) is dict else fields_of(block)
+            kind = fields.get("type")
+            if kind in _THINKING:
+                thinking.append(block)
+                continue
+            if thinking:
+                thinking = []
+            if kind == "text":
+                continue
+            if kind == "tool_use":
+                calls.append(Call("tool", fields.get("id"), None, block))
+            elif kind in _SERVER_CALLS:
+                calls.append(Call("server", fields.get("id"), None, block, "paused"))
+            elif call_id := fields.get("tool_use_id"):
+                results.append(Result("server", call_id, None, block, None))
+            elif kind == "compaction":
+                compacts |= fields.get("content") is not None  # None is one that failed
+        return Message(raw, "model", (), calls, results, thinking if blocks else (raw,), compacts)
+
+    def _blocks(self, content: object) -> list[Any]:
+        is_usual = type(content) is list and len(content) == 1 and type(content[0]) is dict
+        return content if is_usual else self.as_parts(content)  # type: ignore[return-value]
+
+    def recognises(self, item: Item) -> bool:
+        if "clear_at" in item or not part_types(item).isdisjoint(_OWN_TYPES):
+            return True
+        blocks = map(fields_of, self.as_parts(item.get("content")) if "role" in item else [item])
+        return any(
+            "source" in block or "signature" in block or "tool_use_id" in block for block in blocks
+        ) or ("role" in item and "compaction" in part_types(item))
+
+    def messages_in(self, response: Item) -> list[Any] | None:
+        if response.get("role") != "assistant" or not {"stop_reason", "usage"} & response.keys():
+            return None
+        return [self.new("assistant", response.get("content") or [])]
+
+    def is_part(self, item: Item) -> bool:
+        return "type" in item and "role" not in item
+
+    def data_fields(self, part: Item) -> tuple[str, ...]:
+        kind, source = part.get("type"), part.get("source")
+        if kind == "container_upload":
+            return ("file_id",)
+        if kind not in ("image", "document") or not isinstance(source, dict):
+            return ()
+        return () if source.get("type") in ("text", "content") else ("source",)
+
+    def aborted(self, call: Call) -> Item:
+        block = {"type": "tool_result", "tool_use_id": call.id, "content": ABORTED}
+        if toolset := fields_of(call.part).get("toolset_name"):
+            block["toolset_name"] = toolset
+        return self.new("user", [block | {"is_error": True}])
+
+    def closed_with(self, message: Message, text: str) -> Item:
+        last = message.results[-1]
+        closed = as_dict(last.part) | {"content": self.followed_by(last.output, text)}
+        blocks = [closed if block is last.part else block for block in self.parts(message.raw)]
+        return self.with_content(message.raw, blocks)
+
+    def thought_in(self, part: Item) -> str | None:
+        return part.get("thinking") if part.get("type") == "thinking" else None
+
+
+ANTHROPIC = AnthropicFormat()

@@ -1,0 +1,79 @@
+"""How updates travel: in which format, in which role and at which place."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from turncontext.fragments.base import Item
+from turncontext.fragments.blocks import Block, only_blocks
+from turncontext.wire.format import Format, WireRole
+from turncontext.wire.message import Message
+from turncontext.wire.responses import RESPONSES
+
+Placement = Literal["before", "after", "inline"]
+PLACEMENTS: tuple[Placement, ...] = ("before", "after", "inline")
+
+
+class Delivery(msgspec.Struct, frozen=True):
+    format: Format = RESPONSES
+    role: WireRole = "developer"
+    placement: Placement = "before"
+
+    def converted(self, item: Item) -> Item:
+        """A message of fragments, which are written as Responses items, as it is kept."""
+        if self.format is RESPONSES and self.role == "developer":
+            return item
+        message = RESPONSES.read(item)
+        role = self.role if message.speaker == "developer" else "user"
+        return self.format.of_texts(role, message.texts)
+
+    def read(self, raws: Iterable[Any]) -> list[Message]:
+        """A bare list, in which nothing says who wrote a message."""
+        messages = list(map(self.format.read, raws))
+        return _with_typed_blocks_marked(messages) if self.placement == "inline" else messages
+
+    def can_state(self, speaker: str, block: Block) -> bool:
+        """Whether a section's block is sure to reach the model as a statement, in that role."""
+        if speaker == "user":
+            return self.role == "user" or block.role != "developer"
+        if self.placement == "inline":
+            return True
+        # A store may keep a developer message as a system one, which is as strong.
+        return self.role in (speaker, "developer") and block.role != "user"
+
+    def is_ours(self, message: Message, text: str) -> bool:
+        """Whether an inline request leaves the markers of this text as they are."""
+        if message.speaker != "user":
+            return True
+        blocks = () if message.is_typed else only_blocks(text)
+        return bool(blocks) and all(self.can_state("user", b) for b in blocks if b.section)
+
+
+def is_update(format: Format, message: Message) -> bool:
+    """Whether it holds sections and nothing else."""
+    return _holds_only_sections(message) and len(message.texts) == len(format.parts(message.raw))
+
+
+def _holds_only_sections(message: Message) -> bool:
+    for text in message.texts:
+        blocks = only_blocks(text)
+        if not blocks or not all(block.section for block in blocks):
+            return False
+    return bool(message.texts) and not message.is_typed
+
+
+def _with_typed_blocks_marked(messages: list[Message]) -> list[Message]:
+    """An update goes with some input. If all the input looks like one, the first is the user's."""
+    start = 0
+    for end, message in enumerate([*messages, None]):
+        if message is None or message.speaker == "model":
+            if start < end and _opens_with_look_alike(messages[start:end]):
+                messages[start] = replace(messages[start], is_typed=True)
+            start = end + 1
+    return messages
+
+
+def _opens_with_look_alike(run: Sequence[Message]) -> bool:
+    return run[0].speaker == "user" and all(map(_holds_only_sections, run))

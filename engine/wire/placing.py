@@ -1,0 +1,74 @@
+"""Moves updates among the messages between two replies. Their own order never changes."""
+
+from collections.abc import Sequence
+
+from turncontext.fragments.blocks import only_blocks, section_blocks
+from turncontext.wire.delivery import is_update
+from turncontext.wire.format import Format
+from turncontext.wire.items import fields_of
+from turncontext.wire.message import Message
+
+
+def ahead(format: Format, run: Sequence[Message], *, only_the_last: bool = False) -> list[Message]:
+    """Each group of updates goes before the user's message that it follows.
+
+    It passes one message only, so that it stays after a summary and after what an earlier request
+    had. It never passes a look-alike, which would then have the last word (P1).
+    """
+    updates = [is_update(format, message) for message in run]
+    if only_the_last:
+        last_other = max((at for at, found in enumerate(updates) if not found), default=0)
+        updates[:last_other] = [False] * last_other
+    if not any(updates):
+        return list(run)
+    placed: list[Message] = []
+    spot = None
+    for at, message in enumerate(run):
+        if updates[at]:
+            placed.insert(len(placed) if spot is None else spot, message)
+            spot = None if spot is None else spot + 1
+            continue
+        if (at and updates[at - 1]) or message.speaker == "tool" or _speaks_of_a_section(message):
+            spot = None
+        if _can_be_passed(message) and (spot is None or not _is_event(message)):
+            spot = len(placed)
+        placed.append(message)
+    return placed
+
+
+def behind(format: Format, run: Sequence[Message]) -> list[Message]:
+    """Each group of updates goes after the user's message that it precedes."""
+    return ahead(format, run[::-1])[::-1]
+
+
+def with_system_turn_last(format: Format, run: Sequence[Message]) -> list[Message]:
+    """One system turn, after a user turn. Where that cannot be, its text goes as the user's."""
+    ours = [m for m in run if m.speaker in ("system", "developer") and _is_plain_text(format, m)]
+    if not ours:
+        return list(run)
+    moved = set(map(id, ours))
+    others = [message for message in run if id(message) not in moved]
+    system = [message for message in others if message.speaker == "system"]
+    rest = [message for message in others if message.speaker != "system"]
+    if rest and not system and len(ours) == 1:
+        return [*rest, *ours]
+    parts = [part for message in ours for part in format.parts(message.raw)]
+    role = "system" if rest and not system else "user"
+    return [*rest, format.read(format.new(role, parts)), *system]
+
+
+def _is_plain_text(format: Format, message: Message) -> bool:
+    is_bare = fields_of(message.raw).keys() == {"role", "content"}
+    return is_bare and len(message.texts) == len(format.parts(message.raw))
+
+
+def _can_be_passed(message: Message) -> bool:
+    return message.speaker == "user" and not message.results and not _speaks_of_a_section(message)
+
+
+def _speaks_of_a_section(message: Message) -> bool:
+    return any(map(section_blocks, message.texts))
+
+
+def _is_event(message: Message) -> bool:
+    return not message.is_typed and bool(message.texts) and all(map(only_blocks, message.texts))

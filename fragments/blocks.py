@@ -1,0 +1,127 @@
+"""Finds our marked blocks in a text. A store may have joined several, or other words with them."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from turncontext.fragments.base import Role
+from turncontext.fragments.catalog import EVENTS, SECTIONS
+from turncontext.fragments.extras import EXTRA_ID, EXTRA_MARKERS
+from turncontext.fragments.markers import Markers
+
+
+class Block(NamedTuple):
+    section: str | None  # None for an event
+    role: Role | None  # None for an extra section, whose marker serves both
+    text: str
+    whole: bool  # false if the start marker has no end
+    start: int
+
+
+class _Kind(NamedTuple):
+    markers: Markers
+    role: Role | None
+    section: str | None
+
+
+def _any_of(starts: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, starts)), _FLAGS)
+
+
+_FLAGS = re.IGNORECASE | re.ASCII
+_KINDS = {
+    markers[0].lower(): _Kind(Markers(*markers), kind.role, section)
+    for section, kind in SECTIONS.items()
+    for markers in (kind.markers, *kind.other_markers)
+} | {EXTRA_MARKERS.start: _Kind(EXTRA_MARKERS, None, None)}
+# A pattern whose alternatives share their first character is searched far more quickly.
+_SECTION_STARTS = tuple((first, _any_of(s for s in _KINDS if s[0] == first)) for first in "<#")
+_EVENTS = {event.markers[0]: event for event in EVENTS if event.markers[0]}
+_EVENT_START = _any_of(_EVENTS)
+_EXTERNAL_NAME = re.compile(r"<(external_[\w-]*+>)")
+# What follows a start marker to the end of its line, in a block as we write it.
+_REST_OF_OPENING = re.compile(r"(?:(?<=>)|[^\n<>]{0,200}+>|(?<=s)(?: for [^\n]{0,4096}+)?)\r?\n")
+
+
+def section_blocks(text: str) -> Sequence[Block]:
+    """A marker in the middle of a sentence is a mention, and opens no block."""
+    if "<" not in text and "#" not in text:
+        return ()
+    found = [m for first, start in _SECTION_STARTS if first in text for m in start.finditer(text)]
+    if not found:
+        return ()
+    starts = sorted((m.start(), m[0].lower()) for m in found if _opens_a_block(text, m))
+    ends = [*(start for start, _ in starts[1:]), len(text)]
+    blocks = (
+        _section_block(_KINDS[marker], text[start:end], start)
+        for (start, marker), end in zip(starts, ends, strict=False)
+    )
+    return [block for block in blocks if block]
+
+
+def whole_blocks(text: str) -> list[Block]:
+    """The sections that have their end marker, and the events among them."""
+    blocks, start = [], 0
+    for block in section_blocks(text):
+        if block.whole:
+            blocks += [*_event_blocks(text, start, block.start), block]
+            start = block.start + len(block.text)
+    return [*blocks, *_event_blocks(text, start, len(text))]
+
+
+def only_blocks(text: str) -> Sequence[Block]:
+    """The blocks of a text that consists of whole blocks, and otherwise none."""
+    if not text.lstrip().startswith(("<", "#")):
+        return ()
+    blocks = whole_blocks(text)
+    return () if without_blocks(text, blocks) else blocks
+
+
+def without_blocks(text: str, blocks: Sequence[Block]) -> str:
+    """The words around those blocks of `text`."""
+    starts = [0, *(block.start + len(block.text) for block in blocks)]
+    ends = [*(block.start for block in blocks), len(text)]
+    pieces = (text[start:end].strip() for start, end in zip(starts, ends, strict=True))
+    return "\n\n".join(filter(None, pieces))
+
+
+def stands_apart(text: str, at: int) -> bool:
+    """Whether that place is at the start of a line or the end of a block, and not in a sentence."""
+    while at and text[at - 1].isspace() and text[at - 1] != "\n":
+        at -= 1
+    return not at or text[at - 1] in "\n>"
+
+
+def _opens_a_block(text: str, marker: re.Match[str]) -> bool:
+    return stands_apart(text, marker.start()) or bool(_REST_OF_OPENING.match(text, marker.end()))
+
+
+def _section_block(kind: _Kind, text: str, start: int) -> Block | None:
+    """`text` runs to the next block. Codex leaves end markers inside one, so the last counts."""
+    section, end = kind.section, kind.markers.end
+    if section is None:
+        found = EXTRA_ID.match(text, len(EXTRA_MARKERS.start))
+        if not found or not text.startswith('"', found.end()) or found[0] in SECTIONS:
+            return None
+        section = found[0]
+    if (at := text.rfind(end)) < 0:
+        at = max((found.start() for found in _any_of([end]).finditer(text)), default=-1)
+    whole = at >= 0
+    return Block(
+        section, kind.role, text[: at + len(end)] if whole else text.rstrip(), whole, start
+    )
+
+
+def _event_blocks(text: str, start: int, stop: int) -> Iterator[Block]:
+    """It stops at the first event that has no end, or searching would take quadratic time."""
+    for marker in _EVENT_START.finditer(text, start, stop):
+        if marker.start() < start or not _opens_a_block(text, marker):
+            continue
+        event = _EVENTS[marker[0].lower()]
+        name = _EXTERNAL_NAME.match(text, marker.start())
+        end = f"</{name[1]}" if name else event.markers[1]
+        if (at := text.find(end, marker.end(), stop)) < 0:
+            return
+        start = at + len(end)
+        if event.matches(found := text[marker.start() : start]):
+            yield Block(None, event.role, found, True, marker.start())
