@@ -15,6 +15,7 @@ from turncontext.dialect import Dialect
 from turncontext.fragments.base import Fragment, Item
 from turncontext.session.compaction import checked_result
 from turncontext.session.session import Input, Replacement, Session, TokenCounter
+from turncontext.session.stores.forks import after_fork
 from turncontext.session.stores.interface import Store
 from turncontext.session.stores.locating import Name
 from turncontext.tokens import estimate_item_tokens
@@ -47,6 +48,7 @@ class AsyncSession:
         )
         self._lock = asyncio.Lock()
         self._compaction: object = None  # stands for the one that is waiting for its summary
+        after_fork(self, AsyncSession._renew_lock)
 
     @classmethod
     def open(
@@ -186,6 +188,10 @@ class AsyncSession:
                 await made.close()  # nobody else can, and it may hold a file's lock
             raise
         return made
+
+    def _renew_lock(self) -> None:
+        """The task that holds it belongs to the parent's loop."""
+        self._lock = asyncio.Lock()
 
     async def _write(self, call: Callable[[], T]) -> T:
         async with self._turn_to_write():

@@ -9,6 +9,7 @@ from turncontext.session.errors import NoSuchTurn
 from turncontext.session.records import Record, decode_record, salvage_record
 from turncontext.session.state import SessionState, after_damage, apply
 from turncontext.session.steps import ready_to_send
+from turncontext.session.stores.bookmarks import BookmarkedLog
 from turncontext.session.stores.interface import Log
 from turncontext.session.window import Window
 from turncontext.wire.delivery import Delivery
@@ -40,9 +41,11 @@ class ReplayedLine(NamedTuple):
     after: SessionState
 
 
-def replay(delivery: Delivery, lines: Iterable[tuple[int, bytes]]) -> Iterator[ReplayedLine]:
-    """Apply lines that start at the header or at a checkpoint."""
-    state, was_damaged = SessionState(window=Window(delivery)), False
+def replay(
+    delivery: Delivery, lines: Iterable[tuple[int, bytes]], start: SessionState | None = None
+) -> Iterator[ReplayedLine]:
+    """Apply lines that start at the header or at a checkpoint, or that follow `start`."""
+    state, was_damaged = start or SessionState(window=Window(delivery)), False
     for position, line in lines:
         if position == 0 or not line.strip():
             continue
@@ -65,8 +68,16 @@ def replay(delivery: Delivery, lines: Iterable[tuple[int, bytes]]) -> Iterator[R
 
 def latest(log: Log, delivery: Delivery) -> tuple[SessionState, list[Damage]]:
     """The state at the end, and any damage since the last checkpoint."""
-    state, damage = SessionState(window=Window(delivery)), []
-    for step in _last_segment(log, delivery, before_turn=None):
+    match log:
+        case BookmarkedLog(bookmark=(SessionState() as state, position)) if (
+            state.window.delivery == delivery
+        ):
+            steps = replay(delivery, log.read(position), state)
+        case _:
+            state = SessionState(window=Window(delivery))
+            steps = _last_segment(log, delivery, before_turn=None)
+    damage = []
+    for step in steps:
         state = step.after
         if step.damage:
             damage.append(Damage(step.position, step.damage))

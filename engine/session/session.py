@@ -1,7 +1,6 @@
 """`Session`: runs the pure steps against a store. It holds no rules of its own."""
 
 import logging
-import threading
 import warnings
 from collections.abc import Callable, Iterable
 from itertools import chain, islice, takewhile
@@ -28,6 +27,7 @@ from turncontext.session.records import (
 )
 from turncontext.session.retention import Retention
 from turncontext.session.state import SessionState, apply
+from turncontext.session.stores.hold import Hold
 from turncontext.session.stores.interface import Log, Store
 from turncontext.session.stores.locating import Name, checked_name, store_or_files
 from turncontext.session.stores.memory import MemoryStore
@@ -69,12 +69,10 @@ class Session:
         self._store: Store | None = None
         self._name = "session"
         delivery, memory = delivery_of(dialect), MemoryStore()
-        memory.ensure(self._name, header_for(delivery))
-        self._log: Log | None = memory.open(self._name)
+        self._hold = Hold(memory.open_with(self._name, header_for(delivery)))
         self._read_only = False
         self._state = SessionState(window=Window(delivery))
         self._wording: Wording = BUILT_IN_WORDING
-        self._lock = threading.RLock()
 
     @classmethod
     def open(
@@ -95,9 +93,10 @@ class Session:
         session._store, session._name = store_or_files(store), checked_name(name)
         wanted = delivery_of(dialect)
         if wanted != Delivery() and not read_only:
-            session._store.ensure(session._name, header_for(wanted))
-        session._log = log = session._store.open(session._name, read_only=read_only)
-        session._read_only = read_only
+            log = session._store.open_with(session._name, header_for(wanted))
+        else:
+            log = session._store.open(session._name, read_only=read_only)
+        session._hold.log, session._read_only = log, read_only
         try:
             logged = check_header(next(log.read())[1], session._name)
             if dialect is not None and wanted.format is not logged.format:
@@ -106,6 +105,7 @@ class Session:
                     f"{wanted.format.dialect}; a session cannot change its format"
                 )
             session._state, damage = replay.latest(log, logged if dialect is None else wanted)
+            session._hold.seq, session._hold.is_damaged = session._state.seq, bool(damage)
             session._warn_of(damage)
         except BaseException:
             log.close()
@@ -113,10 +113,8 @@ class Session:
         return session
 
     def close(self) -> None:
-        with self._lock:
-            log, self._log = self._log, None
-            if log is not None:
-                log.close()
+        with self._hold:
+            self._hold.close(self._state, self._state.seq)
 
     def __enter__(self) -> Self:
         return self
@@ -126,14 +124,14 @@ class Session:
 
     def start_turn(self, context: TurnContext, input: Input = None) -> None:
         """Log `context`, then append the updates that it needs and the turn's input."""
-        with self._lock:
+        with self._hold:
             wanted, wording = statements_of(context), context.wording
             new = given.from_input(self._delivery, input, wording)
             self._commit(lambda state: steps.start_turn(state, wanted, new, wording), context)
 
     def prompt(self, context: TurnContext | None = None) -> list[Item]:
         """Append what is missing, and return the request. A `context` replaces the logged one."""
-        with self._lock:
+        with self._hold:
             wanted = self._state.settings if context is None else statements_of(context)
             wording = self._wording if context is None else context.wording
             if self._read_only:
@@ -144,7 +142,7 @@ class Session:
     def record(self, items: Any) -> None:
         """Append the model's output and tool results: a response, a message, or several."""
         output = given.from_items(self._delivery, items)
-        with self._lock:
+        with self._hold:
             if compaction.after_last_compaction_item(self._delivery, output):
                 _report_unpaired(self._state.window, output)
                 retention, wording = self._retention, self._wording
@@ -184,7 +182,7 @@ class Session:
 
         A callable gets `pending_request()` and returns either.
         """
-        with self._lock:
+        with self._hold:
             self._writable_log()  # refuse before a summary is paid for
             if callable(summary):
                 summary = compaction.checked_result(summary(self.pending_request()))
@@ -203,7 +201,7 @@ class Session:
 
     def rollback(self, turns: int = 1) -> None:
         """Restore the history as it was before the last `turns` turns. Settings stay current."""
-        with self._lock:
+        with self._hold:
             left = self.turns - self._checked_turn(turns, lowest=0, name="turns to roll back")
             if left < self._state.turns_before_window:
                 earlier = self._start_of_turn(left + 1).before.window
@@ -218,7 +216,7 @@ class Session:
 
         It lives in memory if it has no name, and otherwise in `store` or beside this one.
         """
-        with self._lock:
+        with self._hold:
             log, state = self._open_log(), self._state
             lines = log.read()
             if turn is not None and self._checked_turn(turn, lowest=0) < self.turns:
@@ -272,7 +270,7 @@ class Session:
 
     def request_at(self, turn: int) -> list[Item]:
         """The first request of a turn, counting from 1 as `turns` does."""
-        with self._lock:
+        with self._hold:
             log = self._open_log()
             start = self._start_of_turn(self._checked_turn(turn, lowest=1))
             later = (line for _, line in islice(log.read(start.position), 1, None))
@@ -284,7 +282,7 @@ class Session:
 
     def estimate_tokens(self, input: Input = None) -> int:
         """The size of the next request, with the updates that it needs and any coming `input`."""
-        with self._lock:
+        with self._hold:
             window = steps.ready_to_send(self._state, self._state.settings, self._wording)
             coming = window.entries[len(self._state.window.entries) :]
             coming += given.from_input(self._delivery, input, self._wording)
@@ -302,7 +300,7 @@ class Session:
     def _commit(
         self, step: Callable[[SessionState], Record | None], context: TurnContext | None = None
     ) -> None:
-        with self._lock:
+        with self._hold:
             log = self._writable_log()
             if record := step(self._state):
                 line = encode_record(record)
@@ -311,7 +309,7 @@ class Session:
                     raise InvalidValue("cannot store this item: it is nested too deeply")
                 before, after = self._state, apply(self._state, stored)
                 log.append(line)
-                self._state = after
+                self._hold.seq, self._state = after.seq, after
                 if stored.op in ("turn", "input", "record"):
                     _report_unpaired(before.window, stored.entries)
             if context is not None:
@@ -336,9 +334,7 @@ class Session:
             warnings.warn(message, LogDamageWarning, stacklevel=stacklevel)
 
     def _open_log(self) -> Log:
-        if self._log is None:
-            raise SessionError("this session is closed")
-        return self._log
+        return self._hold.log_at(self._state.seq)
 
     def _writable_log(self) -> Log:
         if self._read_only:

@@ -6,6 +6,7 @@ class TestMyStore(StoreSuite):
         return MyStore(...)  # empty, and new for each test
 """
 
+import copy
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -67,6 +68,12 @@ class StoreSuite:
             store.ensure("a", HEADER)
             log.append(b"one")
         assert list(store.lines("a")) == [_OWN_HEADER, b"one"]
+
+    def test_open_with_gives_its_header_to_a_new_log_only(self, store: Store) -> None:
+        for header in (_OWN_HEADER, HEADER):
+            with closing(store.open_with("a", header)) as log:
+                log.append(b"line")
+        assert list(store.lines("a")) == [_OWN_HEADER, b"line", b"line"]
 
     def test_racing_calls_of_ensure_leave_one_header(self, store: Store) -> None:
         _race(lambda _: store.ensure("a", _OWN_HEADER))
@@ -295,6 +302,29 @@ class StoreSuite:
                 assert session.prompt() == live.pending_request()
                 assert session.baseline == live.baseline
                 assert session.request_at(1) == live.request_at(1)
+
+    def test_a_session_that_two_threads_reopen_holds_every_turn(self, store: Store) -> None:
+        def converse(writer: int) -> list[str]:
+            acknowledged = []
+            for text in (f"{writer}.{number}" for number in range(10)):
+                with suppress(SessionConflict), Session.open("a", store=store) as session:
+                    session.start_turn(_PLANNING, text)
+                    acknowledged.append(text)
+            return acknowledged
+
+        acknowledged = [text for texts in _race(converse) for text in texts]
+        with Session.open("a", store=store) as session:
+            assert sorted(shown.text for shown in session.visible()) == sorted(acknowledged)
+
+    def test_of_a_session_and_its_copy_the_first_to_write_goes_on(self, store: Store) -> None:
+        with Session.open("a", store=store) as session:
+            twin = copy.copy(session)
+            twin.start_turn(_PLANNING, "First.")
+            with pytest.raises(SessionConflict):
+                session.start_turn(_PLANNING, "Lost.")
+            twin.start_turn(_PLANNING, "Second.")
+        with Session.open("a", store=store) as session:
+            assert session.history() == twin.history()
 
     def test_a_fork_outlives_its_parent(self, store: Store) -> None:
         with Session.open("a", store=store) as session:

@@ -62,6 +62,11 @@ class Store(ABC):
         with suppress(SessionExists):
             self.create(name, [header])
 
+    def open_with(self, name: str, header: bytes) -> Log:
+        """`ensure`, then `open`. A store on a network may save a round trip."""
+        self.ensure(name, header)
+        return self.open(name)
+
     def lines(self, name: str) -> Generator[bytes, None, None]:
         """A log's lines, header first, read as they are asked for. It works beside a writer."""
         with closing(self.open(name, read_only=True)) as log:

@@ -4,10 +4,11 @@ import contextlib
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self, TypeVar
-from uuid import UUID, uuid4
+from uuid import uuid4
 
 try:
     from psycopg import errors
+    from psycopg.abc import Params
     from psycopg_pool import ConnectionPool
 except ImportError as error:
     raise ImportError(
@@ -24,9 +25,10 @@ from turncontext.session.errors import (
 )
 from turncontext.session.records import HEADER, is_checkpoint
 from turncontext.session.stores import postgres_sql as sql
-from turncontext.session.stores.forks import after_fork
+from turncontext.session.stores.bookmarks import Shelf
 from turncontext.session.stores.interface import Log, Store
 from turncontext.session.stores.postgres_connections import Cursor, Database, TablesMissing
+from turncontext.session.stores.postgres_log import Extent, Known, PostgresLog
 
 T = TypeVar("T")
 
@@ -44,6 +46,7 @@ class PostgresStore(Store):
         if not isinstance(timeout, int | float) or not 0 <= timeout <= 86_400:
             raise invalid("timeout", timeout, "seconds, from 0 to 86400")
         self._database = Database(database, timeout)
+        self._left = Shelf[Known]()
 
     def close(self) -> None:
         """Close the store's own connections. A pool that was passed in stays open."""
@@ -56,19 +59,13 @@ class PostgresStore(Store):
         self.close()
 
     def open(self, name: str, *, read_only: bool = False) -> Log:
-        key = _key(name)
-        rows = self._find(sql.OPEN, key)
-        if not rows and not read_only:
-            self.ensure(name, HEADER)
-            if not (rows := self._find(sql.OPEN, key)):
-                raise SessionConflict(f"the session {name!r} was deleted while it was being opened")
-        if not rows:
-            raise _not_found(name)
-        return _PostgresLog(self._database, name, rows)
+        return self._open(name, None if read_only else HEADER)
+
+    def open_with(self, name: str, header: bytes) -> Log:
+        return self._open(name, header)
 
     def ensure(self, name: str, header: bytes) -> None:
-        values = (uuid4(), _key(name), header)
-        self._write(lambda cursor: cursor.execute(sql.ADD_EMPTY_SESSION, values))
+        self._add(_key(name), header)
 
     def create(self, name: str, lines: Iterable[bytes]) -> None:
         key, session = _key(name), uuid4()
@@ -94,19 +91,58 @@ class PostgresStore(Store):
 
     def names(self) -> Iterator[str]:
         key = b""
-        while rows := self._find(sql.NAMES, key):
+        while rows := self._find(sql.NAMES, (key,)):
             for (key,) in rows:
                 yield key.decode()
 
     def delete(self, name: str) -> None:
         # By id, so that a second attempt cannot remove a new session of the same name.
-        if not (rows := self._find(sql.FIND_SESSION, _key(name))):
+        if not (rows := self._find(sql.FIND_SESSION, (_key(name),))):
             raise _not_found(name)
+        self._left.discard(name)
         self._database.run(lambda cursor: cursor.execute(sql.DELETE_SESSION, rows[0]))
 
-    def _find(self, query: str, key: bytes) -> list[tuple[Any, ...]]:
+    def _open(self, name: str, header_if_new: bytes | None) -> Log:
+        key = _key(name)
+        known = self._reopen(name, key) or self._read(name, key)
+        if not known and header_if_new is not None:
+            self._add(key, header_if_new)
+            if not (known := self._read(name, key)):
+                raise SessionConflict(f"the session {name!r} was deleted while it was being opened")
+        if not known:
+            raise _not_found(name)
+        return PostgresLog(self._database, name, known, self._left)
+
+    def _add(self, key: bytes, header: bytes) -> None:
+        values = (uuid4(), key, header)
+        self._write(lambda cursor: cursor.execute(sql.ADD_EMPTY_SESSION, values))
+
+    def _read(self, name: str, key: bytes) -> Known | None:
+        if not (rows := self._find(sql.OPEN, (key,))):
+            return None
+        lines = dict(row[-2:] for row in rows)
+        if 0 not in lines:
+            raise UnreadableLog(f"the session {name!r} has lost its first row, the header")
+        return Known(Extent(*rows[0][:-2]), lines)
+
+    def _reopen(self, name: str, key: bytes) -> Known | None:
+        """What this store knew of the log, brought up to date, unless that cannot be done."""
+        if not (left := self._left.get(name)):
+            return None
+        extent, lines = left.extent, dict(left.lines)
+        span = {"session": extent.session, "first": extent.checkpoint or 0, "last": extent.last}
+        rows = sorted(self._find(sql.REOPEN, {"name": key, **span}))
+        if not 0 < len(rows) <= sql.MOST_NEW_LINES or rows[0][1] != extent.stamp:
+            return None
+        for position, stamp, line in rows[1:]:
+            if line is None:
+                return None
+            extent, lines[position] = extent.after(position, stamp, line), line
+        return Known(extent, lines, left.bookmark)
+
+    def _find(self, query: str, values: Params) -> list[tuple[Any, ...]]:
         try:
-            return self._database.rows(query, (key,))
+            return self._database.rows(query, values)
         except TablesMissing:  # reading creates nothing
             return []
 
@@ -116,82 +152,6 @@ class PostgresStore(Store):
         except TablesMissing:
             self._database.run(_create_tables)
             return self._database.run(work)
-
-
-class _PostgresLog(Log):
-    """Holds no connection and no lock. The primary key decides between two writers."""
-
-    def __init__(self, database: Database, name: str, rows: list[tuple[Any, ...]]) -> None:
-        self._database, self._name = database, name
-        self._renew_writer()
-        after_fork(self, _PostgresLog._renew_writer)
-        self._session: UUID
-        self._last: int
-        self._newest_checkpoint: int | None
-        self._session, self._last, self._newest_checkpoint = rows[0][:3]
-        self._fetched: dict[int, bytes] = dict(row[3:] for row in rows)
-        if 0 not in self._fetched:
-            raise UnreadableLog(f"the session {name!r} has lost its first row, the header")
-
-    def read(self, start: int = 0) -> Iterator[tuple[int, bytes]]:
-        position, last = start, self._last
-        while position <= last:
-            if position in self._fetched:
-                rows = [(position, self._fetched[position])]
-            else:
-                span = {"session": self._session, "first": position, "last": last}
-                # Many callers want only one line. Asking for one also crosses any gap in the rows.
-                rows = [] if position == start else self._database.rows(sql.PAGE, span)
-                if not (rows := rows or self._database.rows(sql.ONE_LINE, span)):
-                    raise self._deleted()
-            yield from rows
-            position = rows[-1][0] + 1
-
-    def checkpoints(self) -> Iterator[int]:
-        positions = [] if self._newest_checkpoint is None else [self._newest_checkpoint]
-        while positions:
-            yield from positions
-            rows = self._database.rows(sql.CHECKPOINTS, (self._session, positions[-1]))
-            positions = [position for (position,) in rows]
-
-    def append(self, line: bytes) -> None:
-        session, position, checkpoint = self._session, self._last + 1, is_checkpoint(line)
-
-        def insert(cursor: Cursor) -> None:
-            try:
-                cursor.execute(sql.APPEND, (session, position, self._writer, checkpoint, line))
-            except errors.ForeignKeyViolation:
-                raise self._deleted() from None
-            if not cursor.rowcount:
-                self._check_ours(
-                    cursor.execute(sql.WHO_WROTE, (line, session, position)).fetchone()
-                )
-
-        self._database.run(insert)
-        self._last, self._fetched = position, {}
-        if checkpoint:
-            self._newest_checkpoint = position
-
-    def _renew_writer(self) -> None:
-        self._writer = uuid4()
-
-    def _check_ours(self, row: tuple[Any, ...] | None) -> None:
-        """The position is taken, perhaps by an attempt of ours whose answer was lost.
-
-        The bytes alone cannot tell, since two workers that are given one message write the same.
-        """
-        if row is None:
-            raise self._deleted()
-        writer, is_same_line = row
-        if writer != self._writer:
-            raise SessionConflict(f"another writer has advanced the session {self._name!r}")
-        if not is_same_line:
-            raise SessionConflict(
-                f"a call that was cut off did advance the session {self._name!r}; open it again"
-            )
-
-    def _deleted(self) -> SessionConflict:
-        return SessionConflict(f"the session {self._name!r} has been deleted")
 
 
 def _create_tables(cursor: Cursor) -> None:

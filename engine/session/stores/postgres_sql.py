@@ -38,11 +38,16 @@ COPY turncontext_lines (session, position, writer, checkpoint, line) FROM STDIN 
 """
 COPY_TYPES = ("uuid", "int8", "uuid", "bool", "bytea")
 
-APPEND = """
+# A row's stamp changes when the row is edited, or is written anew after a restore or a failover.
+_STAMP = "hashtext(xmin::text || writer::text)"
+
+APPEND = f"""
 INSERT INTO turncontext_lines (session, position, writer, checkpoint, line)
-VALUES (%s, %s, %s, %s, %s) ON CONFLICT DO NOTHING
+VALUES (%s, %s, %s, %s, %s) ON CONFLICT DO NOTHING RETURNING {_STAMP}
 """
-WHO_WROTE = "SELECT writer, line = %s FROM turncontext_lines WHERE session = %s AND position = %s"
+WHO_WROTE = f"""
+SELECT writer, line = %s, {_STAMP} FROM turncontext_lines WHERE session = %s AND position = %s
+"""
 
 CHECKPOINTS = """
 SELECT position FROM turncontext_lines WHERE session = %s AND checkpoint AND position < %s
@@ -64,17 +69,36 @@ SELECT position, line FROM (
 """
 PAGE = _PAGE.format("%(session)s", "%(first)s::bigint", "%(last)s") + "ORDER BY position"
 
-# All that opening usually needs, from one snapshot and in one round trip: where the log ends, its
-# newest checkpoint, its header, and a page from that checkpoint on.
+# All that opening usually needs, from one snapshot and in one round trip: the log's `Extent`, its
+# header, and a page from its newest checkpoint on.
 OPEN = f"""
 WITH found AS MATERIALIZED (
     SELECT id,
-        (SELECT max(position) FROM turncontext_lines WHERE session = id) AS last,
         (SELECT max(position) FROM turncontext_lines WHERE session = id AND checkpoint) AS newest
     FROM turncontext_sessions WHERE name = %s
 )
-SELECT id, last, newest, position, line FROM found LEFT JOIN LATERAL (
+SELECT id, last, newest, stamp, size, position, line FROM found
+CROSS JOIN LATERAL (
+    SELECT max(position) AS last, sum({_STAMP}) AS stamp, sum(octet_length(line)) AS size
+    FROM turncontext_lines WHERE session = id AND position >= coalesce(newest, 0)
+) AS live
+LEFT JOIN LATERAL (
     SELECT position, line FROM turncontext_lines WHERE session = id AND position = 0
     UNION ALL {_PAGE.format("id", "coalesce(newest, 1)", "last")}
-) AS lines ON true ORDER BY position
+) AS lines ON true
+"""
+
+# For a log that was open before: the stamp of the rows that were known, as position 0, and the
+# rows since. A null line, or as many rows as the limit, means that it must be opened in full.
+MOST_NEW_LINES = 100
+REOPEN = f"""
+SELECT 0::bigint, sum({_STAMP}), ''::bytea FROM turncontext_lines
+WHERE session = (SELECT id FROM turncontext_sessions WHERE name = %(name)s)
+    AND position BETWEEN %(first)s AND %(last)s
+UNION ALL (
+    SELECT position, {_STAMP},
+        CASE WHEN NOT checkpoint AND octet_length(line) < 100000 THEN line END
+    FROM turncontext_lines WHERE session = %(session)s AND position > %(last)s
+    ORDER BY position LIMIT {MOST_NEW_LINES}
+)
 """
