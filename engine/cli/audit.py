@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from turncontext.cli.database import add_store_option, not_a_url, store_at
 from turncontext.cli.findings import counted, finding_lines
+from turncontext.cli.labels import describe_source
 from turncontext.cli.output import one_line, print_json, print_problem
 from turncontext.codex import FileReport, NotARollout
 from turncontext.codex.judging.folders import FoundFile, audit_files, codex_folders, find_files
@@ -86,8 +87,7 @@ def _with_progress(
 def _print_reports(reports: list[FileReport]) -> None:
     faulty = [report for report in reports if report.findings]
     for report in faulty:
-        facts = [f"Codex {report.release}"] if report.release else []
-        facts.append(counted(report.turns, "turn"))
+        facts = [*describe_source(report), counted(report.turns, "turn")]
         print(one_line(f"{report.path} ({', '.join(facts)})"))
         print(*finding_lines(report.findings), "", sep="\n")
     paths_by_reason: dict[str, list[str]] = {}

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from turncontext.changes import Change, FieldChange
-from turncontext.cli.labels import brief
+from turncontext.changes import Change
+from turncontext.cli.labels import describe_field
 from turncontext.fragments.base import Item
 from turncontext.wire.responses import parts_of, texts_of
 
@@ -11,14 +11,6 @@ from turncontext.wire.responses import parts_of, texts_of
 def describe_change(change: Change) -> str:
     fields = "; ".join(map(describe_field, change.fields))
     return f"{change.section} {change.kind}" + (f": {fields}" if fields else "")
-
-
-def describe_field(field: FieldChange) -> str:
-    if field.kind == "changed":
-        return f"{field.name} {brief(field.old)} -> {brief(field.new)}"
-    return f"{field.name} " + (
-        "removed" if field.kind == "removed" else f"added {brief(field.new)}"
-    )
 
 
 def message_lines(items: Iterable[Item]) -> Iterator[str]:

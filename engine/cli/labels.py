@@ -7,24 +7,40 @@ from operator import eq
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from turncontext.reports.timeline import Mark, SettingChange
+    from turncontext.changes import FieldChange
+    from turncontext.reports.findings import FileReport
+    from turncontext.reports.timeline import Mark, SettingChange, Timeline
 
 _LONGEST_VALUE = 48
+_MOST_FIELDS = 20
 _LEAD_IN = 16  # characters shown before the first that differs
 # A lane's label has these only if it has nothing else, or if nothing else has changed.
-_MINOR_FIELDS = ("instructions", "in_system_prompt", "role", "own_message")
+_MINOR_FIELDS = ("instructions", "in_system_prompt", "role", "own_message", "keys", "description")
 
 
 def describe_setting(change: "SettingChange") -> str:
     if change.kind == "withdrawn":
         return f"{change.section} withdrawn"
-    fields = (
-        f"{field.name} {brief(field.new)}"
-        if change.kind == "added"
-        else f"{field.name} {brief(field.old, field.new)} -> {brief(field.new, field.old)}"
-        for field in change.fields
-    )
-    return f"{change.section} {change.kind}: {'; '.join(fields)}"
+    if change.kind == "added":
+        return describe_fields(f"{change.section} added", {f.name: f.new for f in change.fields})
+    fields = list(map(describe_field, change.fields[:_MOST_FIELDS]))
+    if (more := len(change.fields) - _MOST_FIELDS) > 0:
+        fields.append(f"and {more:,} more")
+    return f"{change.section} changed: {'; '.join(fields)}"
+
+
+def describe_field(field: "FieldChange") -> str:
+    if field.kind == "removed":
+        return f"{field.name} removed"
+    if field.kind == "added":
+        return f"{field.name} added {brief(field.new)}"
+    return f"{field.name} {brief(field.old, field.new)} -> {brief(field.new, field.old)}"
+
+
+def describe_source(report: "FileReport | Timeline") -> list[str]:
+    """What wrote a file, as far as it says."""
+    dialect = report.dialect and f"{report.dialect} dialect"
+    return list(filter(None, (report.release and f"Codex {report.release}", dialect)))
 
 
 def describe_fields(section: str, fields: dict[str, Any]) -> str:

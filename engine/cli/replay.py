@@ -20,12 +20,13 @@ def run(arguments: argparse.Namespace) -> int:
         count = result.damaged_lines
         print_problem(f"left out {count} damaged line(s); `turncontext audit` names them")
     if arguments.json:
-        print_json({"history": result.visible() if arguments.visible else result.history})
+        history = result.visible() if arguments.visible else result.history
+        print_json({"history": history} | ({"dialect": result.dialect} if result.dialect else {}))
         return 0
     from turncontext.cli.transcript import print_items, print_visible
 
     if arguments.visible:
         print_visible(result.visible())
     else:
-        print_items(result.history)
+        print_items(result.history, result.dialect)
     return 0

@@ -8,7 +8,13 @@ from msgspec.structs import asdict
 
 from turncontext.cli.database import add_source_arguments, store_at
 from turncontext.cli.findings import counted, finding_lines
-from turncontext.cli.labels import describe_fields, describe_mark, describe_setting, size_label
+from turncontext.cli.labels import (
+    describe_fields,
+    describe_mark,
+    describe_setting,
+    describe_source,
+    size_label,
+)
 from turncontext.cli.output import one_line, print_json
 from turncontext.cli.page import render_page
 from turncontext.codex import Timeline, timeline
@@ -52,8 +58,8 @@ def _is_same_file(page: str | None, source: str) -> bool:
 
 
 def _lines(result: Timeline) -> Iterator[str]:
-    release = f"Codex {result.release}, " if result.release else ""
-    yield f"{result.path} ({release}{counted(len(result.turns), 'turn')})"
+    facts = [*describe_source(result), counted(len(result.turns), "turn")]
+    yield f"{result.path} ({', '.join(facts)})"
     yield ""
     if inherited := [value for value in result.settings if not value.turn]:
         yield "in force at the start"

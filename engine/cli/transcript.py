@@ -1,31 +1,36 @@
 """Shows a history as text. Every line of content is indented, so none can pose as a heading."""
 
-import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from turncontext import visibility
 from turncontext.cli.output import one_line, printable
 from turncontext.codex.reading.records import STAMP_KEY
 from turncontext.fragments.base import Item
-from turncontext.wire.responses import parts_of
+from turncontext.wire.formats import FORMATS
+from turncontext.wire.outline import as_text, outline, part_as_text
+from turncontext.wire.responses import RESPONSES
 
-_BASE64 = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=_-]{40,}+|(?<![\w+/])[A-Za-z0-9+/]{400,}+=*")
-_IDENTIFYING = ("type", "role", "name", "call_id")
-_UNINTERESTING = ("id", "status", "phase", STAMP_KEY)
+# Gemini's client uses the alphabet for URLs. A capital tells that from a long rule of dashes.
+_BASE64 = re.compile(
+    r"(?<=;base64,)[A-Za-z0-9+/=_-]{40,}+"
+    r"|(?<![\w+/-])(?:[A-Za-z0-9+/]{400,}+(?![_-])|(?=\S{0,99}[A-Z])[A-Za-z0-9_-]{400,}+)=*"
+)
 
 
-def print_items(items: Iterable[Item]) -> None:
+def print_items(items: Iterable[Item], dialect: str | None) -> None:
+    format = next((known for known in FORMATS if known.name == dialect), RESPONSES)
     for item in items:
-        names = [item[key] for key in _IDENTIFYING if item.get(key) not in (None, "message")]
-        _print_block(" ".join(map(str, names)), _contents(item))
+        unstamped = {key: value for key, value in item.items() if key != STAMP_KEY}
+        for heading, texts in outline(format, unstamped):
+            _print_block(heading, texts)
 
 
 def print_visible(items: Iterable[visibility.TurnItem]) -> None:
     for item in items:
         match item:
             case visibility.UserMessage():
-                _print_block("user", map(_part, item.content))
+                _print_block("user", map(part_as_text, item.content))
             case visibility.AgentMessage():
                 _print_block("assistant", [item.text])
             case visibility.Reasoning() if item.summary or item.content:
@@ -35,34 +40,9 @@ def print_visible(items: Iterable[visibility.TurnItem]) -> None:
             case visibility.Summary():
                 _print_block("summary", [item.text])
             case visibility.WebSearch():
-                _print_block("web search", [_as_text(item.action)])
+                _print_block("web search", [as_text(item.action)])
             case visibility.ImageGeneration():
-                _print_block("generated image", [_as_text(item.revised_prompt or item.id)])
-
-
-def _contents(item: Item) -> Iterator[str]:
-    for key, value in item.items():
-        if key in _IDENTIFYING or key in _UNINTERESTING or value in (None, [], ""):
-            continue
-        if key == "encrypted_content":
-            yield f"({len(str(value)):,} encrypted characters)"
-        elif key in ("content", "output", "summary") and isinstance(value, list):
-            yield from map(_part, parts_of({"content": value}))
-        elif key in ("content", "output", "arguments", "input"):
-            yield _as_text(value)
-        else:
-            yield f"{key}: {_as_text(value)}"
-
-
-def _part(part: Item) -> str:
-    text = part.get("text")
-    if isinstance(text, str):
-        return text
-    return "(" + " ".join(_as_text(value) for value in part.values() if value is not None) + ")"
-
-
-def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+                _print_block("generated image", [as_text(item.revised_prompt or item.id)])
 
 
 def _print_block(heading: str, texts: Iterable[str]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 import msgspec
 
 from turncontext.changes import FieldChange, changed_fields
+from turncontext.fragments.state import State
 from turncontext.reports.findings import FileReport
 from turncontext.reports.timeline import (
     Mark,
@@ -18,6 +19,7 @@ from turncontext.reports.timeline import (
     TimelineRequest,
     TimelineTurn,
 )
+from turncontext.statements import is_value_of
 
 SettingsBySection = Mapping[str, SectionFields]
 
@@ -81,6 +83,7 @@ class Chart:
             bytes_by_type=dict(self.bytes.most_common()),
             settings=self._values,
             not_judged=report.not_judged,
+            dialect=report.dialect,
         )
 
     def _move_on(self, seen: SeenRequest, turn: TimelineTurn) -> list[SettingChange]:
@@ -102,11 +105,12 @@ class Chart:
             if not _is_same(before, after):
                 line = lines if isinstance(lines, int) else lines[section]
                 changes.append(_change(section, line, before, after))
-        return changes
+        # A keyed list in another order is another value, but no change.
+        return [change for change in changes if change.fields or change.kind != "changed"]
 
 
 def _is_same(one: SectionFields | None, other: SectionFields | None) -> bool:
-    return one is other or one == other
+    return one is other or repr(one) == repr(other)  # `==` takes 1 for True
 
 
 def _is_alike(earlier: TimelineRequest, seen: SeenRequest) -> bool:
@@ -117,16 +121,19 @@ def _change(
     section: str, line: int, before: SectionFields | None, after: SectionFields | None
 ) -> SettingChange:
     if before is None:
-        added = (FieldChange(name, None, value) for name, value in (after or {}).items())
+        added = (FieldChange(n, None, v) for n, v in (after or {}).items() if v is not None)
         return SettingChange(section, "added", line, tuple(added))
     if after is None:
-        gone = (FieldChange(name, value, None) for name, value in before.items())
+        gone = (FieldChange(n, v, None) for n, v in before.items() if v is not None)
         return SettingChange(section, "withdrawn", line, tuple(gone))
     return SettingChange(section, "changed", line, tuple(_changed(before, after)))
 
 
 def _changed(before: SectionFields, after: SectionFields) -> Iterator[FieldChange]:
     """In the order of the section's fields. deepdiff is slow, so it gets only unequal tables."""
+    if is_value_of(State, before) and is_value_of(State, after):
+        yield from changed_fields(before, after)
+        return
     for name in {**after, **before}:
         old, new = before.get(name), after.get(name)
         if old == new:

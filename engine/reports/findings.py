@@ -29,6 +29,7 @@ class FileReport(msgspec.Struct):
     turns: int
     findings: list[Finding]
     not_judged: list[str] = []  # why some or all of its settings could not be compared
+    dialect: str | None = None  # as the header of a log names it
 
 
 class Unusable(msgspec.Struct):

@@ -1,5 +1,8 @@
 """Audits a session log: damage, unpaired calls, and requests that were not true."""
 
+from bisect import bisect_right
+from typing import NamedTuple
+
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.reports.findings import (
     FileReport,
@@ -9,20 +12,28 @@ from turncontext.reports.findings import (
     add_turn,
     describe_unpaired,
 )
-from turncontext.reports.log_lines import LogLine, turn_id
+from turncontext.reports.log_lines import LogLine, dialect_of, turn_id
 from turncontext.reports.log_statements import StatementsInForce
 from turncontext.reports.timeline import RequestFault
+from turncontext.session.state import SessionState
 from turncontext.settings_diff import Update
 
 _REOPEN = "Open the session. Its next request states what is true."
 
 
+class _CallLine(NamedTuple):
+    made: int  # the calls up to and including this line's
+    line: int
+    turn: int
+
+
 class LogAuditor:
-    def __init__(self, redact: bool) -> None:
+    def __init__(self, start: SessionState, *, redact: bool) -> None:
         self.statements = StatementsInForce()
         self._redact = redact
         self._findings = Findings()
-        self._open_calls: dict[str, tuple[int, int]] = {}  # to its line and turn
+        self._window = start.window
+        self._call_lines: list[_CallLine] = []  # since the last time that no call was open
         self._turns = 0
 
     def read(self, line: LogLine) -> list[RequestFault]:
@@ -34,15 +45,28 @@ class LogAuditor:
             self._findings.add(number, Finding("damaged", None, number, message, cure=_REOPEN))
         for output in line.outputs_without_call():
             self._add_unpaired("output", output.label, number, self._turns)
-        here = number, self._turns
-        labels = (call.label for call in line.open_calls())
-        self._open_calls = {call: self._open_calls.get(call, here) for call in labels}
+        self._follow_calls(line)
         return [self._add_untrue(update, number) for update in line.untrue()]
 
     def report(self, name: str) -> FileReport:
-        for call, (line, turn) in self._open_calls.items():
-            self._add_unpaired("call", call, line, turn)
-        return FileReport(name, None, self._turns, self._findings.in_order())
+        due = (one for queue in self._window.standing.calls.due.values() for one in queue)
+        for number, call in sorted(due, key=lambda one: one[0]):
+            if call.answered == "now":
+                at = bisect_right(self._call_lines, number, key=lambda one: one.made)
+                self._add_unpaired("call", call.label, *self._call_lines[at][1:])
+        findings, dialect = self._findings.in_order(), dialect_of(self._window)
+        return FileReport(name, None, self._turns, findings, dialect=dialect)
+
+    def _follow_calls(self, line: LogLine) -> None:
+        """Open calls are numbered, so each one's line can wait until it proves to be unanswered."""
+        self._window, known = line.step.after.window, self._call_lines
+        made = self._window.standing.calls.made
+        if line.step.record and line.step.record.op == "checkpoint":
+            known.clear()
+        while known and known[-1].made > made:
+            known.pop()
+        if made > (known[-1].made if known else 0):
+            known.append(_CallLine(made, line.number, self._turns))
 
     def _add_untrue(self, update: Update, line: int) -> RequestFault:
         kind: FindingKind = "missing" if update.kind == "added" else "stale"

@@ -15,7 +15,8 @@ from turncontext.session.replay import ReplayedLine, first_request, replay
 from turncontext.session.state import SessionState, apply
 from turncontext.session.window import Window, strays_among
 from turncontext.settings_diff import Update, updates_needed
-from turncontext.wire.message import Call, Result
+from turncontext.wire.delivery import Delivery
+from turncontext.wire.message import Result
 
 
 class LogLine(NamedTuple):
@@ -47,30 +48,33 @@ class LogLine(NamedTuple):
             return []
         return strays_among(self.step.before.window, self.step.record.entries)
 
-    def open_calls(self) -> list[Call]:
-        """The calls that have no output as of this line."""
-        return [call for call in self.step.after.window.due_calls() if call.answered == "now"]
-
 
 def is_log(first_line: bytes) -> bool:
     return format_version(first_line) is not None
+
+
+def dialect_of(window: Window) -> str | None:
+    """None for a log that was begun without one."""
+    return None if window.delivery == Delivery() else window.delivery.format.name
 
 
 def turn_id(number: int) -> str:
     return f"turn-{number}"
 
 
-def read_log(lines: Iterable[bytes], name: str) -> Iterator[LogLine]:
+def read_log(lines: Iterable[bytes], name: str) -> tuple[SessionState, Iterator[LogLine]]:
+    """The state that the header gives, and the lines after it."""
     lines = iter(lines)
     delivery = check_header(next(lines, b""), name)
-    for step in replay(delivery, enumerate((line.removesuffix(b"\n") for line in lines), start=1)):
-        yield LogLine(step.position + 1, step)
+    steps = replay(delivery, enumerate((line.removesuffix(b"\n") for line in lines), start=1))
+    start = SessionState(window=Window(delivery))
+    return start, (LogLine(step.position + 1, step) for step in steps)
 
 
 def final_window(lines: Iterable[bytes], name: str) -> tuple[Window, int]:
     """What a resume starts from, and how many lines are damaged."""
-    state, damaged = SessionState(), 0
-    for line in read_log(lines, name):
+    (state, later), damaged = read_log(lines, name), 0
+    for line in later:
         state, damaged = line.step.after, damaged + bool(line.step.damage)
     return state.window, damaged
 
@@ -78,7 +82,7 @@ def final_window(lines: Iterable[bytes], name: str) -> tuple[Window, int]:
 def request_of_turn(lines: Iterable[bytes], name: str, turn: str) -> Window:
     """The first request of the turn with that file-order number or id."""
     lines, number = iter(lines), 0
-    for line in read_log(lines, name):
+    for line in read_log(lines, name)[1]:
         number, record = line.turn_number, line.step.record
         if record and record.op == "turn" and turn in (str(number), turn_id(number)):
             return first_request(line.step, lines, BUILT_IN_WORDING)

@@ -2,17 +2,27 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 
-from turncontext.fragments.errors import TurnContextError
+from turncontext.fragments.errors import InvalidValue, TurnContextError
 from turncontext.reports.findings import FileReport
 from turncontext.reports.log_audit import LogAuditor
-from turncontext.reports.log_lines import final_window, read_log, request_of_turn
+from turncontext.reports.log_lines import dialect_of, final_window, read_log, request_of_turn
 from turncontext.reports.log_timeline import LogCharter
 from turncontext.reports.replay import Replay
 from turncontext.reports.timeline import Timeline
 from turncontext.session.entries import items_of, visible_items
 from turncontext.session.errors import UnreadableLog
 from turncontext.session.stores.interface import Store
+
+_FROM_A_FOREIGN_RECORD = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
 
 
 class LogSource:
@@ -26,45 +36,41 @@ class LogSource:
         return cls(name, lambda: store.lines(name))
 
     def replay(self, turn: str | None) -> Replay:
-        with _refusing_foreign_records(self._name):
+        with self._opened() as lines:
             if turn is None:
-                window, damaged = final_window(self._lines(), self._name)
+                window, damaged = final_window(lines, self._name)
+                history = items_of(window.everything())
             else:
-                window, damaged = request_of_turn(self._lines(), self._name, turn), 0
-            entries = window.everything()
-            visible = visible_items(window.delivery, entries)
-            return Replay(items_of(entries), damaged, visible)
+                window, damaged = request_of_turn(lines, self._name, turn), 0
+                history = window.request()
+            visible = visible_items(window.delivery, window.everything())
+            return Replay(history, damaged, visible, dialect_of(window))
 
     def audit(self, redact: bool) -> FileReport:
-        auditor = LogAuditor(redact)
-        with _refusing_foreign_records(self._name):
-            for line in read_log(self._lines(), self._name):
+        with self._opened() as lines:
+            start, later = read_log(lines, self._name)
+            auditor = LogAuditor(start, redact=redact)
+            for line in later:
                 auditor.read(line)
-        return auditor.report(self._name)
+            return auditor.report(self._name)
 
     def timeline(self) -> Timeline:
-        charter = LogCharter()
-        with _refusing_foreign_records(self._name):
-            for line in read_log(self._lines(), self._name):
+        with self._opened() as lines:
+            start, later = read_log(lines, self._name)
+            charter = LogCharter(start)
+            for line in later:
                 charter.read(line)
-        return charter.timeline(self._name)
+            return charter.timeline(self._name)
 
-
-@contextmanager
-def _refusing_foreign_records(name: str) -> Iterator[None]:
-    """A checksum shows that a line is as it was written, and not that turncontext wrote it."""
-    try:
-        yield
-    except TurnContextError:
-        raise
-    except (
-        ArithmeticError,
-        AttributeError,
-        LookupError,
-        RecursionError,
-        TypeError,
-        ValueError,
-    ) as error:
-        raise UnreadableLog(
-            f"{name} holds a record that turncontext cannot have written"
-        ) from error
+    @contextmanager
+    def _opened(self) -> Iterator[Iterator[bytes]]:
+        """A checksum shows that a line is as it was written, and not that turncontext wrote it."""
+        lines = iter(self._lines())
+        header = next(lines, b"")  # a store's complaint about the name comes here
+        try:
+            yield chain([header], lines)
+        except _FROM_A_FOREIGN_RECORD as error:
+            if isinstance(error, TurnContextError) and type(error) is not InvalidValue:
+                raise
+            problem = "holds a record that turncontext cannot have written"
+            raise UnreadableLog(f"{self._name} {problem}") from error

@@ -6,6 +6,7 @@ from pyrsistent import thaw
 
 from turncontext.fragments.catalog import SECTIONS, send_order
 from turncontext.fragments.extras import Section
+from turncontext.fragments.state import State
 from turncontext.reports.chart import Chart, SeenRequest, SettingsBySection
 from turncontext.reports.log_audit import LogAuditor
 from turncontext.reports.log_lines import LogLine, turn_id
@@ -18,21 +19,23 @@ from turncontext.reports.timeline import (
     Timeline,
     TimelineTurn,
 )
-from turncontext.statements import Statement
+from turncontext.session.entries import items_of
+from turncontext.session.state import SessionState
+from turncontext.statements import Statement, is_value_of
+from turncontext.tokens import estimate_item_tokens
 
-_BYTES_PER_TOKEN = 4
 _COMPLETE_A_REQUEST = ("turn", "prompt", "mid_turn_compaction")
 
 
 class LogCharter:
-    def __init__(self) -> None:
-        self._auditor = LogAuditor(redact=False)
+    def __init__(self, start: SessionState) -> None:
+        self._auditor = LogAuditor(start, redact=False)
         self._chart = Chart()
         self._surviving: list[TimelineTurn] = []
         self._settings: SettingsBySection = {}
         self._settings_lines: dict[str, int] = {}
         self._statements: tuple[Said, ...] = ()  # at the last request
-        self._sizes = [0]  # the bytes of the window's first 0, 1, 2… entries
+        self._sizes = [0]  # the tokens of the window's first 0, 1, 2… entries
 
     def read(self, line: LogLine) -> None:
         faults, record = self._auditor.read(line), line.step.record
@@ -59,7 +62,7 @@ class LogCharter:
         said = tuple(sorted(in_force, key=lambda one: one.line))
         if said != self._statements:
             self._statements = said
-        tokens, lines = self._sizes[-1] // _BYTES_PER_TOKEN, self._settings_lines
+        tokens, lines = self._sizes[-1], self._settings_lines
         self._chart.add_request(
             SeenRequest(line, tokens, self._statements, self._settings, lines, faults)
         )
@@ -81,8 +84,8 @@ class LogCharter:
         """Only the entries that are new are measured."""
         window, sizes = line.step.after.window, self._sizes
         del sizes[1 if is_checkpoint else window.standing.size + 1 :]
-        for index in range(len(sizes) - 1, window.standing.size):
-            sizes.append(sizes[-1] + len(window.entries[index].item))
+        for item in items_of(window.entries[len(sizes) - 1 :]):
+            sizes.append(sizes[-1] + estimate_item_tokens(item))
 
     def _mark(self, line: LogLine, what: str) -> None:
         marks, turn = self._chart.marks, line.turn_number
@@ -107,6 +110,8 @@ def _fields(section: str, statement: Statement) -> SectionFields:
     value = thaw(statement.value)
     if not isinstance(value, dict):
         return {"text": statement.text}
+    if is_value_of(State, value):
+        return {name: _sorted(value[name]) for name in State.__struct_fields__}
     declared = SECTIONS.get(section, Section).__struct_fields__
     names = [*(name for name in declared if name in value), *sorted(value.keys() - declared)]
     return {name: _sorted(value[name]) for name in names if value[name] not in (None, [])}

@@ -15,6 +15,7 @@ class Replay(msgspec.Struct):
     damaged_lines: int = 0  # among those that had to be read
     # A turncontext log records who wrote each item. Elsewhere only markers can tell.
     _visible: "list[TurnItem] | None" = None
+    dialect: str | None = None  # as the header of a log names it
 
     def visible(self) -> "list[TurnItem]":
         """The history as a person saw it."""

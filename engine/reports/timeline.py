@@ -80,6 +80,7 @@ class Timeline(msgspec.Struct):
     bytes_by_type: dict[str, int]
     settings: list[SettingValue] = []
     not_judged: list[str] = []
+    dialect: str | None = None
 
 
 WITHIN_THE_TURN = "within the turn"  # a mark's detail

@@ -1,10 +1,13 @@
 """Reading a session's log from the outside, as replay, timeline and audit do."""
 
+import contextlib
+import zlib
+
 import pytest
 from msgspec.structs import replace
 
 from tests.codex import rollouts as r
-from turncontext import CollaborationMode, Model, Section, Session, TurnContext
+from turncontext import CollaborationMode, Model, Section, Session, State, TurnContext
 from turncontext.codex import audit, replay, timeline
 from turncontext.reports.log_lines import is_log
 from turncontext.reports.log_source import LogSource
@@ -133,3 +136,50 @@ def test_a_newer_format_is_refused(log):
     log.write_bytes(b'{"format":"turncontext","version":99}\n')
     with pytest.raises(UnreadableLog, match="upgrade"):
         audit(log)
+
+
+def test_a_change_of_state_is_named_by_its_paths(session, log):
+    def shop(*cart, **more):
+        return TurnContext(
+            extra={"shop": State({"cart": list(cart), **more}, keys={"cart": "sku"})}
+        )
+
+    one, two = {"sku": "A", "qty": 1}, {"sku": "B", "qty": 1}
+    for context in (shop(one, two), shop(two, one), shop(two, one | {"qty": True}, note=None)):
+        turn(session, context)
+    _, reordered, changed = timeline(log).turns
+    assert reordered.changes == []
+    assert [(f.name, f.old, f.new, f.kind) for f in changed.changes[0].fields] == [
+        ("cart.A.qty", 1, True, "changed"),
+        ("note", None, None, "added"),
+    ]
+
+
+def test_a_statement_that_a_rollback_brings_back_has_its_first_line(session, log):
+    for context in (PLANNING, BUILDING, PLANNING):
+        turn(session, context)
+    session.rollback(2)
+    turn(session, PLANNING)
+    assert [{said.line for said in t.statements} for t in timeline(log).turns] == [
+        {2},
+        {4},
+        {6},
+        {2},
+    ]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        b'1,"entries":[{"by":"user","item":5}]',
+        b'1,"entries":[{"by":"user","item":{"role":"user","n":1e999}}]',
+        b"1" + b"0" * 19,
+    ],
+)
+@pytest.mark.parametrize("read", [replay, audit, timeline])
+def test_a_record_with_a_checksum_that_turncontext_cannot_have_written(log, fields, read):
+    body = b'{"op":"turn","seq":1,"started":1,"turns":' + fields
+    log.write_bytes(HEADER + b"\n" + body + b',"crc":"%08x"}\n' % zlib.crc32(body))
+    with contextlib.suppress(UnreadableLog):
+        result = read(log)
+        assert result.damaged_lines if read is replay else result.findings

@@ -5,7 +5,13 @@ import os
 from collections.abc import Hashable
 from typing import Any, TypeVar
 
-from turncontext.cli.labels import describe_mark, describe_setting, lane_label, size_label
+from turncontext.cli.labels import (
+    describe_mark,
+    describe_setting,
+    describe_source,
+    lane_label,
+    size_label,
+)
 from turncontext.fragments.catalog import send_order
 from turncontext.reports.timeline import (
     BASE_INSTRUCTIONS,
@@ -38,7 +44,7 @@ def page_data(timeline: Timeline) -> dict[str, Any]:
     statements = list(map(tables.statement, tables.statements))
     return {
         "name": os.path.basename(timeline.path),
-        "release": timeline.release,
+        "source": describe_source(timeline),
         "notJudged": timeline.not_judged,
         "turns": turns,
         "statements": statements,

@@ -119,7 +119,7 @@ function fillLists() {
 function addSummary() {
   const total = data.sizes.reduce((sum, [, size]) => sum + size, 0);
   const facts = [
-    data.release && `Codex ${data.release}`,
+    ...data.source,
     counted(turns.length, "turn"),
     counted(data.findings.length, "finding"),
     data.notJudged.length && "some or all settings not judged",
