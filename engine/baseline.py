@@ -14,8 +14,15 @@ from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.extras import EXTRA_ID
 from turncontext.reading import after_items
-from turncontext.settings_diff import Told, in_doubt, is_current, updates_needed
-from turncontext.statements import Statement, statements_of
+from turncontext.settings_diff import (
+    Told,
+    after_block,
+    folded,
+    in_doubt,
+    is_current,
+    updates_needed,
+)
+from turncontext.statements import Statement, frozen_value, statements_of
 
 if TYPE_CHECKING:
     from turncontext.dialect import Dialect
@@ -45,27 +52,32 @@ class TurnContextItem:
 
     @property
     def sections(self) -> PMap[str, Told]:
-        """The last thing said of each section, by id."""
-        return self._sections
+        """The last thing said of each section, by id. Amendments are folded into its `text`."""
+        # The value of a section that can be amended is frozen only when someone looks.
+        sections = self._sections
+        for section, last in self._sections.items():
+            if isinstance(last.value, dict | list):
+                sections = sections.set(section, replace(last, value=frozen_value(last.value)))
+        return sections
 
     def advance(self, context: TurnContext) -> "TurnContextItem":
         """What has been told once `build_settings_update_items(self, context)` is sent."""
-        told, wanted = dict(self._sections.items()), statements_of(context)
+        told, wanted = told_by(self), statements_of(context)
         for update in updates_needed(told, wanted):
-            if update.statement is None:
-                told[update.section] = Told("withdrawn", update.role)
-            else:
-                told[update.section] = Told("stated", update.role, update.text(context.wording))
+            heard = Told("stated", update.role, update.text(context.wording))
+            told[update.section] = after_block(told.get(update.section), update.section, heard)
         return baseline_of(told, wanted)
 
     def observe(
         self, items: Iterable[object], *, dialect: "Dialect | None" = None
     ) -> "TurnContextItem":
         """What has been told once `items` follow: look-alikes and compaction items count."""
-        before = dict(self._sections.items())
+        before = told_by(self)
         # A compaction forgets withdrawals, but `cleared` needs them if it is later rolled back.
         told = before | after_items(before, items, dialect)
-        return self if told == before else _make(pmap(told), self._implied)
+        if told == before:
+            return self
+        return _make(pmap({section: folded(told[section]) for section in told}), self._implied)
 
     def cleared(self) -> "TurnContextItem":
         """The baseline after you compact, trim or roll back: everything told becomes unknown."""
@@ -111,10 +123,10 @@ class TurnContextItem:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, TurnContextItem):
             return NotImplemented
-        return (self._sections, self._implied) == (other._sections, other._implied)
+        return (self.sections, self._implied) == (other.sections, other._implied)
 
     def __hash__(self) -> int:
-        return hash(self._sections)
+        return hash(self.sections)
 
     def __repr__(self) -> str:
         sections = ", ".join(
@@ -125,14 +137,16 @@ class TurnContextItem:
 
 def baseline_of(told: Mapping[str, Told], wanted: Mapping[str, Statement]) -> TurnContextItem:
     """A baseline of `told`, with the value of each section whose text is current."""
-    sections = dict(told.items())
+    sections = {section: folded(last) for section, last in told.items()}
     implied = {}
     for section, statement in wanted.items():
         last = sections.get(section)
         if last is None and statement.implied:
             implied[section] = statement.value
         elif last is not None and is_current(last, statement):
-            sections[section] = Told("stated", statement.role, last.text, statement.value)
+            sections[section] = Told(
+                "stated", statement.role, last.text, statement.value, amended=last.amended
+            )
     return _make(pmap(sections), implied)
 
 
@@ -145,9 +159,13 @@ def require_baseline(baseline: object) -> TurnContextItem:
     return baseline
 
 
+def told_by(baseline: TurnContextItem) -> dict[str, Told]:
+    return dict(baseline._sections.items())
+
+
 def last_value(baseline: TurnContextItem, section: str) -> Any:
     """The value that the model believes a section has, or None if that is not known."""
-    last = baseline.sections.get(section)
+    last = baseline._sections.get(section)
     return baseline._implied.get(section) if last is None else last.value
 
 

@@ -1,18 +1,21 @@
 """The difference between a baseline and a context, for people to read."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
 from pyrsistent import thaw
 
-from turncontext.baseline import TurnContextItem, last_value, require_baseline
+from turncontext.baseline import TurnContextItem, last_value, require_baseline, told_by
 from turncontext.context import TurnContext
-from turncontext.fragments.differences import MISSING, differences
+from turncontext.fragments.amendments.data import differences_in
+from turncontext.fragments.amendments.unfit import Unfit
+from turncontext.fragments.differences import MISSING, Difference, differences
 from turncontext.fragments.json_text import encode_sorted, path_text
 from turncontext.fragments.state import State, as_tables
 from turncontext.settings_diff import ChangeKind, updates_needed
-from turncontext.statements import is_value_of, statements_of
+from turncontext.statements import Statement, is_value_of, statements_of
 
 
 class FieldChange(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
@@ -28,7 +31,7 @@ class FieldChange(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_def
 
 
 class Change(msgspec.Struct, frozen=True):
-    """A section that would be sent. `fields` is empty unless both values are known."""
+    """A section that would be sent. `fields` is empty unless what was told has known values."""
 
     section: str
     kind: ChangeKind
@@ -38,14 +41,24 @@ class Change(msgspec.Struct, frozen=True):
 def diff(baseline: TurnContextItem | None, context: TurnContext) -> list[Change]:
     """One change for each part that `build_settings_update_items` would send, in its order."""
     baseline = require_baseline(baseline)
-    changes = []
-    for section, _, kind, statement in updates_needed(baseline.sections, statements_of(context)):
+    told, changes = told_by(baseline), []
+    for section, _, kind, new, _ in updates_needed(told, statements_of(context)):
         old = last_value(baseline, section)
-        if statement is None or old is None or statement.value is None:
-            changes.append(Change(section, kind))
+        if new is not None and new.value is not None and old is not None:
+            changes.append(Change(section, "changed", changed_fields(old, new.value)))
+        elif new is not None and kind == "changed":
+            changes.append(Change(section, kind, changed_in_text(told[section].text, new)))
         else:
-            changes.append(Change(section, "changed", changed_fields(old, statement.value)))
+            changes.append(Change(section, kind))
     return changes
+
+
+def changed_in_text(told: str | None, wanted: Statement) -> tuple[FieldChange, ...]:
+    """The paths at which a `State` differs from what was told, whose text holds its data."""
+    if told is not None and wanted.form == "data":
+        with suppress(Unfit):
+            return tuple(map(_field_change, differences_in(told, wanted.text)))
+    return ()
 
 
 def changed_fields(old: Any, new: Any) -> tuple[FieldChange, ...]:
@@ -66,10 +79,13 @@ def changed_fields(old: Any, new: Any) -> tuple[FieldChange, ...]:
 
 
 def _changed_paths(old: Any, new: Any) -> Iterator[FieldChange]:
-    for path, before, after in differences(encode_sorted(old), encode_sorted(new)):
-        if before is MISSING:
-            yield FieldChange(path_text(path), None, after, "added")
-        elif after is MISSING:
-            yield FieldChange(path_text(path), before, None, "removed")
-        else:
-            yield FieldChange(path_text(path), before, after)
+    return map(_field_change, differences(encode_sorted(old), encode_sorted(new)))
+
+
+def _field_change(difference: Difference) -> FieldChange:
+    path, old, new = difference
+    if old is MISSING:
+        return FieldChange(path_text(path), None, new, "added")
+    if new is MISSING:
+        return FieldChange(path_text(path), old, None, "removed")
+    return FieldChange(path_text(path), old, new)

@@ -1,12 +1,14 @@
 """`TurnContext`: the settings that are in force now."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
 import msgspec
 
+from turncontext.fragments import checks
 from turncontext.fragments.base import Fragment
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.fragments.checks import from_mapping, invalid, refuse_unknown_keys
@@ -29,7 +31,7 @@ from turncontext.fragments.workspace import Environment, UserInstructions
 _NO_EXTRAS: Mapping[str, Fragment] = ReadOnlyDict()
 _IDS = tuple(SECTIONS)
 _values_of = attrgetter(*_IDS)
-_DATA_KEYS = (*_IDS, "extra", "max_section_bytes", "amend")
+_DATA_KEYS = (*_IDS, "extra", "max_section_bytes", "amend", "always_state")
 
 
 class TurnContext(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=True):
@@ -39,6 +41,7 @@ class TurnContext(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=
     wording: overrides for the built-in templates.
     max_section_bytes: a longer section is refused, never cut.
     amend: send only what changed in the built-in lists and in prose, as for a `State`.
+    always_state: ids of sections to state even if implied, and to withdraw even if never stated.
     """
 
     model: Model | None = None
@@ -56,6 +59,7 @@ class TurnContext(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=
     wording: Wording = BUILT_IN_WORDING
     max_section_bytes: int = 1_000_000
     amend: bool = False
+    always_state: Collection[str] = ()
 
     def __post_init__(self) -> None:
         for section, kind in SECTIONS.items():
@@ -70,6 +74,8 @@ class TurnContext(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=
             raise invalid("TurnContext.max_section_bytes", self.max_section_bytes, "1 or more")
         if not isinstance(self.amend, bool):
             raise invalid("TurnContext.amend", self.amend, "true or false")
+        if self.always_state != ():
+            msgspec.structs.force_setattr(self, "always_state", _checked_ids(self.always_state))
         # A quick refusal. The exact check is on the rendered text.
         for section, fragment in self.sections():
             prose = getattr(fragment, "text", None) or getattr(fragment, "instructions", None)
@@ -148,6 +154,14 @@ def _checked_extras(extra: object) -> Mapping[str, Fragment]:
         is_ours = type(fragment) in (Section, State)
         checked[section] = fragment if is_ours else copy.deepcopy(fragment)
     return ReadOnlyDict(checked) if checked else _NO_EXTRAS
+
+
+def _checked_ids(ids: object) -> tuple[str, ...]:
+    with suppress(checks.Expected):
+        given = checks.list_of(checks.text)(ids)
+        if all(map(EXTRA_ID.fullmatch, given)):
+            return tuple(sorted(set(given)))
+    raise invalid("TurnContext.always_state", ids, 'a list of ids, such as ["collaboration_mode"]')
 
 
 def require_context(context: object) -> TurnContext:

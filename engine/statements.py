@@ -8,7 +8,7 @@ from pyrsistent import freeze, thaw
 
 from turncontext.context import TurnContext, require_context
 from turncontext.fragments import checks
-from turncontext.fragments.amendments import Form, lists
+from turncontext.fragments.amendments import Form, amendment, lists
 from turncontext.fragments.amendments.forms import form_of
 from turncontext.fragments.base import Fragment, Role
 from turncontext.fragments.caching import cached_by_size
@@ -40,10 +40,19 @@ class Statement(msgspec.Struct, frozen=True, omit_defaults=True):
     implied: bool = False
     own_message: bool = False
     form: Form | None = None
+    preface: str = ""  # the line of wording that opens an amendment
+
+    @property
+    def head(self) -> str:
+        return self.text[: self.body_at]
+
+    @property
+    def tail(self) -> str:
+        return self.text[self.text.rindex("\n") :]
 
     @property
     def replacing(self) -> str:
-        return self.text[: self.body_at] + self.notice + self.text[self.body_at :]
+        return self.head + self.notice + self.text[self.body_at :]
 
     def is_told_by(self, text: str | None) -> bool:
         """Whether a statement, or the fold of one and its amendments, says just this."""
@@ -53,8 +62,29 @@ class Statement(msgspec.Struct, frozen=True, omit_defaults=True):
             return False
         return lists.in_any_order(text) in map(lists.in_any_order, (self.text, self.replacing))
 
+    def amending(self, told: str) -> str | None:
+        """The amendment that turns the statement `told` into this one, if there can be one."""
+        if self.form is None:
+            return None
+        return amendment(self.form, told, self.text, self.head, self.notice, self.preface)
 
-def statements_of(context: TurnContext) -> dict[str, Statement]:
+
+class Options(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The fields of a context that say how its sections are told. Session logs store it."""
+
+    amend: bool = False
+    always_state: tuple[str, ...] = ()
+
+
+class Statements(dict[str, Statement]):
+    """All that a context wants the model to know: a statement by section, and its options."""
+
+    def __init__(self, by_section: Mapping[str, Statement], options: Options) -> None:
+        super().__init__(by_section)
+        self.options = options
+
+
+def statements_of(context: TurnContext) -> Statements:
     """The statement of each section that has something to say."""
     statements = {}
     for section, fragment in require_context(context).sections():
@@ -62,7 +92,7 @@ def statements_of(context: TurnContext) -> dict[str, Statement]:
         if rendered := render(section, fragment, context.wording, context.amend):
             statements[section], size = rendered
             context.check_size(section, size)
-    return statements
+    return Statements(statements, Options(context.amend, tuple(context.always_state)))
 
 
 def context_of(statements: Mapping[str, Statement]) -> TurnContext:
@@ -142,6 +172,7 @@ def _render(
         implied=isinstance(fragment, Setting) and fragment.is_implied(),
         own_message=fragment.own_message,
         form=form,
+        preface=_sentence("amendment", section, wording) if form else "",
     )
     return statement, size
 

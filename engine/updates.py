@@ -1,6 +1,6 @@
 """The messages to append before a request."""
 
-from turncontext.baseline import TurnContextItem, require_baseline
+from turncontext.baseline import TurnContextItem, require_baseline, told_by
 from turncontext.context import TurnContext
 from turncontext.fragments.base import Item
 from turncontext.settings_diff import messages_for, updates_needed
@@ -19,5 +19,5 @@ def build_settings_update_items(
 
     Append them after any tool outputs, then use `baseline.advance(context)` next time.
     """
-    told = dict(require_baseline(baseline).sections.items())
+    told = told_by(require_baseline(baseline))
     return messages_for(updates_needed(told, statements_of(context)), context.wording)

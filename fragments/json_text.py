@@ -12,7 +12,7 @@ _QUOTED_KEY = r'\[("(?:[^"\\]|\\.)*+")\]'
 _STEP = re.compile(rf"({_BARE_KEY.pattern})|{_QUOTED_KEY}")
 PATH = rf"(?:{_BARE_KEY.pattern}|{_QUOTED_KEY})(?:\.{_BARE_KEY.pattern}|{_QUOTED_KEY})*+"
 
-_WIDEST = 160  # a longer table gets a line for each entry
+_WIDEST = 120  # a longer table gets a line for each entry
 
 encode_sorted = msgspec.json.Encoder(order="sorted").encode
 entries_of = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode

@@ -17,8 +17,10 @@ def tag(name: str) -> Markers:
 UNMARKED = Markers("", "")
 PROJECT_INSTRUCTIONS = Markers("# AGENTS.md instructions", "</INSTRUCTIONS>")
 
-# Opens the body of a withdrawal. It is added after `defuse`, so nothing else can contain it.
+# These open the body of a withdrawal and of an amendment. They are added after `defuse`, so
+# nothing else can contain them.
 WITHDRAWN = "<withdrawn/>"
+AMENDED = "<amended/>"
 
 # Patterns for the names of our tags. Two are everyday words, as in `Vec<Skill>`, so they count in
 # another case only inside their own fragment.
@@ -33,6 +35,7 @@ _RESERVED_TAGS = (
     "environment_context",
     "context_section",
     "withdrawn",
+    r"amended(?=\s*+/)",  # only the token, as `<amended>` is a tag in legal XML
     "user_shell_command",
     "turn_aborted",
     "subagent_notification",

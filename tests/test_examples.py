@@ -23,6 +23,14 @@ def test_replay_after_compaction(capsys):
     assert before.endswith(f"{bundle}  user: Plan the migration.\n")
 
 
+def test_shop_agent(capsys):
+    runpy.run_path(str(EXAMPLES / "shop_agent.py"))
+    first, last = capsys.readouterr().out.split("What is in my cart?\n\nIs the Assam strong?")
+    assert "Teapot" in first
+    assert 'cart.P1 is removed\ncart.T1.qty = 3\ncoupon = "SPRING"\n' in last
+    assert "Assam" not in last
+
+
 def test_no_example_goes_untested():
     tests = "".join(file.read_text(encoding="utf-8") for file in TESTS.rglob("test_*.py"))
     assert [file.name for file in EXAMPLES.glob("*.*") if file.stem not in tests] == []

@@ -12,6 +12,7 @@ from turncontext import (
     Permissions,
     Personality,
     Session,
+    State,
     TurnContext,
     UserInstructions,
     build_initial_context,
@@ -19,6 +20,8 @@ from turncontext import (
     estimate_tokens,
 )
 from turncontext.fragments.base import Item
+
+_CHECKS = ("lint", "types", "unit", "integration", "docs", "package")
 
 
 class DemoTurn(msgspec.Struct):
@@ -64,7 +67,19 @@ def play(log: Path) -> list[DemoTurn]:
         turns.append(_turn(session, context, "Anything else?", "The process restarts."))
         context = context.replace(environment=Environment("/repo", "bash", "2026-02-01", "UTC"))
         turns.append(_turn(session, context, "Write the commit message.", "Midnight passes."))
+
+        checks = [{"name": name, "status": "running"} for name in _CHECKS]
+        event = "The build starts, and its data joins the context as a State."
+        turns.append(_turn(session, _with_build(context, checks), "Push it.", event))
+        checks[0]["status"] = "passed"
+        event = "One check ends, so one line is sent."
+        turns.append(_turn(session, _with_build(context, checks), "Is it green?", event))
     return turns
+
+
+def _with_build(context: TurnContext, checks: list[dict[str, str]]) -> TurnContext:
+    build = State({"branch": "fix-export", "checks": checks}, keys={"checks": "name"})
+    return context.replace(extra={"build": build})
 
 
 def _turn(session: Session, context: TurnContext, user: str, before: str | None = None) -> DemoTurn:

@@ -16,11 +16,10 @@ from typing import Literal
 
 from turncontext.fragments.amendments import data, lists, prose
 from turncontext.fragments.amendments.unfit import Unfit
-from turncontext.fragments.markers import defuse
+from turncontext.fragments.markers import AMENDED, defuse
 
 Form = Literal["data", "lists", "prose"]
 
-AMENDED = "<amended/>"
 _CHANGES = {"data": data.changes, "lists": lists.changes, "prose": prose.changes}
 _APPLY = {"data": data.apply, "lists": lists.apply, "prose": prose.apply}
 _HEAD = re.compile(rf"(.*\n(?:\n<INSTRUCTIONS>\n)?){AMENDED}")

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from turncontext.fragments.amendments.unfit import Unfit
-from turncontext.fragments.differences import MISSING, differences
+from turncontext.fragments.differences import MISSING, Difference, differences
 from turncontext.fragments.json_text import PATH, keys_in, laid_out, on_one_line, path_text
 
 _REMOVED = " is removed"
@@ -16,14 +16,18 @@ _CHANGE = re.compile(rf"(?P<path>{PATH})(?: = (?P<value>.+)|{_REMOVED})")
 
 
 def changes(old: str, new: str, start: int) -> list[str]:
-    (old_prose, old_json, _), (new_prose, new_json, _) = _parts(old), _parts(new)
-    if old_prose != new_prose:
+    if _parts(old)[0] != _parts(new)[0]:
         raise Unfit
+    return [
+        path_text(path) + (_REMOVED if value is MISSING else f" = {on_one_line(value)}")
+        for path, _, value in differences_in(old, new)
+    ]
+
+
+def differences_in(old: str, new: str) -> list[Difference]:
+    """Where the data of two statements differs."""
     try:
-        return [
-            path_text(path) + (_REMOVED if value is MISSING else f" = {on_one_line(value)}")
-            for path, _, value in differences(old_json, new_json)
-        ]
+        return differences(_parts(old)[1], _parts(new)[1])
     except (ValueError, RecursionError):  # `old` only looks like JSON
         raise Unfit from None
 

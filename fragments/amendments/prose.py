@@ -4,13 +4,11 @@ A quotation always takes in a line that occurs once in the text, so it can mean 
 The edits of one amendment all speak of the text as it was before any of them.
 """
 
-from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
-from typing import NamedTuple
 
 from turncontext.fragments.amendments.unfit import Unfit
+from turncontext.fragments.line_diff import Hunk, hunks_between
 
 _REMOVE, _REPLACE, _WITH = "Remove these lines:", "Replace these lines:", "with these:"
 _AFTER, _BEFORE, _ADD = "After these lines:", "Before these lines:", "add these:"
@@ -20,20 +18,12 @@ HEADINGS = frozenset({_REMOVE, _REPLACE, _AFTER, _BEFORE, _APPEND})
 _MOST_CONTEXT = 20  # lines to look through, on either side, for one that occurs once
 
 
-class _Hunk(NamedTuple):
-    """The old lines from `start` up to `end` give way to `lines`."""
-
-    start: int
-    end: int
-    lines: list[str]
-
-
 def changes(old: str, new: str, start: int) -> list[str]:
     counts = Counter(old.split("\n"))
     before, after = old[start:].split("\n")[:-1], new[start:].split("\n")[:-1]
     is_landmark = [counts[line] == 1 and bool(line.strip()) for line in before]
     lines = []
-    for first, end, hunks in _quotations(_hunks(before, after), is_landmark):
+    for first, end, hunks in _quotations(hunks_between(before, after), is_landmark):
         result, position = [], first
         for hunk in hunks:
             result += before[position : hunk.start] + hunk.lines
@@ -54,43 +44,11 @@ def apply(text: str, amendments: Iterable[list[str]]) -> str:
     return "\n".join(chain)
 
 
-def _hunks(old: list[str], new: list[str]) -> Iterator[_Hunk]:
-    """A patience diff of one level. difflib can take minutes on long text with repeated lines."""
-    kept = [(-1, -1), *_lines_that_stay(old, new), (len(old), len(new))]
-    for (start, new_start), (end, new_end) in pairwise(kept):
-        start, new_start = start + 1, new_start + 1
-        while start < end and new_start < new_end and old[start] == new[new_start]:
-            start, new_start = start + 1, new_start + 1
-        while start < end and new_start < new_end and old[end - 1] == new[new_end - 1]:
-            end, new_end = end - 1, new_end - 1
-        if start < end or new_start < new_end:
-            yield _Hunk(start, end, new[new_start:new_end])
-
-
-def _lines_that_stay(old: list[str], new: list[str]) -> list[tuple[int, int]]:
-    """The two positions of the most lines that occur once in each text, and in the same order."""
-    old_counts, new_counts = Counter(old), Counter(new)
-    new_position = {line: position for position, line in enumerate(new)}
-    ends: list[int] = []  # for each length, the lowest new position at which such a run can end
-    earlier: dict[int, tuple[int, int]] = {}
-    for position, line in enumerate(old):
-        if old_counts[line] == 1 == new_counts[line]:
-            length = bisect_left(ends, moved := new_position[line])
-            earlier[moved] = position, ends[length - 1] if length else -1
-            ends[length : length + 1] = [moved]
-    run, moved = [], ends[-1] if ends else -1
-    while moved >= 0:
-        position, previous = earlier[moved]
-        run.append((position, moved))
-        moved = previous
-    return run[::-1]
-
-
 def _quotations(
-    hunks: Iterable[_Hunk], is_landmark: Sequence[bool]
-) -> list[tuple[int, int, list[_Hunk]]]:
+    hunks: Iterable[Hunk], is_landmark: Sequence[bool]
+) -> list[tuple[int, int, list[Hunk]]]:
     """The ranges of old lines to quote, each with the hunks inside it. No two overlap."""
-    merged: list[tuple[int, int, list[_Hunk]]] = []
+    merged: list[tuple[int, int, list[Hunk]]] = []
     for hunk in hunks:
         (start, end), inside = _widened(hunk, is_landmark), [hunk]
         while merged and start < merged[-1][1]:
@@ -101,7 +59,7 @@ def _quotations(
     return merged
 
 
-def _widened(hunk: _Hunk, is_landmark: Sequence[bool]) -> tuple[int, int]:
+def _widened(hunk: Hunk, is_landmark: Sequence[bool]) -> tuple[int, int]:
     start, end, _ = hunk
     if start == len(is_landmark) or any(is_landmark[start:end]):
         return start, end

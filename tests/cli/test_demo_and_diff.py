@@ -9,10 +9,10 @@ OLD = '{"collaboration_mode": "plan", "extra": {"todo": "Caf\u00e9"}}'
 
 @pytest.fixture
 def run_diff(tmp_path, capsys):
-    def run(name, content, *options):
+    def run(name, content, *options, old=tmp_path / "old.json"):
         (tmp_path / "old.json").write_text(OLD, encoding="utf-8")
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        status = main(["diff", str(tmp_path / "old.json"), str(tmp_path / name), *options])
+        status = main(["diff", str(old), str(tmp_path / name), *options])
         return status, *capsys.readouterr()
 
     return run
@@ -21,7 +21,10 @@ def run_diff(tmp_path, capsys):
 def test_the_demo_reports_what_the_session_really_sent(capsys):
     assert main(["demo", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
-    assert [len(turn["changes"]) for turn in report["turns"]] == [5, 0, 2, 0, 4, 1, 1, 0, 1]
+    assert [len(turn["changes"]) for turn in report["turns"]] == [5, 0, 2, 0, 4, 1, 1, 0, 1, 1, 1]
+    assert (
+        '\nchecks.lint.status = "passed"\n' in report["turns"][-1]["sent"][0]["content"][0]["text"]
+    )
     for turn in report["turns"]:
         assert sum(len(item["content"]) for item in turn["sent"]) == len(turn["changes"])
     assert report["tokens_saved"] > report["tokens_sent"]
@@ -67,6 +70,19 @@ def test_an_unusable_file_gets_one_line_that_names_it(run_diff, content, message
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert "new.json" in err
     assert message in err
+
+
+def test_diff_names_the_paths_into_a_state(run_diff, tmp_path):
+    def settings(cart, **more):
+        value = {"cart": cart, "note": "x" * 200, **more}
+        return json.dumps({"extra": {"shop": {"value": value, "keys": {"cart": "sku"}}}})
+
+    old = tmp_path / "shop.json"
+    old.write_text(settings([{"sku": "A", "qty": 1}, {"sku": "B"}]))
+    new = settings([{"sku": "A", "qty": 2}], coupon=None)
+    _, out, _ = run_diff("new.json", new, old=old)
+    assert out.startswith("shop changed: cart.A.qty 1 -> 2; cart.B removed; coupon added null\n")
+    assert "\n  cart.A.qty = 2\n" in out
 
 
 def test_settings_cannot_drive_the_terminal(run_diff):

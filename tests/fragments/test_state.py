@@ -144,7 +144,7 @@ def test_the_limits_are_inclusive_and_a_keyed_list_may_be_absent():
 
 def test_the_layout():
     orders = [
-        {"id": 8, "lines": [{"sku": "B", "note": "x" * 120}, {"sku": "A", "note": "a < b &lt;"}]},
+        {"id": 8, "lines": [{"sku": "B", "note": "x" * 100}, {"sku": "A", "note": "a < b &lt;"}]},
         {"id": 7, "lines": []},
     ]
     state = State(
@@ -163,7 +163,7 @@ def test_the_layout():
         '  "8": {',
         '   "lines": {',
         '    "A": {"note": "a < b &lt;"},',
-        '    "B": {"note": "' + "x" * 120 + '"}',
+        '    "B": {"note": "' + "x" * 100 + '"}',
         "   }",
         "  }",
         " },",

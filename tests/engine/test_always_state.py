@@ -1,0 +1,72 @@
+"""`always_state`: sections that are spoken of even when a model would assume them."""
+
+import pytest
+
+from tests.folding import strings_in
+from tests.items import all_texts, assistant, developer, said, sections, user
+from turncontext import (
+    CollaborationMode,
+    InvalidValue,
+    Section,
+    TurnContext,
+    TurnContextItem,
+    build_initial_context,
+    build_settings_update_items,
+    load_settings,
+)
+from turncontext.integrations import AnthropicMessages, ChatCompletions, Responses
+
+OLDER = [developer("You are in plan mode."), user("Plan it."), assistant()]
+ABSENT = TurnContext(always_state=["collaboration_mode", "todo"])
+IMPLIED = ABSENT.replace(collaboration_mode=CollaborationMode("default"))
+
+
+def updates(messages, context):
+    return build_settings_update_items(TurnContextItem.from_history(messages), context)
+
+
+def test_an_implied_value_is_stated_once_and_supersedes():
+    assert updates(OLDER, IMPLIED.replace(always_state=[])) == []
+    sent = updates(OLDER, IMPLIED)
+    [mode] = said(sent, "collaboration_mode")
+    assert "This supersedes" in mode
+    assert "mode is default" in mode
+    assert sent == build_initial_context(IMPLIED)
+    assert updates(OLDER + sent, IMPLIED) == []
+
+
+def test_an_absent_section_is_withdrawn_once():
+    sent = updates(OLDER, ABSENT)
+    assert sections(sent) == ["collaboration_mode", "todo"]
+    assert all("<withdrawn/>" in text for text in all_texts(sent))
+    assert updates(OLDER + sent, ABSENT) == []
+
+
+def test_each_section_keeps_its_role():
+    context = TurnContext(always_state=["environment", "me"], extra={"me": Section("Hi.", "user")})
+    [item] = sent = updates([], context)
+    assert (item["role"], sections(sent)) == ("user", ["environment", "me"])
+    assert updates(sent, context) == []
+
+
+def test_a_kept_baseline():
+    baseline = TurnContextItem.from_json(TurnContextItem().advance(IMPLIED).to_json())
+    assert build_settings_update_items(baseline, IMPLIED) == []
+    assert len(all_texts(build_settings_update_items(baseline.cleared(), IMPLIED))) == 2
+
+
+@pytest.mark.parametrize("kind", [Responses, ChatCompletions, AnthropicMessages])
+@pytest.mark.parametrize("placement", ["before", "inline"])
+def test_a_summary_that_left_no_trace_is_corrected(kind, placement):
+    dialect, summary = kind(placement=placement), {"role": "user", "content": "We are planning."}
+    messages = dialect.prepare([summary], ABSENT)
+    assert "mode has ended" in "".join(strings_in(dialect.request(messages)))
+    assert dialect.prepare(messages, ABSENT) == messages
+
+
+def test_a_settings_file_and_bad_ids(tmp_path):
+    (tmp_path / "a.toml").write_text('always_state = ["todo", "collaboration_mode", "todo"]')
+    assert load_settings(tmp_path / "a.toml") == ABSENT
+    for bad in ("collaboration_mode", ["two words"], [None], None):
+        with pytest.raises(InvalidValue, match="always_state"):
+            TurnContext(always_state=bad)
