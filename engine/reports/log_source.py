@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 
-from turncontext.fragments.errors import InvalidValue, TurnContextError
 from turncontext.reports.findings import FileReport
 from turncontext.reports.log_audit import LogAuditor
 from turncontext.reports.log_lines import dialect_of, final_window, read_log, request_of_turn
@@ -12,7 +11,7 @@ from turncontext.reports.log_timeline import LogCharter
 from turncontext.reports.replay import Replay
 from turncontext.reports.timeline import Timeline
 from turncontext.session.entries import items_of, visible_items
-from turncontext.session.errors import UnreadableLog
+from turncontext.session.errors import NoSuchTurn, UnreadableLog
 from turncontext.session.stores.interface import Store
 
 _FROM_A_FOREIGN_RECORD = (
@@ -69,8 +68,8 @@ class LogSource:
         header = next(lines, b"")  # a store's complaint about the name comes here
         try:
             yield chain([header], lines)
+        except (NoSuchTurn, UnreadableLog):
+            raise
         except _FROM_A_FOREIGN_RECORD as error:
-            if isinstance(error, TurnContextError) and type(error) is not InvalidValue:
-                raise
             problem = "holds a record that turncontext cannot have written"
             raise UnreadableLog(f"{self._name} {problem}") from error

@@ -26,7 +26,7 @@ class SettingValue(msgspec.Struct, frozen=True):
     fields: SectionFields | None  # None once it is withdrawn
 
 
-class Said(msgspec.Struct, frozen=True):
+class Said(msgspec.Struct, frozen=True, gc=False):
     """A statement in a request, and the line that holds it."""
 
     section: str
@@ -42,7 +42,7 @@ class RequestFault(msgspec.Struct):
     cited: tuple[Said, ...]
 
 
-class TimelineRequest(msgspec.Struct):
+class TimelineRequest(msgspec.Struct, gc=False):
     line: int  # the turn's own or, for a later request, the last line that made it differ
     tokens: int  # an estimate
     statements: tuple[Said, ...]
@@ -50,7 +50,7 @@ class TimelineRequest(msgspec.Struct):
     faults: list[RequestFault] = []
 
 
-class TimelineTurn(msgspec.Struct):
+class TimelineTurn(msgspec.Struct, gc=False):
     number: int
     turn_id: str | None
     line: int
