@@ -1,14 +1,14 @@
 """What foreign compactors do to a history, for `Scenario.rewrite`."""
 
 from turncontext.fragments.base import Item, message
-from turncontext.testing.reading import Reader
+from turncontext.testing.assertions.mentions import MarkerReader
 
 __all__ = ["add_compaction_item", "drop_statements", "drop_tool_calls", "keep_tail"]
 
 
 def drop_statements(history: list[Item]) -> list[Item]:
     """Remove every instruction and every message that carries one of our markers."""
-    marked = {mention.at for mention in Reader().mentions(history) if mention.text}
+    marked = {mention.at for mention in MarkerReader().mentions(history) if mention.text}
     return [
         item
         for index, item in enumerate(history)

@@ -33,7 +33,7 @@ from turncontext.session import (
     is_checkpoint,
 )
 from turncontext.session.records import CHECKPOINT_START
-from turncontext.testing.children import in_child
+from turncontext.testing.child_process import in_child
 
 __all__ = ["StoreSuite"]
 

@@ -14,7 +14,7 @@ from tests.items import user
 from turncontext import Session, SessionConflict
 from turncontext.session import HEADER, FileStore, MemoryStore, SessionError
 from turncontext.session.postgres import PostgresStore
-from turncontext.testing.children import in_child
+from turncontext.testing.child_process import in_child
 
 
 def in_a_child(work):

@@ -9,15 +9,15 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from turncontext.fragments.checks import invalid
-from turncontext.testing.harness import Harness, MakeHarness, Traits
+from turncontext.testing.harnesses.protocol import Harness, MakeHarness, Traits
 
 
 def traits_of(make: MakeHarness) -> Traits:
     with ExitStack() as stack:
-        return Stage(stack, make).traits
+        return Driver(stack, make).traits
 
 
-class Stage:
+class Driver:
     """The harness's folder, its event loop and its closing are left to `stack`."""
 
     def __init__(self, stack: ExitStack, make: MakeHarness) -> None:

@@ -9,12 +9,12 @@ from turncontext.statements import Statement
 
 
 class PastTurn(NamedTuple):
-    before: "Memory"
+    before: "Obligations"
     texts: frozenset[str]
 
 
 @dataclass(frozen=True)
-class Memory:
+class Obligations:
     """The texts are the kit's own messages, replies and tool results."""
 
     binding: Sequence[Item] = ()  # the next request starts with this one
@@ -33,33 +33,33 @@ class Memory:
     def is_undisturbed(self) -> bool:
         return not (self.rewritten or self.rolled_back or self.doubtful)
 
-    def compacted(self) -> "Memory":
+    def compacted(self) -> "Obligations":
         summarised = self.summarised | self.in_force
         return replace(self, rewritten=True, keeps=frozenset(), summarised=summarised)
 
-    def starting_turn(self) -> "Memory":
+    def starting_turn(self) -> "Obligations":
         return replace(self, turns=(*self.turns, PastTurn(replace(self, turns=()), frozenset())))
 
-    def given(self, texts: Sequence[str], *, kept: Sequence[str]) -> "Memory":
+    def given(self, texts: Sequence[str], *, kept: Sequence[str]) -> "Obligations":
         """The current turn brought `texts`, and later requests must hold the `kept` ones."""
         *earlier, current = self.turns
         turns = (*earlier, PastTurn(current.before, current.texts.union(texts)))
         return replace(self, keeps=self.keeps.union(kept), turns=turns)
 
-    def turn_given_up(self, *, compacted: bool) -> "Memory":
+    def turn_given_up(self, *, compacted: bool) -> "Obligations":
         """A harness may keep any part of a turn that failed or crashed."""
         before = self.turns[-1].before
         memory = replace(before, doubtful=self.doubtful or self.binding, turns=self.turns)
         return memory.compacted() if compacted else memory
 
-    def after_rollback(self, turns: int) -> "Memory":
+    def after_rollback(self, turns: int) -> "Obligations":
         drops = self.drops.union(*(turn.texts for turn in self.turns[-turns:]))
         before = self.turns[-turns].before
         return replace(
             before, rolled_back=True, drops=drops, foreign=self.foreign, turns=self.turns[:-turns]
         )
 
-    def beside(self, other: "Memory") -> "Memory":
+    def beside(self, other: "Obligations") -> "Obligations":
         """`other` is the other side of a fork, whose own turns must not show up on this one."""
         return replace(self, foreign=self.foreign | (other._texts() - self._texts()))
 

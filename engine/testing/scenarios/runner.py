@@ -9,26 +9,26 @@ from typing import Any
 
 from turncontext.context import TurnContext, require_context
 from turncontext.statements import statements_of
-from turncontext.testing import steps as s
+from turncontext.testing.assertions.mentions import reader_for
 from turncontext.testing.errors import BrokenPromise, Unsupported
-from turncontext.testing.expectations import unmet
-from turncontext.testing.harness import Harness, MakeHarness
-from turncontext.testing.judge import Judge
-from turncontext.testing.memory import Memory
-from turncontext.testing.needs import restricted, unmet_needs
-from turncontext.testing.reading import reader_for
-from turncontext.testing.stage import Stage
-from turncontext.testing.transcript import Transcript, sent_text, step_line
-from turncontext.testing.turn import Exchange, Script, Turn
+from turncontext.testing.harnesses.driver import Driver
+from turncontext.testing.harnesses.protocol import Harness, MakeHarness
+from turncontext.testing.harnesses.turn import ReceivedRequest, Script, Turn
+from turncontext.testing.scenarios import steps as s
+from turncontext.testing.scenarios.expectations import unmet
+from turncontext.testing.scenarios.judge import Judge
+from turncontext.testing.scenarios.needs import restricted, unmet_needs
+from turncontext.testing.scenarios.obligations import Obligations
+from turncontext.testing.scenarios.transcript import Transcript, sent_text, step_line
 
 
 def play(context: TurnContext, steps: Sequence[s.Step], make: MakeHarness) -> Transcript:
     __tracebackhide__ = True
     with ExitStack() as stack:
-        stage = Stage(stack, make)
-        if missing := unmet_needs(steps, stage.traits):
+        driver = Driver(stack, make)
+        if missing := unmet_needs(steps, driver.traits):
             raise Unsupported(f"the harness lacks {', '.join(missing)}")
-        run = _Run(stage, context, steps)
+        run = _Performance(driver, context, steps)
         try:
             for group in _grouped(steps):
                 run.play(group)
@@ -43,21 +43,21 @@ def play(context: TurnContext, steps: Sequence[s.Step], make: MakeHarness) -> Tr
 @dataclass
 class _Branch:
     harness: Harness
-    memory: Memory = field(default_factory=Memory)
+    memory: Obligations = field(default_factory=Obligations)
     context: TurnContext | None = None  # the last that the harness was given
 
 
-class _Run:
-    def __init__(self, stage: Stage, context: TurnContext, steps: Sequence[s.Step]) -> None:
-        self._stage, self._traits = stage, stage.traits
+class _Performance:
+    def __init__(self, driver: Driver, context: TurnContext, steps: Sequence[s.Step]) -> None:
+        self._driver, self._traits = driver, driver.traits
         self._context = restricted(context, self._traits)
         contexts = [self._context]
         for step in steps:
-            if isinstance(step, s.Change | s.ToolCall):
+            if isinstance(step, s.ChangeSettings | s.ToolCall):
                 contexts.append(self._changed(contexts[-1], step.settings))
         self._reader = reader_for(contexts, self._traits.states)
         self._typed: set[str] = set()
-        self._branch = self._other = _Branch(stage.first)
+        self._branch = self._other = _Branch(driver.first)
         self._numbers = count(1)
         self.transcript = Transcript()
 
@@ -68,7 +68,7 @@ class _Run:
         match step:
             case s.StartTurn():
                 self._turn(step, group[1:])
-            case s.Change():
+            case s.ChangeSettings():
                 self._context = self._changed(self._context, step.settings)
             case s.Compact():
                 self._call("compact", f"Summary {next(self._numbers)}.")
@@ -96,7 +96,7 @@ class _Run:
 
     def _call(self, method: str, *arguments: object) -> Any:
         __tracebackhide__ = True
-        return self._stage.call(self._branch.harness, method, *arguments)
+        return self._driver.call(self._branch.harness, method, *arguments)
 
     def _changed(self, context: TurnContext, settings: Mapping[str, Any]) -> TurnContext:
         return restricted(s.changed(context, settings), self._traits)
@@ -106,7 +106,7 @@ class _Run:
         if harness is parent.harness or not hasattr(harness, "run_turn"):
             raise BrokenPromise("harness", f"fork() must return a new harness, not {harness!r}")
         self._other = parent
-        self._branch = _Branch(self._stage.adopt(harness), parent.memory, parent.context)
+        self._branch = _Branch(self._driver.adopt(harness), parent.memory, parent.context)
 
     def _check_saved_settings(self) -> None:
         __tracebackhide__ = True
@@ -175,7 +175,7 @@ class _Run:
             while exchanges and exchanges[0].step == done:
                 latest = self._judged(exchanges.popleft())
 
-    def _judged(self, exchange: Exchange) -> Judge:
+    def _judged(self, exchange: ReceivedRequest) -> Judge:
         __tracebackhide__ = True
         branch = self._branch
         memory = branch.memory.compacted() if exchange.rewritten else branch.memory

@@ -15,7 +15,7 @@ class Step(msgspec.Struct, frozen=True):
         return str(self.__struct_config__.tag)
 
 
-class Change(Step, frozen=True, tag="change"):
+class ChangeSettings(Step, frozen=True, tag="change"):
     settings: Mapping[str, Any]
 
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from turncontext.fragments.checks import invalid
 from turncontext.testing.errors import Unsupported
-from turncontext.testing.harness import MakeHarness, Traits
-from turncontext.testing.scenario import Scenario
-from turncontext.testing.stage import traits_of
-from turncontext.testing.stories import random_story, shortened
+from turncontext.testing.harnesses.driver import traits_of
+from turncontext.testing.harnesses.protocol import MakeHarness, Traits
+from turncontext.testing.scenarios.random_stories import random_story, shortened
+from turncontext.testing.scenarios.scenario import Scenario
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy

@@ -6,12 +6,12 @@ from random import Random
 
 from msgspec.structs import replace
 
-from turncontext.testing import samples
-from turncontext.testing import steps as s
 from turncontext.testing.edits import add_compaction_item, drop_statements, keep_tail
-from turncontext.testing.harness import Traits
-from turncontext.testing.needs import unmet_needs
-from turncontext.testing.scenario import Scenario, live_turns, why_not
+from turncontext.testing.harnesses.protocol import Traits
+from turncontext.testing.scenarios import samples
+from turncontext.testing.scenarios import steps as s
+from turncontext.testing.scenarios.needs import unmet_needs
+from turncontext.testing.scenarios.scenario import Scenario, live_turns, why_not
 
 
 def random_story(random: Random, traits: Traits, length: int) -> Scenario:
@@ -34,7 +34,7 @@ def random_story(random: Random, traits: Traits, length: int) -> Scenario:
             if random.random() < share
         }
         operation = random.choice(random.choice(chosen)) if chosen else s.StartTurn()
-        step = random.choice([s.StartTurn(), s.Change(settings), operation])
+        step = random.choice([s.StartTurn(), s.ChangeSettings(settings), operation])
         if isinstance(step, s.ToolCall) and random.random() < 0.5:
             step = replace(step, settings=settings)
         steps.append(step)
@@ -85,7 +85,7 @@ def _story(drawn: Iterable[s.Step]) -> Scenario:
 def _is_fair(steps: Sequence[s.Step], step: s.Step) -> bool:
     """Whether every correct harness would agree on what `step` does here."""
     match step:
-        case s.Change():
+        case s.ChangeSettings():
             return bool(step.settings)
         case s.Rollback():  # a turn that failed may or may not count
             return all(live_turns(steps)[-step.turns :])
@@ -108,13 +108,13 @@ def _simpler(steps: Sequence[s.Step]) -> Iterator[list[s.Step]]:
         yield [step for index, step in enumerate(steps) if index not in pair]
     # A change that moves ahead often leaves a turn with nothing to do.
     for index, step in enumerate(steps):
-        if isinstance(step, s.Change):
+        if isinstance(step, s.ChangeSettings):
             for earlier in range(index):
                 yield [*steps[:earlier], step, *steps[earlier:index], *steps[index + 1 :]]
 
 
 def _plainer(step: s.Step) -> Iterator[s.Step]:
-    if isinstance(step, s.Change | s.ToolCall):
+    if isinstance(step, s.ChangeSettings | s.ToolCall):
         settings = step.settings
         yield from (replace(step, settings={key: settings[key]}) for key in settings)
         for key in settings:
@@ -122,11 +122,13 @@ def _plainer(step: s.Step) -> Iterator[s.Step]:
     if isinstance(step, s.ToolCall):
         yield replace(step, compact=False)
         yield replace(step, steer=False)
-        yield s.Change(step.settings)
+        yield s.ChangeSettings(step.settings)
     elif isinstance(step, s.StartTurn | s.Rollback | s.Resume):
         yield type(step)()
 
 
 def _size(scenario: Scenario) -> tuple[int, int, int]:
-    changes = (index for index, step in enumerate(scenario.steps) if isinstance(step, s.Change))
+    changes = (
+        index for index, step in enumerate(scenario.steps) if isinstance(step, s.ChangeSettings)
+    )
     return len(scenario.steps), len(str(scenario)), sum(changes)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from textwrap import indent
 
 from turncontext.testing.errors import Unsupported
-from turncontext.testing.harness import MakeHarness
-from turncontext.testing.named import SCENARIOS
-from turncontext.testing.scenario import Scenario
-from turncontext.testing.stage import traits_of
+from turncontext.testing.harnesses.driver import traits_of
+from turncontext.testing.harnesses.protocol import MakeHarness
+from turncontext.testing.scenarios.named import SCENARIOS
+from turncontext.testing.scenarios.scenario import Scenario
 
 
 @dataclass

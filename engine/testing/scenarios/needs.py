@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from turncontext.context import TurnContext
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.fragments.recognition import section_of
-from turncontext.testing import steps as s
-from turncontext.testing.harness import Traits
+from turncontext.testing.harnesses.protocol import Traits
+from turncontext.testing.scenarios import steps as s
 
 _FIELDS = (*SECTIONS, "extra")
 
@@ -24,7 +24,7 @@ def restricted(context: TurnContext, traits: Traits) -> TurnContext:
 def _needs(step: s.Step) -> Iterator[str]:
     yield step.name
     match step:
-        case s.Change():
+        case s.ChangeSettings():
             yield from step.settings
         case s.StartTurn() if _is_look_alike(step.text):
             yield "look_alike"

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 
 from turncontext.context import TurnContext
 from turncontext.fragments.base import Item
+from turncontext.testing.assertions.mentions import readable_items
 from turncontext.testing.errors import BrokenPromise, Crash, ModelError
-from turncontext.testing.reading import readable_items
-from turncontext.testing.steps import Die, FailRequest, InTurn, ToolCall
+from turncontext.testing.scenarios.steps import Die, FailRequest, InTurn, ToolCall
 
 _MOST_UNSCRIPTED_REQUESTS = 10
 
 
 @dataclass
-class Exchange:
+class ReceivedRequest:
     """One request as it arrived, and what happened around it."""
 
     request: list[Item]
@@ -33,7 +33,7 @@ class Script:
     steps: deque[InTurn]
     numbers: Iterator[int]  # makes every call id and text of a run unique
     apply: Callable[[TurnContext, ToolCall], TurnContext]
-    exchanges: list[Exchange] = field(default_factory=list)
+    exchanges: list[ReceivedRequest] = field(default_factory=list)
     new_texts: list[str] = field(default_factory=list)
     done: int = 0
     open_call: ToolCall | Die | None = None
@@ -68,7 +68,7 @@ class Turn:
         if script.crashed:
             raise Crash("the process has died")
         self._note_what_was_left_undone()
-        exchange = Exchange(
+        exchange = ReceivedRequest(
             deepcopy(readable_items(request)),
             self.context,
             script.done,

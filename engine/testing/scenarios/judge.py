@@ -7,14 +7,14 @@ from itertools import pairwise
 from turncontext.fragments.base import Item
 from turncontext.fragments.catalog import send_order
 from turncontext.statements import Statement, statements_of
-from turncontext.testing.assertions import first_rewrite, first_untrue, repeated, repeats
+from turncontext.testing.assertions.explaining import as_json, printable
+from turncontext.testing.assertions.mentions import MarkerReader, Mention, latest, texts_in
+from turncontext.testing.assertions.pairs import first_unpaired
+from turncontext.testing.assertions.promises import first_rewrite, first_untrue, repeated, repeats
 from turncontext.testing.errors import BrokenPromise
-from turncontext.testing.explaining import as_json, printable
-from turncontext.testing.harness import Traits
-from turncontext.testing.memory import Memory
-from turncontext.testing.pairs import first_unpaired
-from turncontext.testing.reading import Mention, Reader, latest, texts_in
-from turncontext.testing.turn import Exchange
+from turncontext.testing.harnesses.protocol import Traits
+from turncontext.testing.harnesses.turn import ReceivedRequest
+from turncontext.testing.scenarios.obligations import Obligations
 
 Settings = Mapping[str, Statement]
 
@@ -26,7 +26,12 @@ class Judge:
     """
 
     def __init__(
-        self, reader: Reader, traits: Traits, typed: set[str], memory: Memory, exchange: Exchange
+        self,
+        reader: MarkerReader,
+        traits: Traits,
+        typed: set[str],
+        memory: Obligations,
+        exchange: ReceivedRequest,
     ) -> None:
         self._reader, self._traits, self._typed = reader, traits, typed
         self._memory, self._exchange = memory, exchange
@@ -46,7 +51,7 @@ class Judge:
         failures = filter(None, self._failures())
         return next((f for f in failures if f.promise not in self._traits.waives), None)
 
-    def memory_afterwards(self) -> Memory:
+    def memory_afterwards(self) -> Obligations:
         memory, texts = self._memory, self._exchange.new_texts
         in_force = frozenset(section for section, last in self._told.items() if not last.withdraws)
         if not self._exchange.answered:
@@ -55,7 +60,7 @@ class Judge:
                 memory, doubtful=self.request, in_force=in_force, summarised=summarised
             )
             return failed.given(texts, kept=())
-        answered = Memory(
+        answered = Obligations(
             self.request, self._wanted, keeps=memory.keeps, in_force=in_force, turns=memory.turns
         )
         return answered.given(texts, kept=[text for text in texts if self._places(text)])
@@ -137,7 +142,7 @@ def _gist(item: Item) -> tuple[object, ...]:
     return item.get("role"), texts_in(item), item.get("output")
 
 
-def _first_new_item(memory: Memory, request: list[Item]) -> int:
+def _first_new_item(memory: Obligations, request: list[Item]) -> int:
     known = (memory.doubtful, () if memory.rewritten else memory.binding)
     kept = next((old for old in known if old and first_rewrite(old, request) is None), ())
     if kept and memory.is_undisturbed:

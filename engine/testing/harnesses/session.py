@@ -9,7 +9,7 @@ from uuid import uuid4
 from turncontext.context import TurnContext
 from turncontext.fragments.base import Fragment, Item
 from turncontext.session import Session, Store
-from turncontext.testing.turn import Turn
+from turncontext.testing.harnesses.turn import Turn
 
 
 class SessionHarness:

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.fragments.checks import invalid
-from turncontext.testing.reading import States
-from turncontext.testing.turn import Turn
+from turncontext.testing.assertions.mentions import States
+from turncontext.testing.harnesses.turn import Turn
 
 # Operations that are methods of the same name, and those that happen within `run_turn`.
 METHODS = ("compact", "rollback", "fork", "resume", "rewrite", "inject", "saved_context")

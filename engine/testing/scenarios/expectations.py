@@ -3,10 +3,10 @@
 from copy import deepcopy
 
 from turncontext.fragments.base import Item
-from turncontext.testing import steps as s
+from turncontext.testing.assertions.mentions import Mention, texts_in
 from turncontext.testing.errors import BrokenPromise
-from turncontext.testing.reading import Mention, texts_in
-from turncontext.testing.source import step_source
+from turncontext.testing.scenarios import steps as s
+from turncontext.testing.scenarios.source import step_source
 
 
 def unmet(

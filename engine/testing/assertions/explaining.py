@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from turncontext.changes import changed_fields
 from turncontext.fragments.base import Item
 from turncontext.statements import Statement
-from turncontext.testing.reading import Mention, texts_in
+from turncontext.testing.assertions.mentions import Mention, texts_in
 
 _WIDTH = 160
 _MOST_LINES = 8

@@ -8,13 +8,13 @@ from turncontext.context import TurnContext, require_context
 from turncontext.fragments.base import Fragment, Item
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
-from turncontext.testing import steps as s
-from turncontext.testing.harness import MakeHarness
-from turncontext.testing.runner import play
-from turncontext.testing.samples import START
-from turncontext.testing.session_harness import SessionHarness
-from turncontext.testing.source import scenario_source
-from turncontext.testing.transcript import Transcript
+from turncontext.testing.harnesses.protocol import MakeHarness
+from turncontext.testing.harnesses.session import SessionHarness
+from turncontext.testing.scenarios import steps as s
+from turncontext.testing.scenarios.runner import play
+from turncontext.testing.scenarios.samples import START
+from turncontext.testing.scenarios.source import scenario_source
+from turncontext.testing.scenarios.transcript import Transcript
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,7 +35,7 @@ class Scenario:
     def change(self, **settings: Any) -> Self:
         """Change fields of the `TurnContext` between turns. None removes a section."""
         s.changed(self.context, settings)
-        return self._then(s.Change(settings))
+        return self._then(s.ChangeSettings(settings))
 
     def turn(self, text: str | None = None) -> Self:
         """The user sends a message. The model answers, after any tool calls that follow."""

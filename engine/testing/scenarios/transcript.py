@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from turncontext.fragments.base import Item
-from turncontext.testing.explaining import printable
-from turncontext.testing.reading import Mention
-from turncontext.testing.source import step_source
-from turncontext.testing.steps import Change, StartTurn, Step, ToolCall
+from turncontext.testing.assertions.explaining import printable
+from turncontext.testing.assertions.mentions import Mention
+from turncontext.testing.scenarios.source import step_source
+from turncontext.testing.scenarios.steps import ChangeSettings, StartTurn, Step, ToolCall
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Transcript:
 
 
 def step_line(step: Step) -> str:
-    if isinstance(step, Change):
+    if isinstance(step, ChangeSettings):
         return " ".join(["change", *step.settings])
     if isinstance(step, ToolCall):
         events = [name for name in ("compact", "steer") if getattr(step, name)]

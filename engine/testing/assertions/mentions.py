@@ -82,7 +82,7 @@ def _hidden(last: Mention, index: int) -> Mention:
     return Mention(last.section, index, last.role, "", last.meanings & {WITHDRAWAL})
 
 
-class Reader:
+class MarkerReader:
     """Reads turncontext's markers. `contexts` are the settings whose values it can name."""
 
     def __init__(self, contexts: Iterable[TurnContext] = ()) -> None:
@@ -145,7 +145,7 @@ class Reader:
         yield Mention(found.section, index, role, text, frozenset(meanings), known and known.value)
 
 
-class OwnWordsReader(Reader):
+class OwnWordsReader(MarkerReader):
     """Asks the harness which of the values in `contexts` a text states."""
 
     def __init__(self, contexts: Iterable[TurnContext], states: States) -> None:
@@ -176,5 +176,5 @@ class OwnWordsReader(Reader):
                 yield Mention(section, index, role, text, frozenset(stated), value)
 
 
-def reader_for(contexts: Iterable[TurnContext], states: States | None) -> Reader:
-    return Reader(contexts) if states is None else OwnWordsReader(contexts, states)
+def reader_for(contexts: Iterable[TurnContext], states: States | None) -> MarkerReader:
+    return MarkerReader(contexts) if states is None else OwnWordsReader(contexts, states)

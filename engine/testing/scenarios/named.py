@@ -16,7 +16,7 @@ from turncontext.testing.edits import (
     drop_tool_calls,
     keep_tail,
 )
-from turncontext.testing.samples import (
+from turncontext.testing.scenarios.samples import (
     DEFAULT_MODE,
     ELSEWHERE,
     FIRST_MODEL,
@@ -28,7 +28,7 @@ from turncontext.testing.samples import (
     SPACES,
     WRITABLE,
 )
-from turncontext.testing.scenario import Scenario
+from turncontext.testing.scenarios.scenario import Scenario
 
 _Named = Iterator[tuple[str, Scenario]]
 

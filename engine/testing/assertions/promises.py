@@ -9,18 +9,18 @@ from turncontext.fragments.catalog import send_order
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
 from turncontext.statements import Statement, statements_of
-from turncontext.testing.errors import BrokenPromise
-from turncontext.testing.explaining import as_json, printable, side_by_side, untrue
-from turncontext.testing.pairs import first_unpaired
-from turncontext.testing.reading import (
+from turncontext.testing.assertions.explaining import as_json, printable, side_by_side, untrue
+from turncontext.testing.assertions.mentions import (
+    MarkerReader,
     Mention,
-    Reader,
     States,
     items_of,
     latest,
     readable_items,
     reader_for,
 )
+from turncontext.testing.assertions.pairs import first_unpaired
+from turncontext.testing.errors import BrokenPromise
 
 Request = Iterable[object]
 
@@ -81,7 +81,7 @@ def assert_tool_calls_paired(request: Request) -> None:
 
 
 def first_untrue(
-    reader: Reader,
+    reader: MarkerReader,
     request: Sequence[Item],
     told: Mapping[str, Mention],
     wanted: Mapping[str, Statement],
@@ -142,7 +142,7 @@ def first_rewrite(
 
 
 def _sections_in(item: Item) -> set[tuple[str, str]]:
-    return {(mention.section, mention.text) for mention in Reader().mentions([item])}
+    return {(mention.section, mention.text) for mention in MarkerReader().mentions([item])}
 
 
 def _raise(failure: BrokenPromise | None) -> None:

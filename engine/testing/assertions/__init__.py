@@ -1,0 +1,1 @@
+"""Judges requests, in any format. Nothing here knows of a harness or a scenario."""

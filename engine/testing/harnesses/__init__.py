@@ -1,0 +1,1 @@
+"""What a harness is, what it meets in a turn, and the one for a `Session`."""

@@ -1,0 +1,1 @@
+"""Stories, and how they are played against a harness and judged."""
