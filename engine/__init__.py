@@ -17,7 +17,7 @@ if TYPE_CHECKING:
         TurnContextError,
     )
     from turncontext.fragments.extras import Section
-    from turncontext.fragments.internal import Goal, InternalContext
+    from turncontext.fragments.internal import Ending, Goal, InternalContext
     from turncontext.fragments.listings import Apps, Entry, Plugins, Skills
     from turncontext.fragments.recognition import is_contextual_user_fragment
     from turncontext.fragments.settings import (
@@ -46,6 +46,7 @@ __all__ = [
     "Change",
     "CollaborationMode",
     "DeveloperInstructions",
+    "Ending",
     "Entry",
     "Environment",
     "FieldChange",
@@ -96,7 +97,7 @@ _HOMES = {
         "TurnContextError",
     ),
     "fragments.extras": ("Section",),
-    "fragments.internal": ("Goal", "InternalContext"),
+    "fragments.internal": ("Ending", "Goal", "InternalContext"),
     "fragments.listings": ("Apps", "Entry", "Plugins", "Skills"),
     "fragments.recognition": ("is_contextual_user_fragment",),
     "fragments.settings": (

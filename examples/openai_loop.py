@@ -7,13 +7,8 @@ import os
 
 from openai import OpenAI
 
-from turncontext import (
-    CollaborationMode,
-    Permissions,
-    TurnContext,
-    TurnContextItem,
-    build_settings_update_items,
-)
+from turncontext import CollaborationMode, Permissions, TurnContext
+from turncontext.integrations import Responses
 
 MODEL = os.environ.get("MODEL", "gpt-6.1-sol")
 START_WORK = {
@@ -23,7 +18,7 @@ START_WORK = {
     "parameters": {"type": "object", "properties": {}},
 }
 
-client = OpenAI()
+client, dialect = OpenAI(), Responses()
 context = TurnContext(
     permissions=Permissions("read-only", "on-request"),
     collaboration_mode=CollaborationMode("plan"),
@@ -33,11 +28,13 @@ messages = []
 for text in ["Plan a fix for the flaky test.", "Agreed, start work.", "What is left to do?"]:
     messages.append({"role": "user", "content": text})
     while True:
-        updates = build_settings_update_items(TurnContextItem.from_history(messages), context)
-        messages += updates
-        print("told:", [part["text"].split("\n")[0] for m in updates for part in m["content"]])
+        known = len(messages)
+        messages = dialect.prepare(messages, context)  # keep this
+        new = messages[known:]
+        print("told:", [part["text"].split("\n")[0] for m in new for part in m["content"]])
 
-        response = client.responses.create(model=MODEL, input=messages, tools=[START_WORK])
+        request = dialect.request(messages)  # and send this
+        response = client.responses.create(model=MODEL, input=request, tools=[START_WORK])
         messages += response.output
         calls = [item for item in response.output if item.type == "function_call"]
         if not calls:

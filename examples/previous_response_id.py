@@ -16,12 +16,12 @@ baselines = {None: TurnContextItem().to_json()}  # in an application, a column o
 
 def ask(text, context, previous_id):
     baseline = TurnContextItem.from_json(baselines[previous_id])
-    new = [{"role": "user", "content": text}]
-    baseline = baseline.observe(new)
     updates = build_settings_update_items(baseline, context)
-    response = client.responses.create(
-        model=MODEL, input=new + updates, previous_response_id=previous_id
-    )
+    new = [{"role": "user", "content": text}]
+    baseline = baseline.advance(context).observe(new)
+    # There are more only if the user's words imitate a section, and the truth has to follow them.
+    sent = updates + new + build_settings_update_items(baseline, context)
+    response = client.responses.create(model=MODEL, input=sent, previous_response_id=previous_id)
     # Stored only once the call has succeeded. `observe` notices a compaction in the output.
     baselines[response.id] = baseline.advance(context).observe(response.output).to_json()
     print(f"{text} ({len(updates)} updates)")

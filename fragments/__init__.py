@@ -17,7 +17,7 @@ from turncontext.fragments.events import (
     TurnAborted,
     UserShellCommand,
 )
-from turncontext.fragments.internal import Goal, InternalContext
+from turncontext.fragments.internal import Ending, Goal, InternalContext
 from turncontext.fragments.recognition import (
     is_contextual_developer_fragment,
     is_contextual_user_fragment,
@@ -26,6 +26,7 @@ from turncontext.fragments.recognition import (
 __all__ = [
     "CatalogEntry",
     "CommandPrefixSaved",
+    "Ending",
     "ExternalContext",
     "Fragment",
     "Goal",

@@ -7,7 +7,7 @@ from turncontext.fragments import checks
 from turncontext.fragments.base import Fragment
 from turncontext.fragments.checks import Checked, Count, Flag, Name, Text, checked_by
 from turncontext.fragments.errors import InvalidSource
-from turncontext.fragments.markers import Markers, escape_text
+from turncontext.fragments.markers import WITHDRAWN, Markers, escape_text
 from turncontext.fragments.wording import BUILT_IN_WORDING, Wording
 
 _SOURCE = "[a-z][a-z0-9_]*"
@@ -44,6 +44,24 @@ class InternalContext(Fragment, frozen=True):
         return text.endswith(end) and re.match(f'{start} source="{_SOURCE}">', text) is not None
 
 
+class Ending(InternalContext, frozen=True):
+    """Says that a source's internal context no longer applies. A `Session` stops carrying it."""
+
+    def frame(self) -> tuple[str, str]:
+        head, tail = super().frame()
+        return f"{head}{WITHDRAWN}\n", tail
+
+    @classmethod
+    def of(cls, source: str, wording: Wording = BUILT_IN_WORDING) -> "Ending":
+        """The one that `Session.release` sends."""
+        return cls(source, wording.render("context_ended", {"source": source}))
+
+
+def not_inherited(source: str, wording: Wording) -> Ending:
+    """Tells a sub-agent that a context in its history was its parent's."""
+    return Ending(source, wording.render("context_not_inherited", {"source": source}))
+
+
 class Goal(Checked, frozen=True):
     """An objective that the agent pursues across turns. Each prompt is a durable context."""
 
@@ -67,6 +85,18 @@ class Goal(Checked, frozen=True):
     def objective_updated(self, wording: Wording = BUILT_IN_WORDING) -> InternalContext:
         """Redirects a running turn after the goal was set or edited."""
         return self._prompt("goal_objective_updated", wording)
+
+    def completed(self, wording: Wording = BUILT_IN_WORDING) -> Ending:
+        """Ends the goal as achieved."""
+        return self._ending("completed", wording)
+
+    def cancelled(self, wording: Wording = BUILT_IN_WORDING) -> Ending:
+        """Ends the goal as given up."""
+        return self._ending("cancelled", wording)
+
+    def _ending(self, outcome: str, wording: Wording) -> Ending:
+        variables = {"outcome": outcome, "objective": escape_text(self.objective)}
+        return Ending("goal", wording.render("goal_ended", variables))
 
     def _prompt(self, template: str, wording: Wording) -> InternalContext:
         unlimited = self.token_budget is None

@@ -79,7 +79,7 @@ def import_rollout(path: Path, name: Path | None = None, *, store: Store | None 
     session.adopt(map(_sendable, items), context)
     if name is not None or store is not None:
         with session:
-            session = session.fork(name, store=store)
+            session = session._saved_as(name, store)
     return Imported(session, context, thread.header.base_instructions)
 
 

@@ -18,6 +18,7 @@ from turncontext.session.session import Input, Replacement, Session, TokenCounte
 from turncontext.session.stores.forks import after_fork
 from turncontext.session.stores.interface import Store
 from turncontext.session.stores.locating import Name
+from turncontext.session.window import Window
 from turncontext.tokens import estimate_item_tokens
 from turncontext.visibility import TurnItem
 
@@ -119,8 +120,9 @@ class AsyncSession:
         Other tasks' writes wait for the summary, so that it cannot swallow them unread.
         """
         async with self._turn_to_write():
-            result = await self._summarise(summary) if callable(summary) else summary
-            await _in_thread(lambda: self._session.compact(result, mid_turn=mid_turn))
+            shown = await _in_thread(self._session._shown_to_summariser)
+            result = await self._summarise(summary, shown) if callable(summary) else summary
+            await _in_thread(lambda: self._session._compact(result, mid_turn, shown))
 
     async def adopt(self, history: Iterable[Any], context: TurnContext) -> None:
         await self._write(lambda: self._session.adopt(history, context))
@@ -132,12 +134,18 @@ class AsyncSession:
         self, name: Name | None = None, *, turn: int | None = None, store: Store | None = None
     ) -> "_Opening[Self]":
         """As `Session.fork`. Await the result, or use it in `async with`."""
+        return self._branch(lambda: self._session.fork(name, turn=turn, store=store))
 
-        async def branch() -> Self:
-            async with self._turn_to_write():
-                return await self._made_by(lambda: self._session.fork(name, turn=turn, store=store))
-
-        return _Opening(branch())
+    def spawn(
+        self,
+        context: TurnContext,
+        input: Input = None,
+        *,
+        name: Name | None = None,
+        store: Store | None = None,
+    ) -> "_Opening[Self]":
+        """As `Session.spawn`. Await the result, or use it in `async with`."""
+        return self._branch(lambda: self._session.spawn(context, input, name=name, store=store))
 
     @property
     def turns(self) -> int:
@@ -163,6 +171,9 @@ class AsyncSession:
 
     async def request_at(self, turn: int) -> list[Item]:
         return await _in_thread(lambda: self._session.request_at(turn))
+
+    async def context_at(self, turn: int) -> TurnContext:
+        return await _in_thread(lambda: self._session.context_at(turn))
 
     async def visible(self) -> list[TurnItem]:
         return await _in_thread(self._session.visible)
@@ -193,6 +204,13 @@ class AsyncSession:
         """The task that holds it belongs to the parent's loop."""
         self._lock = asyncio.Lock()
 
+    def _branch(self, make: Callable[[], Session]) -> "_Opening[Self]":
+        async def branch() -> Self:
+            async with self._turn_to_write():
+                return await self._made_by(make)
+
+        return _Opening(branch())
+
     async def _write(self, call: Callable[[], T]) -> T:
         async with self._turn_to_write():
             return await _in_thread(call)
@@ -203,9 +221,8 @@ class AsyncSession:
         async with contextlib.nullcontext() if self._compaction in _WITHIN.get() else self._lock:
             yield
 
-    async def _summarise(self, summariser: Summariser) -> Replacement:
-        self._session._writable_log()  # refuse before a summary is paid for
-        request = await self.pending_request()
+    async def _summarise(self, summariser: Summariser, shown: Window) -> Replacement:
+        request = await _in_thread(shown.request)
         outer, self._compaction = self._compaction, object()
         token = _WITHIN.set((*_WITHIN.get(), self._compaction))
         result: Replacement | Awaitable[Replacement]

@@ -1,7 +1,7 @@
 """Builds the history that replaces a compacted one."""
 
 from collections.abc import Coroutine, Sequence
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -20,7 +20,7 @@ from turncontext.session.entries import (
 from turncontext.session.records import LoggedItem, Reason, Record
 from turncontext.session.retention import Retention, recent_user_messages
 from turncontext.session.state import SessionState
-from turncontext.session.steps import Statements, checkpoint, updates_for
+from turncontext.session.steps import Statements, checkpoint, ready_to_send, updates_for
 from turncontext.session.window import Window, extend
 from turncontext.settings_diff import after_compaction
 from turncontext.wire.delivery import Delivery
@@ -29,6 +29,19 @@ from turncontext.wire.pairing import Exchange, pair
 from turncontext.wire.repair import aborted
 
 T = TypeVar("T")
+
+
+def shown_to_summariser(state: SessionState, wording: Wording) -> Window:
+    """The history with its pending updates, of which a summary may speak although none was sent."""
+    return ready_to_send(state, state.settings, wording)
+
+
+def having_shown(state: SessionState, *shown: Window) -> SessionState:
+    """`state` with every section in force that a summariser may have seen."""
+    told = dict(state.window.standing.told)
+    for window in shown:
+        told = told | after_compaction(window.standing.told) | after_compaction(told)
+    return replace(state, window=state.window.amended(told=told))
 
 
 def with_summary(
@@ -47,8 +60,14 @@ def with_history(
     state: SessionState, history: Sequence[LoggedItem], mid_turn: bool, wording: Wording
 ) -> Record:
     # An item that the caller kept from the old history keeps its author.
-    known = {bytes(old.item): replace(old, durable=None) for old in state.window.everything()}
-    known |= {bytes(old.item): old for old in state.window.standing.durable.values()}
+    durable = state.window.standing.durable
+    known = {
+        bytes(old.item): replace(old, durable=None, ends=None)
+        if (old.durable or old.ends) in durable
+        else old
+        for old in (*state.window.standing.held, *shown_to_summariser(state, wording).entries)
+    }
+    known |= {bytes(old.item): old for old in durable.values()}
     history = with_abandoned_calls_aborted(state.window.delivery, history)
     entries = [known.get(bytes(new.item), new) for new in history]
     return _replace_history(state, entries, _reason(mid_turn), wording)
@@ -103,18 +122,29 @@ def _replace_history(
     state: SessionState, entries: list[LoggedItem], reason: Reason, wording: Wording
 ) -> Record:
     mid_turn = reason == "mid_turn_compaction"
-    told = after_compaction(state.window.standing.told)
-    empty = Window(state.window.delivery).amended(told=told)
+    standing = state.window.standing
+    empty = Window(state.window.delivery).amended(
+        told=after_compaction(standing.told), endings_owed=standing.endings_owed
+    )
     start = after_last_compaction_item(empty.delivery, entries)
-    carried = [
-        kept for kept in state.window.standing.durable.values() if kept not in entries[start:]
-    ]
+    unheard = [] if reason == "provider_compaction" else _unheard_endings(state.window)
+    carried = [old for old in (*standing.durable.values(), *unheard) if old not in entries[start:]]
     entries = [new for new in entries if new not in carried]
     if mid_turn:
         carried = [*updates_for(extend(empty, entries), state.settings, wording), *carried]
     at = _insertion_point(empty.delivery, entries, mid_turn)
     window = extend(empty, [*entries[:at], *carried, *entries[at:]])
-    return checkpoint(state, window.everything(), window.standing.told, reason=reason)
+    # A history that the caller gave may hold the last word of a source that has since ended.
+    ended = window.standing.endings_owed.union(window.standing.durable).difference(standing.durable)
+    told, released = window.standing.told, tuple(sorted(ended))
+    return checkpoint(state, window.everything(), told, reason=reason, released=released)
+
+
+def _unheard_endings(window: Window) -> list[LoggedItem]:
+    """Those that the model has not answered, and so may not have read."""
+    latest = takewhile(lambda old: old.by != "model", reversed(window.everything()))
+    endings = [old for old in latest if old.ends and old.ends not in window.standing.durable]
+    return list({old.ends: old for old in reversed(endings)}.values())
 
 
 def _insertion_point(delivery: Delivery, entries: Sequence[LoggedItem], mid_turn: bool) -> int:

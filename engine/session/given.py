@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from turncontext.fragments.base import Fragment
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.fragments.checks import invalid
-from turncontext.fragments.internal import InternalContext
+from turncontext.fragments.internal import Ending, InternalContext
 from turncontext.fragments.wording import Wording
 from turncontext.session.entries import entry
 from turncontext.session.records import Author, LoggedItem
@@ -26,6 +26,8 @@ def from_fragment(delivery: Delivery, fragment: object, wording: Wording) -> Log
     if isinstance(fragment, tuple(SECTIONS.values())):
         raise invalid("fragment", fragment, "an event; a setting belongs in the TurnContext")
     new = entry("harness", delivery.converted(fragment.to_item(wording)))
+    if isinstance(fragment, Ending):
+        return replace(new, ends=fragment.source)
     if isinstance(fragment, InternalContext) and fragment.durable:
         return replace(new, durable=fragment.source)
     return new

@@ -54,6 +54,15 @@ class LoggedItem(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     item: msgspec.Raw
     durable: str | None = None  # the source under which it survives compaction
     shown: str | None = None  # a summary as it was given, without the wording around it
+    ends: str | None = None  # the source whose ending it states
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """Where a log came from."""
+
+    kind: Literal["fork", "spawn"]
+    session: str | None  # None for one in memory
+    turn: int  # how many of its turns were taken over
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -68,6 +77,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     entries: tuple[LoggedItem, ...] = ()
     released: tuple[str, ...] = ()
     unknown: dict[str, Role] = {}
+    origin: Origin | None = None
 
 
 class _Header(msgspec.Struct):
@@ -125,6 +135,14 @@ def decode_record(line: bytes) -> Record | None:
         return _RECORD.decode(line)
     except (ValueError, RecursionError):
         return None
+
+
+def as_stored(record: Record) -> tuple[bytes, Record]:
+    """A record's line, and what a replay will read from it. Apply that, so they cannot differ."""
+    line = encode_record(record)
+    if (stored := decode_record(line)) is None:
+        raise InvalidValue("cannot store this item: it is nested too deeply")
+    return line, stored
 
 
 def salvage_record(line: bytes) -> Record | None:

@@ -99,7 +99,12 @@ def start_of_turn(log: Log, delivery: Delivery, turn: int) -> tuple[ReplayedLine
 
 
 def first_request(start: ReplayedLine, later_lines: Iterable[bytes], wording: Wording) -> Window:
-    """The request that drew a turn's first output or, if there was none, its last request."""
+    sent = at_first_request(start, later_lines)
+    return ready_to_send(sent, sent.settings, wording)
+
+
+def at_first_request(start: ReplayedLine, later_lines: Iterable[bytes]) -> SessionState:
+    """As of the request that drew a turn's first output or, if there was none, its last request."""
     state = ready = sent = start.after
     for record in filter(None, map(decode_record, later_lines)):
         what = record.reason or record.op
@@ -112,7 +117,7 @@ def first_request(start: ReplayedLine, later_lines: Iterable[bytes], wording: Wo
             ready = state
             if what != "compaction":  # which belongs to the next turn, unless more follows
                 sent = state
-    return ready_to_send(sent, sent.settings, wording)
+    return sent
 
 
 def _last_segment(log: Log, delivery: Delivery, before_turn: int | None) -> Iterator[ReplayedLine]:

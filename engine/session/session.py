@@ -4,7 +4,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterable
 from itertools import chain, islice, takewhile
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from turncontext.baseline import TurnContextItem, baseline_of
 from turncontext.context import TurnContext
@@ -14,14 +14,15 @@ from turncontext.fragments.base import Fragment, Item
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.wording import BUILT_IN_WORDING, Wording
-from turncontext.session import compaction, entries, given, replay, steps
+from turncontext.session import branching, compaction, entries, given, replay, steps
 from turncontext.session.errors import LogDamageWarning, NoSuchTurn, SessionError
 from turncontext.session.meter import TokenMeter
 from turncontext.session.records import (
     LoggedItem,
+    Origin,
     Record,
+    as_stored,
     check_header,
-    decode_record,
     encode_record,
     header_for,
 )
@@ -163,7 +164,7 @@ class Session:
         self._commit(lambda state: steps.append(state, "inject", new))
 
     def release(self, source: str) -> None:
-        """Stop carrying the durable `InternalContext` of `source` through compactions."""
+        """End the durable `InternalContext` of `source`. The next request says so, once."""
         self._commit(lambda state: steps.release(state, source))
 
     def update(self, context: TurnContext) -> None:
@@ -183,10 +184,20 @@ class Session:
         A callable gets `pending_request()` and returns either.
         """
         with self._hold:
-            self._writable_log()  # refuse before a summary is paid for
+            shown = self._shown_to_summariser()
             if callable(summary):
-                summary = compaction.checked_result(summary(self.pending_request()))
-            state, wording = self._state, self._wording
+                summary = compaction.checked_result(summary(shown.request()))
+            self._compact(summary, mid_turn, shown)
+
+    def _shown_to_summariser(self) -> Window:
+        self._writable_log()  # refuse before a summary is paid for
+        return compaction.shown_to_summariser(self._state, self._wording)
+
+    def _compact(self, summary: Replacement, mid_turn: bool, shown: Window) -> None:
+        with self._hold:
+            # The summariser may itself have changed the settings, and looked again.
+            state = compaction.having_shown(self._state, shown, self._shown_to_summariser())
+            wording = self._wording
             if isinstance(summary, str):
                 record = compaction.with_summary(state, summary, self._retention, mid_turn, wording)
             else:
@@ -222,22 +233,30 @@ class Session:
             if turn is not None and self._checked_turn(turn, lowest=0) < self.turns:
                 cut = self._start_of_turn(turn + 1)
                 lines, state = takewhile(lambda line: line[0] < cut.position, lines), cut.before
-            catch_up = filter(None, [steps.update(state, self._state.settings)])
-            if name is None and store is not None:
-                raise invalid("name", name, "a name for the fork in that store")
-            target = MemoryStore() if name is None else store_or_files(store or self._store)
-            key = "fork" if name is None else checked_name(name)
-            target.create(key, chain((line for _, line in lines), map(encode_record, catch_up)))
-        branch = self.open(
-            key,
-            store=target,
-            dialect=self.dialect,
-            count_tokens=self._retention.count_tokens,
-            keep_user_tokens=self._retention.tokens,
-        )
-        branch._wording = self._wording
-        branch._store = None if name is None else target
-        return branch
+            last = branching.forked(state, self._state.settings, self._origin("fork", state))
+            own = chain((line for _, line in lines), [encode_record(last)])
+            return self._branch(name, store, own, self._wording)
+
+    def spawn(
+        self,
+        context: TurnContext,
+        input: Input = None,
+        *,
+        name: Name | None = None,
+        store: Store | None = None,
+    ) -> Self:
+        """A session for a sub-agent, in its first turn. `name` and `store` are as for `fork`.
+
+        It has this history without the open tool calls, and is told that no goal or other durable
+        context in it is its own.
+        """
+        with self._hold:
+            self._open_log()
+            wanted, wording, state = statements_of(context), context.wording, self._state
+            new = given.from_input(self._delivery, input, wording)
+            records = branching.spawned(state, wanted, new, wording, self._origin("spawn", state))
+            lines = [header_for(self._delivery), *(as_stored(record)[0] for record in records)]
+            return self._branch(name, store, lines, wording)
 
     @property
     def turns(self) -> int:
@@ -257,7 +276,7 @@ class Session:
     @property
     def context(self) -> TurnContext:
         """The values of the last context given."""
-        return context_of(self._state.settings).replace(wording=self._wording)
+        return self._context_of(self._state)
 
     def history(self) -> list[Item]:
         """The items as they stand. Unlike a request, they may lack updates and tool outputs."""
@@ -271,10 +290,13 @@ class Session:
     def request_at(self, turn: int) -> list[Item]:
         """The first request of a turn, counting from 1 as `turns` does."""
         with self._hold:
-            log = self._open_log()
-            start = self._start_of_turn(self._checked_turn(turn, lowest=1))
-            later = (line for _, line in islice(log.read(start.position), 1, None))
-            return replay.first_request(start, later, self._wording).request()
+            sent = self._at_first_request(turn)
+            return steps.ready_to_send(sent, sent.settings, self._wording).request()
+
+    def context_at(self, turn: int) -> TurnContext:
+        """The settings of a turn's first request. Ask before you roll that turn back."""
+        with self._hold:
+            return self._context_of(self._at_first_request(turn))
 
     def visible(self) -> list[TurnItem]:
         """The live history as a person should see it, going by who wrote each item."""
@@ -303,10 +325,7 @@ class Session:
         with self._hold:
             log = self._writable_log()
             if record := step(self._state):
-                line = encode_record(record)
-                # Apply what a replay would read, and not the record itself, so they cannot differ.
-                if (stored := decode_record(line)) is None:
-                    raise InvalidValue("cannot store this item: it is nested too deeply")
+                line, stored = as_stored(record)
                 before, after = self._state, apply(self._state, stored)
                 log.append(line)
                 self._hold.seq, self._state = after.seq, after
@@ -319,9 +338,47 @@ class Session:
     def _delivery(self) -> Delivery:
         return self._state.window.delivery
 
-    def _start_of_turn(self, turn: int) -> replay.ReplayedLine:
+    def _context_of(self, state: SessionState) -> TurnContext:
+        return context_of(state.settings).replace(wording=self._wording)
+
+    def _origin(self, kind: Literal["fork", "spawn"], state: SessionState) -> Origin:
+        # A path need not be valid Unicode, but a log must be.
+        name = self._name.encode(errors="replace").decode()
+        return Origin(kind, None if self._store is None else name, state.turns)
+
+    def _saved_as(self, name: Name | None, store: Store | None) -> Self:
+        """This very session under a name, which unlike a fork comes from no other."""
+        lines = (line for _, line in self._open_log().read())
+        return self._branch(name, store, lines, self._wording)
+
+    def _branch(
+        self, name: Name | None, store: Store | None, lines: Iterable[bytes], wording: Wording
+    ) -> Self:
+        if name is None and store is not None:
+            raise invalid("name", name, "a name for the new session in that store")
+        target = MemoryStore() if name is None else store_or_files(store or self._store)
+        key = "session" if name is None else checked_name(name)
+        target.create(key, lines)
+        branch = self.open(
+            key,
+            store=target,
+            dialect=self.dialect,
+            count_tokens=self._retention.count_tokens,
+            keep_user_tokens=self._retention.tokens,
+        )
+        branch._wording = wording
+        branch._store = None if name is None else target
+        return branch
+
+    def _at_first_request(self, turn: int) -> SessionState:
+        log = self._open_log()
+        start = self._start_of_turn(self._checked_turn(turn, lowest=1), stacklevel=5)
+        later = (line for _, line in islice(log.read(start.position), 1, None))
+        return replay.at_first_request(start, later)
+
+    def _start_of_turn(self, turn: int, stacklevel: int = 4) -> replay.ReplayedLine:
         start, damage = replay.start_of_turn(self._open_log(), self._delivery, turn)
-        self._warn_of(damage, stacklevel=4)
+        self._warn_of(damage, stacklevel)
         return start
 
     def _warn_of(self, damage: list[replay.Damage], stacklevel: int = 3) -> None:

@@ -47,10 +47,8 @@ def apply(state: SessionState, record: Record) -> SessionState:
     if entries:
         window = extend(window, entries)
     if record.released:
-        durable = window.standing.durable
-        window = window.amended(
-            durable={s: durable[s] for s in durable if s not in record.released}
-        )
+        said = () if record.op == "checkpoint" else [new.ends for new in record.entries]
+        window = window.released(set(record.released).difference(said))
     if record.unknown:
         unknown = {section: Told("unknown", role) for section, role in record.unknown.items()}
         window = window.amended(told={**window.standing.told, **unknown})

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from turncontext.fragments.events import TurnAborted
+from turncontext.fragments.internal import Ending
 from turncontext.fragments.wording import Wording
 from turncontext.session.entries import entry, with_abandoned_calls_aborted
 from turncontext.session.given import from_fragment
@@ -23,6 +24,8 @@ def start_turn(
     window = extend(state.window, answers) if answers else state.window
     outputs, window = _answered(window)
     updates = updates_for(gone_on(window), wanted, wording)
+    # The input may word an ending itself, or begin the source anew.
+    updates += _endings(extend(window, rest) if window.standing.endings_owed else window, wording)
     return next_record(
         state,
         "turn",
@@ -75,14 +78,13 @@ def rollback_to(state: SessionState, turns: int, earlier: Window) -> Record:
     """Go back across a checkpoint. The result is one too, so that opening never looks further."""
     entries = with_abandoned_calls_aborted(earlier.delivery, earlier.everything())
     standing = earlier.standing
-    sources = {entry.durable for entry in entries if entry.durable is not None}
     return checkpoint(
         state,
         entries,
         standing.told,
         reason="rollback",
         turns=turns,
-        released=tuple(sorted(sources.difference(standing.durable))),
+        released=tuple(sorted(standing.endings_owed)),
     )
 
 
@@ -100,12 +102,17 @@ def missing(window: Window, wanted: Statements, wording: Wording) -> list[Logged
     outputs, window = _answered(window)
     if window.standing.calls.due:
         return outputs  # the server is in the middle of its own call, and takes no text
-    return [*outputs, *updates_for(window, wanted, wording)]
+    return [*outputs, *updates_for(window, wanted, wording), *_endings(window, wording)]
 
 
 def updates_for(window: Window, wanted: Statements, wording: Wording) -> list[LoggedItem]:
     items = messages_for(updates_needed(window.standing.told, wanted), wording)
     return [entry("harness", window.delivery.converted(item)) for item in items]
+
+
+def _endings(window: Window, wording: Wording) -> list[LoggedItem]:
+    endings = (Ending.of(source, wording) for source in sorted(window.standing.endings_owed))
+    return [from_fragment(window.delivery, ending, wording) for ending in endings]
 
 
 def _answered(window: Window) -> tuple[list[LoggedItem], Window]:
@@ -119,6 +126,9 @@ def ready_to_send(state: SessionState, wanted: Statements, wording: Wording) -> 
 
 
 def next_record(state: SessionState, op: Op, **fields: Any) -> Record:
+    if op != "checkpoint":  # a reader that knows no endings has to stop carrying their sources too
+        last = {new.durable or new.ends: new for new in fields.get("entries", ())}
+        fields.setdefault("released", tuple(new.ends for new in last.values() if new.ends))
     return Record(op, state.seq + 1, **{"turns": state.turns, "started": state.started, **fields})
 
 

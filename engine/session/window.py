@@ -28,6 +28,7 @@ class Standing(msgspec.Struct, frozen=True):
     # Messages that arrived while a call was due. They go in after its output (P4).
     held: Stack[LoggedItem] = _EMPTY
     durable: Mapping[str, LoggedItem] = {}
+    endings_owed: frozenset[str] = frozenset()  # released sources, until the history says so
 
 
 class Window(msgspec.Struct, frozen=True):
@@ -54,6 +55,12 @@ class Window(msgspec.Struct, frozen=True):
         standing = msgspec.structs.replace(self.standing, **changes)
         return Window(self.delivery, self.entries, standing)
 
+    def released(self, sources: Iterable[str]) -> "Window":
+        gone, standing = set(sources), self.standing
+        return self.amended(
+            durable=_without(standing.durable, gone), endings_owed=standing.endings_owed | gone
+        )
+
     def rewound(self, earlier: Standing) -> "Window":
         return Window(self.delivery, self.entries.first(earlier.size), earlier)
 
@@ -61,12 +68,15 @@ class Window(msgspec.Struct, frozen=True):
 def extend(window: Window, entries: Iterable[LoggedItem]) -> Window:
     """The window with `entries` added, except for outputs that answer no call."""
     before, delivery = window.standing, window.delivery
-    calls, held, durable = before.calls.thawed(), before.held, before.durable
+    calls, held = before.calls.thawed(), before.held
+    durable, owed = before.durable, before.endings_owed
     added: list[Message] = []
     for message in messages_of(delivery, entries):
         new: LoggedItem = message.origin
         if new.durable is not None:
-            durable = {**durable, new.durable: new}
+            durable, owed = {**durable, new.durable: new}, owed - {new.durable}
+        elif new.ends is not None:
+            durable, owed = _without(durable, {new.ends}), owed - {new.ends}
         if calls.due and new.by != "model" and not message.results:
             held = held.extended([new])
             continue
@@ -84,6 +94,7 @@ def extend(window: Window, entries: Iterable[LoggedItem]) -> Window:
         calls=FrozenCalls.of(calls),
         held=held,
         durable=durable,
+        endings_owed=owed,
     )
     return Window(delivery, window.entries.extended(m.origin for m in added), standing)
 
@@ -102,7 +113,7 @@ def gone_on(window: Window) -> Window:
     calls = standing.calls.thawed()
     calls.abandon()
     window = extend(window.amended(calls=FrozenCalls.of(calls), held=_EMPTY), standing.held)
-    return window.amended(durable=standing.durable)
+    return window.amended(durable=standing.durable, endings_owed=standing.endings_owed)
 
 
 def split_answers(
@@ -118,3 +129,7 @@ def split_answers(
         found = [calls.answer(result) for result in message.results]
         (answers if any(found) else rest).append(message.origin)
     return answers, rest
+
+
+def _without(durable: Mapping[str, LoggedItem], sources: set[str]) -> Mapping[str, LoggedItem]:
+    return {source: kept for source, kept in durable.items() if source not in sources}

@@ -100,6 +100,9 @@ class Exchange(msgspec.Struct, gc=False):
     inputs: list[Message]
     unanswered: tuple[Call, ...] = ()  # the calls of `replies` that were due and got no result
 
+    def messages(self) -> list[Message]:
+        return [*self.replies, *self.answers, *self.inputs]
+
 
 class Pairing(msgspec.Struct):
     exchanges: list[Exchange]

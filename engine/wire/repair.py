@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from turncontext.wire.format import Format
-from turncontext.wire.message import Call, Message
+from turncontext.wire.message import UNSEEN, Call, Message
 from turncontext.wire.pairing import Exchange, OpenCalls, pair
 
 # Each message, with one of its parts that has to go.
@@ -41,8 +41,16 @@ def with_abandoned_calls(format: Format, messages: Sequence[Message]) -> list[Me
     for exchange in pairing.exchanges:
         exchange.unanswered = tuple(c for c in exchange.unanswered if id(c) not in waiting)
         for one in _completed(format, exchange) if exchange.unanswered else [exchange]:
-            settled += [*one.replies, *one.answers, *one.inputs]
+            settled += one.messages()
     return settled
+
+
+def without_open_calls(format: Format, messages: Sequence[Message]) -> list[Message]:
+    """The history as if the model had never made the calls that are still open."""
+    is_open = {id(call.part) for call in pair(format, messages).open if call.kind != UNSEEN}
+    unwanted = [(m, call.part) for m in messages for call in m.calls if id(call.part) in is_open]
+    exchanges = repaired(format, without(format, messages, unwanted))
+    return [message for exchange in exchanges for message in exchange.messages()]
 
 
 def without(format: Format, messages: Iterable[Message], unwanted: Removals) -> list[Message]:

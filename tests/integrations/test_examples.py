@@ -38,7 +38,7 @@ def test_openai_loop(run, provider):
     checker = Checker()
     settings = [PLANNING, PLANNING, WORKING, WORKING]
     for request, wanted, injected in zip(
-        provider.requests, settings, [[1], [], [6], []], strict=True
+        provider.requests, settings, [[0], [], [6], []], strict=True
     ):
         checker.check(request.items, wanted, injected)
 

@@ -3,7 +3,8 @@
 import copy
 import shutil
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -14,11 +15,12 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from tests.checker import Checker, is_withdrawal, last_words, texts
 from tests.items import assistant, call, compaction, output, user
 from tests.strategies import any_settings, look_alikes, one_change
-from turncontext import InternalContext, Session, TurnContext
+from turncontext import Ending, InternalContext, Session, TurnContext
 from turncontext.fragments import TurnAborted
 from turncontext.session import FileStore, NoSuchTurn
 
 UNSYNCED = FileStore(sync=False)
+ENDING = Ending.of("goal").to_item()
 any_text = st.just("Hello.") | look_alikes
 maybe_change = st.just({}) | one_change
 
@@ -31,6 +33,7 @@ class History:
     waiting: list = field(default_factory=list)
     held: list = field(default_factory=list)
     goal: dict | None = None
+    ending_owed: bool = False
 
     def say(self, author, item):
         (self.held if self.waiting else self.entries).append((author, item))
@@ -54,6 +57,17 @@ class History:
     def carried_goal(self):
         return [("harness", self.goal)] if self.goal else []
 
+    def carried(self):
+        """The goal, or else an ending that the model has not answered."""
+        latest = takewhile(lambda entry: entry[0] != "model", reversed(self.everything()))
+        return self.carried_goal() or [entry for entry in latest if entry[1] == ENDING][:1]
+
+    def before_a_request(self):
+        self.abort_calls()
+        if self.ending_owed:
+            self.say("harness", ENDING)
+        self.ending_owed = False
+
 
 class Sessions(RuleBasedStateMachine):
     @initialize(first=any_settings)
@@ -64,7 +78,7 @@ class Sessions(RuleBasedStateMachine):
         self.model, self.checker = History(), Checker(authors_known=True)
         self.session.update(self.context())
         self.before_turns = []  # the model, the real history and what was owed, for each turn
-        self.first_requests = {}
+        self.first_requests, self.first_contexts = {}, {}
 
     def teardown(self):
         if hasattr(self, "folder"):
@@ -90,13 +104,14 @@ class Sessions(RuleBasedStateMachine):
         self.before_turns.append(before)
         item = self.typed(text)
         self.session.start_turn(self.context(change), item)
-        self.model.abort_calls()
+        self.model.before_a_request()
         self.model.say("user", item)
         history = self.session.history()
         added = [i for i in range(len(before[1]), len(history)) if self.is_statement(history[i])]
         self.checker.check_updates(history, self.wanted, added)
         if answered:
             self.first_requests[self.session.turns] = self.prompt({})
+            self.first_contexts[self.session.turns] = self.context()
             self.reply("Done.")
 
     @rule(change=maybe_change)
@@ -106,7 +121,7 @@ class Sessions(RuleBasedStateMachine):
     def prompt(self, change):
         known = len(self.session.history())
         request = self.session.prompt(self.context(change) if change else None)
-        self.model.abort_calls()
+        self.model.before_a_request()
         new = [i for i in range(known, len(request)) if self.is_statement(request[i])]
         self.checker.check(request, self.wanted, new)
         assert self.session.prompt() == request
@@ -146,11 +161,13 @@ class Sessions(RuleBasedStateMachine):
         fragment = InternalContext("goal", self.unique(), durable)
         self.session.inject(fragment)
         self.model.say("harness", fragment.to_item())
-        self.model.goal = fragment.to_item() if durable else self.model.goal
+        if durable:
+            self.model.goal, self.model.ending_owed = fragment.to_item(), False
 
     @rule()
     def release(self):
         self.session.release("goal")
+        self.model.ending_owed |= bool(self.model.goal)
         self.model.goal = None
 
     @rule()
@@ -159,25 +176,30 @@ class Sessions(RuleBasedStateMachine):
         self.model.abort_calls()
         self.model.say("harness", TurnAborted().to_item())
 
-    def compacting(self):
+    def compacting(self, shown=()):
+        """A summary may speak of all that its writer was `shown`, sent or not."""
         self.checker.rewritten(summarised=self.session.history()[: -len(self.model.held) or None])
+        said = last_words(shown, authors_known=True)
+        self.checker.owed |= {section for section in said if not is_withdrawal(said[section])}
 
     @rule(mid_turn=st.booleans(), text=any_text)
     def compact(self, mid_turn, text):
-        self.compacting()
-        self.session.compact(f"[summary]{text}", mid_turn=mid_turn)
+        self.compacting(self.session.pending_request())
+        self.session.compact(lambda request: f"[summary]{text}", mid_turn=mid_turn)
         summary, kept = self.session.history()[-1], self.model.user_messages()
         assert "[summary]" in texts(summary)[0]
         at = len(kept) - (mid_turn and bool(kept))
-        entries = [*kept[:at], *self.model.carried_goal(), *kept[at:], ("summary", summary)]
-        self.model = History(entries, goal=self.model.goal)
+        entries = [*kept[:at], *self.model.carried(), *kept[at:], ("summary", summary)]
+        self.model = replace(self.model, entries=entries, waiting=[], held=[])
 
     @rule()
     def replace_the_history(self):
-        self.compacting()
+        self.compacting(self.session.pending_request())
         entries = [*self.model.user_messages()[-1:], ("model", assistant("In short."))]
         self.session.compact([item for _, item in entries])
-        self.model = History(entries + self.model.carried_goal(), goal=self.model.goal)
+        self.model = replace(
+            self.model, entries=entries + self.model.carried(), waiting=[], held=[]
+        )
 
     @precondition(lambda self: not self.model.waiting)
     @rule()
@@ -187,7 +209,7 @@ class Sessions(RuleBasedStateMachine):
         self.checker.owed |= {section for section in said if not is_withdrawal(said[section])}
         self.session.record([compaction(), assistant()])
         entries = [*self.model.user_messages(), ("model", compaction()), ("model", assistant())]
-        self.model = History(entries + self.model.carried_goal(), goal=self.model.goal)
+        self.model = replace(self.model, entries=entries + self.model.carried_goal())
 
     @rule(turns=st.integers(1, 3))
     def roll_back(self, turns):
@@ -226,6 +248,7 @@ class Sessions(RuleBasedStateMachine):
     def look_back(self):
         for turn, request in self.first_requests.items():
             assert self.session.request_at(turn) == request
+            assert self.session.context_at(turn) == self.first_contexts[turn]
 
     @staticmethod
     def is_statement(item):

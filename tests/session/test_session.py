@@ -7,6 +7,7 @@ from pydantic import TypeAdapter
 from tests.items import all_texts, assistant, call, compaction, output, said, sections, user
 from tests.samples import FIRST, PAIRS, SECOND
 from turncontext import (
+    Ending,
     Fragment,
     Goal,
     InternalContext,
@@ -309,7 +310,7 @@ class TestCompaction:
             ]
         session.release("goal")
         session.compact("Summary.")
-        assert len(session.prompt()) == 1
+        assert session.prompt()[1:] == [Ending.of("goal").to_item()]
 
 
 class TestTokens:

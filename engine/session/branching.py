@@ -1,0 +1,41 @@
+"""The records with which the log of a fork or a sub-agent begins its own life."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from turncontext.fragments.internal import not_inherited
+from turncontext.fragments.wording import Wording
+from turncontext.session import steps
+from turncontext.session.entries import entries_of, messages_of
+from turncontext.session.given import from_fragment
+from turncontext.session.records import LoggedItem, Origin, Record, as_stored
+from turncontext.session.state import SessionState, apply
+from turncontext.session.window import Window
+from turncontext.wire.repair import without_open_calls
+
+
+def forked(state: SessionState, wanted: steps.Statements, origin: Origin) -> Record:
+    """Follows the lines that lead to `state`."""
+    return replace(
+        steps.update(state, wanted) or steps.next_record(state, "settings"), origin=origin
+    )
+
+
+def spawned(
+    parent: SessionState,
+    wanted: steps.Statements,
+    given: Sequence[LoggedItem],
+    wording: Wording,
+    origin: Origin,
+) -> list[Record]:
+    """A whole log. The parent's turns are history to it, so no rollback can revive their goal."""
+    delivery, standing = parent.window.delivery, parent.window.standing
+    settled = without_open_calls(delivery.format, messages_of(delivery, parent.window.entries))
+    history = [replace(old, durable=None, ends=None) for old in entries_of(settled)]
+    empty = SessionState(settings=parent.settings, window=Window(delivery))
+    start = steps.checkpoint(empty, history, standing.told, reason="adoption", origin=origin)
+    sources = sorted({*standing.durable, *standing.endings_owed})
+    disowned = [from_fragment(delivery, not_inherited(s, wording), wording) for s in sources]
+    child = apply(empty, as_stored(start)[1])
+    return [start, steps.start_turn(child, wanted, [*disowned, *given], wording)]

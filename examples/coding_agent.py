@@ -1,0 +1,160 @@
+"""A small coding agent on any of four APIs. Each run takes up the thread in LOG.
+
+    python coding_agent.py responses|chat|anthropic|gemini LOG "Plan a fix." /compact /undo
+
+It starts in plan mode, and works in the current folder. MODEL names the model, and each client
+reads its own key from the environment.
+"""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from turncontext import CollaborationMode, Permissions, Session, TurnContext
+from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini, Responses
+
+PLANNING = TurnContext(
+    permissions=Permissions("read-only", "never"), collaboration_mode=CollaborationMode("plan")
+)
+WORKING = TurnContext(permissions=Permissions("workspace-write", "never"))
+MODEL = os.environ["MODEL"]
+
+
+def tool(name, description, *arguments):
+    properties = {argument: {"type": "string"} for argument in arguments}
+    schema = {"type": "object", "properties": properties, "required": list(arguments)}
+    return {"name": name, "description": description}, schema
+
+
+TOOLS = [
+    tool("list_files", "List the files of the project."),
+    tool("read_file", "Read a file.", "path"),
+    tool("write_file", "Write a file.", "path", "text"),
+    tool("start_work", "Leave plan mode, once the user has agreed to the plan."),
+]
+
+
+def run_tool(session, name, arguments):
+    """turncontext tells the model its permissions. Enforcing them is up to the tools."""
+    try:
+        given = json.loads(arguments) if isinstance(arguments, str) else arguments
+        if name == "start_work":
+            session.update(WORKING)
+            return "Started."
+        if name == "list_files":
+            return "\n".join(sorted(os.listdir()))
+        path = Path(given["path"]).resolve()
+        if not path.is_relative_to(Path.cwd()):
+            return "Refused: that is outside the project."
+        if name == "read_file":
+            return path.read_text(encoding="utf-8")
+        if session.context.permissions != WORKING.permissions:
+            return "Refused: the sandbox is read-only."
+        return f"Wrote {path.write_text(given['text'], encoding='utf-8')} characters."
+    except (KeyError, OSError, ValueError) as error:
+        return f"Failed: {error!r}"
+
+
+# For each API: ask the model, and give its response, its text, and each call with its answer.
+
+
+def responses(messages):
+    from openai import OpenAI
+
+    tools = [{"type": "function", **t, "parameters": schema} for t, schema in TOOLS]
+    response = OpenAI().responses.create(model=MODEL, input=messages, tools=tools)
+
+    def answers(run):
+        for call in (item for item in response.output if item.type == "function_call"):
+            output = run(call.name, call.arguments)
+            yield {"type": "function_call_output", "call_id": call.call_id, "output": output}
+
+    return response, response.output_text, answers
+
+
+def chat(messages):
+    from openai import OpenAI
+
+    tools = [{"type": "function", "function": t | {"parameters": schema}} for t, schema in TOOLS]
+    response = OpenAI().chat.completions.create(model=MODEL, messages=messages, tools=tools)
+    message = response.choices[0].message
+
+    def answers(run):
+        for call in message.tool_calls or ():
+            output = run(call.function.name, call.function.arguments)
+            yield {"role": "tool", "tool_call_id": call.id, "content": output}
+
+    return response, message.content, answers
+
+
+def anthropic(messages):
+    from anthropic import Anthropic
+
+    tools = [t | {"input_schema": schema} for t, schema in TOOLS]
+    create = Anthropic().messages.create
+    response = create(model=MODEL, messages=messages, tools=tools, max_tokens=4000)
+
+    def answers(run):
+        for call in (block for block in response.content if block.type == "tool_use"):
+            output = run(call.name, call.input)
+            yield {"type": "tool_result", "tool_use_id": call.id, "content": output}
+
+    return response, "".join(b.text for b in response.content if b.type == "text"), answers
+
+
+def gemini(messages):
+    from google import genai
+
+    functions = [t | {"parameters_json_schema": schema} for t, schema in TOOLS]
+    config = {"tools": [{"function_declarations": functions}]}
+    with genai.Client() as client:
+        response = client.models.generate_content(model=MODEL, contents=messages, config=config)
+
+    def answers(run):
+        for call in response.function_calls or ():
+            output = {"output": run(call.name, call.args)}
+            yield {"function_response": {"id": call.id, "name": call.name, "response": output}}
+
+    return response, None if response.function_calls else response.text, answers
+
+
+APIS = {
+    "responses": (responses, Responses()),
+    "chat": (chat, ChatCompletions()),
+    "anthropic": (anthropic, AnthropicMessages()),
+    "gemini": (gemini, Gemini()),
+}
+
+
+def take_turn(session, ask, text):
+    """Returns the model's last words."""
+    session.start_turn(session.context if session.turns else PLANNING, text)
+    while True:
+        response, words, answers = ask(session.prompt())
+        session.record(response)
+        called = False
+        for answer in answers(lambda name, arguments: run_tool(session, name, arguments)):
+            session.record(answer)  # one by one, so that a crash loses only the call in progress
+            called = True
+        if not called:
+            return words
+
+
+def main(api, log, *texts):
+    ask, dialect = APIS[api]
+    with Session.open(log, dialect=dialect) as session:
+        for text in texts:
+            if text == "/undo":
+                before = session.context_at(session.turns)
+                session.rollback(1)
+                session.update(before)
+            elif text == "/compact":
+                with session.spawn(PLANNING, "Summarise this conversation.") as helper:
+                    session.compact(lambda _: ask(helper.prompt())[1])
+            else:
+                print(take_turn(session, ask, text))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
