@@ -20,6 +20,7 @@ _COMMANDS = (
     ("replay", "show the history that a resume starts from, or one turn's request"),
     ("timeline", "show which settings changed on which turn"),
     ("audit", "compare the recorded settings with what the model was told"),
+    ("probe", "find out how updates must be sent to a Chat Completions server"),
 )
 _UNUSABLE_INPUT = 2
 _INTERRUPTED = 130
