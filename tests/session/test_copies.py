@@ -11,7 +11,7 @@ import pytest
 from tests.items import user
 from turncontext import AsyncSession, Session, SessionConflict, TurnContext
 from turncontext.session import SessionError
-from turncontext.testing.children import in_child
+from turncontext.testing.child_process import in_child
 
 
 def test_a_copy_that_fell_behind_keeps_its_history_and_leaves_the_log_alone():
