@@ -15,15 +15,15 @@ def _parts(message, like):
     content = message[_key(message)]
     if not isinstance(content, str):
         return content
-    template = next((m["content"][0] for m in like if not isinstance(m["content"], str)), None)
-    return [(template or {"type": "text"}) | {"text": content}]
+    template = next(m["content"][0] for m in like if not isinstance(m["content"], str))
+    return [template | {"text": content}]
 
 
 def with_parts_joined(messages, separator="\n\n"):
     """Each message of text keeps one part."""
     joined = []
     for message in messages:
-        if _is_text(message):
+        if _is_text(message) and not isinstance(message[_key(message)], str):
             parts = _parts(message, [message])
             text = separator.join(part["text"] for part in parts)
             message = message | {_key(message): [parts[0] | {"text": text}]}
@@ -38,7 +38,10 @@ def with_neighbours_merged(messages):
         last = merged[-1] if merged else {}
         if _is_text(message) and _is_text(last) and last["role"] == message["role"]:
             both = [last, message]
-            merged[-1] = last | {_key(last): [part for m in both for part in _parts(m, both)]}
+            if all(isinstance(m[_key(m)], str) for m in both):
+                merged[-1] = last | {"content": f"{last['content']}\n\n{message['content']}"}
+            else:
+                merged[-1] = last | {_key(last): [part for m in both for part in _parts(m, both)]}
         else:
             merged.append(message)
     return merged

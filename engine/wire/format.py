@@ -1,6 +1,7 @@
 """What a provider's format has to supply, and what most of them do alike."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Literal
 
@@ -112,9 +113,12 @@ class Format(ABC):
 
     def without(self, raw: Any, unwanted: Iterable[Any]) -> Item | None:
         """`raw` without those of its part objects, or None if nothing is left."""
-        gone = set(map(id, unwanted))
-        kept = [] if id(raw) in gone else [p for p in self.parts(raw) if id(p) not in gone]
-        return self.with_content(raw, kept) if kept else None
+        gone, kept = Counter(map(id, unwanted)), []
+        # A caller may use one object twice. It is then the later use that is unwanted.
+        for part in reversed([] if id(raw) in gone else self.parts(raw)):
+            gone[id(part)] -= 1
+            kept += [part] * (gone[id(part)] < 0)
+        return self.with_content(raw, kept[::-1]) if kept else None
 
     def followed_by(self, content: object, text: str) -> str | list[Any]:
         """A tool's output and then `text`. A string stays a string."""

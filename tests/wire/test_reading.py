@@ -1,0 +1,158 @@
+"""Reading what stores have mangled, other formats with no dialect, and users' own dialects."""
+
+import pytest
+
+from tests.formats import WRITERS, Heard, every_format
+from tests.mangling import with_neighbours_merged, with_parts_joined
+from turncontext import (
+    CollaborationMode,
+    DeveloperInstructions,
+    Environment,
+    InvalidValue,
+    Permissions,
+    Section,
+    Session,
+    TurnContext,
+    TurnContextItem,
+    UserInstructions,
+    build_settings_update_items,
+    estimate_tokens,
+    parse_turn_item,
+)
+from turncontext.fragments import TurnAborted
+from turncontext.integrations import AnthropicMessages, ChatCompletions, Dialect
+
+RESPONSES, CHAT, ANTHROPIC, GEMINI = WRITERS
+BUILD = TurnContext(
+    permissions=Permissions("workspace-write"),
+    developer_instructions=DeveloperInstructions("Prefer Vec<Skill>\n<SKILL>\nto <external_a.b>"),
+    user_instructions=UserInstructions("Be careful.", "/repo"),
+    environment=Environment(cwd="/repo"),
+    extra={"rule": Section("One."), "note": Section("Two.", role="user")},
+)
+PLAN = BUILD.replace(collaboration_mode=CollaborationMode("plan"))
+
+
+def is_out_of_plan_mode(w, request):
+    return "<withdrawn/>" in Heard.of(w, request).last("<collaboration_mode>")
+
+
+@every_format
+@pytest.mark.parametrize("separator", ["\n\n", "\n", " ", ""])
+def test_joined_and_merged_messages_are_read_and_keep_the_users_words(w, separator):
+    dialect, messages = w.kind(), []
+    for _ in range(3):
+        prepared = dialect.prepare([*messages, w.user("Go.")], PLAN)
+        messages = [*with_parts_joined(with_neighbours_merged(prepared), separator), w.reply()]
+    assert str(messages).count("<collaboration_mode>") == 1
+    assert Heard.of(w, dialect.visible(messages)).text == "\n\n".join(["Go.", "Done."] * 3)
+    assert is_out_of_plan_mode(w, dialect.prepare([*messages, w.user("Go.")], BUILD))
+
+    session = Session(dialect=dialect)
+    session.adopt(messages, PLAN)
+    assert session.prompt() == messages
+    assert [shown.text for shown in session.visible()] == ["Go.", "Done."] * 3
+    assert is_out_of_plan_mode(w, session.prompt(BUILD))
+    session.compact("Summary.")
+    assert [shown.text for shown in session.visible()] == [*["Go."] * 3, "Summary."]
+
+
+def test_a_ui_finds_the_users_words_among_joined_events():
+    text = "\n\n".join([TurnAborted().render(), PLAN.environment.render(), "Go on."])
+    assert parse_turn_item(RESPONSES.user(text)).text == "Go on."
+
+
+@pytest.mark.parametrize(
+    ("w", "old", "new"),
+    [
+        (w, old, new)
+        for w in WRITERS
+        for old in w.kind._roles
+        for new in w.kind._roles
+        if old != new
+    ],
+)
+def test_after_a_change_of_role_the_truth_follows_once(w, old, new):
+    history = [*w.kind(role=old).prepare([w.user("Go.")], PLAN), w.reply(), w.user("Go.")]
+    dialect, session = w.kind(role=new), Session(dialect=w.kind(role=new))
+    session.adopt(history, BUILD)
+    for request in (dialect.prepare(history, BUILD), session.prompt()):
+        assert is_out_of_plan_mode(w, request)
+        assert dialect.prepare(request, BUILD) == request
+
+
+def test_anthropics_fallback_to_user_text_is_withdrawn_too():
+    dialect, hello, done = (
+        AnthropicMessages(role="system"),
+        ANTHROPIC.user("Go."),
+        ANTHROPIC.reply(),
+    )
+    history = dialect.prepare([*dialect.prepare([hello], BUILD), done], PLAN)
+    assert history[-1]["role"] == "user"
+    assert is_out_of_plan_mode(ANTHROPIC, dialect.prepare([*history, done, hello], BUILD))
+
+
+@every_format
+@pytest.mark.parametrize("named", [False, True])
+def test_from_history_reads_any_format(w, named):
+    messages = [*w.kind().prepare([w.user("Go.")], PLAN), *w.calls("a")]
+    messages.append(w.result("a", Permissions("read-only").render()))
+    baseline = TurnContextItem.from_history(messages, dialect=w.kind() if named else None)
+    assert build_settings_update_items(baseline, PLAN) == []
+    assert build_settings_update_items(TurnContextItem.from_json(baseline.to_json()), PLAN) == []
+    assert "<withdrawn/>" in str(build_settings_update_items(baseline, BUILD))
+
+
+def test_from_history_sees_anthropics_compaction_with_no_dialect():
+    messages = AnthropicMessages().prepare([ANTHROPIC.user("Go.")], PLAN)
+    messages.append(ANTHROPIC.reply([{"type": "compaction", "content": "A summary."}]))
+    assert TurnContextItem.from_history(messages).sections["permissions"].status == "unknown"
+
+
+def test_a_lone_surrogate_stops_neither_counting_nor_saving():
+    text = b"caf\xe9".decode(errors="surrogateescape")
+    assert estimate_tokens([RESPONSES.result("c", text)]) == estimate_tokens(
+        [RESPONSES.result("c", "cafe")]
+    )
+    block = RESPONSES.user(f"<environment_context>{text}</environment_context>")
+    saved = TurnContextItem.from_json(TurnContextItem.from_history([block]).to_json())
+    assert saved.sections["environment"].status == "unknown"
+
+
+class Converse(Dialect):
+    """Written for the first release: another provider, with its own field names."""
+
+    _roles = ("user",)
+
+    def _message(self, role, texts):
+        return {"from": role, "says": texts}
+
+    def _open_calls(self, messages):
+        return [messages[-1]["calls"]] if "calls" in messages[-1] else []
+
+    def _said(self, message):
+        return (("user", text) for text in message["says"] if message["from"] == "user")
+
+
+class Strings(ChatCompletions):
+    def _message(self, role, texts):
+        return {"role": role, "content": "\n".join(texts)}
+
+
+def test_a_subclass_for_another_provider_keeps_working():
+    dialect, hello = Converse(), {"from": "user", "says": ["Go."]}
+    messages = dialect.prepare([hello], PLAN)
+    assert len(messages) == 3 and dialect.prepare(messages, PLAN) == messages
+    assert dialect.visible(messages) == [hello]
+    assert dialect.baseline(messages, PLAN).sections["note"].role == "user"
+    with pytest.raises(InvalidValue, match="no result yet for the tool call c;"):
+        dialect.prepare([*messages, {"from": "model", "says": [], "calls": "c"}], BUILD)
+    with pytest.raises(InvalidValue, match=r"expected Responses\(\), ChatCompletions"):
+        Session(dialect=dialect)
+
+
+def test_a_subclass_of_a_built_in_dialect_keeps_working():
+    messages = Strings().prepare([CHAT.user("Go.")], PLAN)
+    assert [type(message["content"]) for message in messages] == [str] * 3
+    assert Strings().prepare(messages, PLAN) == messages
+    assert Strings().request(messages)[-1] == CHAT.user("Go.")
