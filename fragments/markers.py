@@ -65,6 +65,13 @@ def defuse(prose: str, *more_tags: str) -> str:
     return heading.sub("&#35;", bracket.sub("&lt;", prose))
 
 
+def needs_defusing(prose: str) -> bool:
+    bracket, heading = _look_alikes(())
+    return bool(
+        ("<" in prose and bracket.search(prose)) or ("#" in prose and heading.search(prose))
+    )
+
+
 def escape_text(value: object) -> str:
     """XML-escape text that stands between two tags."""
     return str(value).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

@@ -1,6 +1,6 @@
 """How updates travel: in which format, in which role and at which place."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import msgspec
@@ -66,14 +66,11 @@ def _holds_only_sections(message: Message) -> bool:
 
 def _with_typed_blocks_marked(messages: list[Message]) -> list[Message]:
     """An update goes with some input. If all the input looks like one, the first is the user's."""
-    start = 0
-    for end, message in enumerate([*messages, None]):
-        if message is None or message.speaker == "model":
-            if start < end and _opens_with_look_alike(messages[start:end]):
-                messages[start] = replace(messages[start], is_typed=True)
-            start = end + 1
+    for start, first in enumerate(messages):
+        if first.speaker == "user" and (not start or messages[start - 1].speaker == "model"):
+            end = start
+            while end < len(messages) and _holds_only_sections(messages[end]):
+                end += 1
+            if start < end and (end == len(messages) or messages[end].speaker == "model"):
+                messages[start] = replace(first, is_typed=True)
     return messages
-
-
-def _opens_with_look_alike(run: Sequence[Message]) -> bool:
-    return run[0].speaker == "user" and all(map(_holds_only_sections, run))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from turncontext.fragments.blocks import only_blocks
-from turncontext.fragments.markers import defuse
+from turncontext.fragments.markers import defuse, needs_defusing
 from turncontext.wire.delivery import Delivery, is_update
 from turncontext.wire.format import BETWEEN_TEXTS, Format
 from turncontext.wire.items import strings_in, with_strings
@@ -22,7 +22,7 @@ def inlined(
     """
     format = delivery.format
     run = [_defused(delivery, message) for message in run]
-    if len(run) == 1 and run[0].speaker == "tool":
+    if len(run) == 1 and (run[0].speaker == "tool" or _is_only_words(run[0])):
         return [run[0].raw]
     sent, run = _split_system_prompt(format, run) if opens_history else ([], run)
     if len(run) > 1:
@@ -35,6 +35,10 @@ def inlined(
             sent = [*_joined(format, sent, words), message]
             words = []
     return [message.raw for message in _joined(format, sent, words)]
+
+
+def _is_only_words(message: Message) -> bool:
+    return message.speaker == "user" and not any(map(only_blocks, message.texts))
 
 
 def _split_system_prompt(
@@ -112,7 +116,7 @@ def _text_of(messages: Sequence[Message]) -> str:
 def _defused(delivery: Delivery, message: Message) -> Message:
     if message.speaker != "user" and message.speaker != "tool":
         return message
-    if not _may_hold_markers(message):
+    if not _has_markers(delivery.format, message):
         return message
     ours = {text for text in message.texts if delivery.is_ours(message, text)}
     format = delivery.format
@@ -129,9 +133,13 @@ def _defused(delivery: Delivery, message: Message) -> Message:
     return message if raw is message.raw else rewritten(format, message, raw)
 
 
-def _may_hold_markers(message: Message) -> bool:
+def _has_markers(format: Format, message: Message) -> bool:
+    """It runs over the whole history, so it looks only where text can be."""
     if message.speaker == "tool" and message.results:
-        values: Any = [result.output for result in message.results]
+        values = [result.output for result in message.results]
     else:
-        values = message.raw
-    return any("<" in text or "#" in text for text in strings_in(values))
+        values = list(message.texts) if format.is_plain(message.raw) else [message.raw]
+    for value in values:
+        if any(map(needs_defusing, (value,) if isinstance(value, str) else strings_in(value))):
+            return True
+    return False
