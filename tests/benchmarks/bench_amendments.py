@@ -138,7 +138,7 @@ def turns_of(lines):
     costs = {}
     for turn in (kept_baseline, messages_alone, in_a_session):
         turn()
-        costs[turn.__name__.replace("_", " ")] = seconds_per_call(turn, 10)
+        costs[turn.__name__.replace("_", " ")] = seconds_per_call(turn, rounds=30)
     return costs
 
 
@@ -170,8 +170,8 @@ def long_conversations():
 
 
 if __name__ == "__main__":
+    turn_costs()
+    long_conversations()
     os.environ.update(NO_TELEMETRY)
     with Provider() as running:
         tokens(running)
-    turn_costs()
-    long_conversations()
