@@ -53,7 +53,7 @@ class Update(NamedTuple):
         return self.statement.text if self.kind == "added" else self.statement.replacing
 
 
-def updates_needed(told: Mapping[str, Told], wanted: Mapping[str, Statement]) -> list[Update]:
+def updates_needed(told: Mapping[str, Told], wanted: Statements) -> list[Update]:
     """What must be said to make `wanted` true (P1) and nothing more (P2), in order (P4)."""
     updates = []
     told = _presumed(wanted) | {section: folded(last) for section, last in told.items()}
@@ -135,10 +135,10 @@ def _amendment(last: Told, statement: Statement) -> str | None:
     return block
 
 
-def _presumed(wanted: Mapping[str, Statement]) -> dict[str, Told]:
+def _presumed(wanted: Statements) -> dict[str, Told]:
     """A history may speak of the sections of `always_state` in words that we cannot read."""
     presumed = {}
-    for section in wanted.options.always_state if isinstance(wanted, Statements) else ():
+    for section in wanted.options.always_state:
         known = wanted.get(section) or SECTIONS.get(section)
         presumed[section] = Told("unknown", known.role if known else "developer")
     return presumed

@@ -95,13 +95,16 @@ def statements_of(context: TurnContext) -> Statements:
     return Statements(statements, Options(context.amend, tuple(context.always_state)))
 
 
-def context_of(statements: Mapping[str, Statement]) -> TurnContext:
+def context_of(statements: Statements) -> TurnContext:
     """The values behind `statements`. A user's own fragment comes back as a `Section`."""
-    data: dict[str, Any] = {"extra": {}}
+    data: dict[str, Any] = {"extra": {}, **msgspec.structs.asdict(statements.options)}
     for section, statement in statements.items():
         value = thaw(statement.value)
         if kind := SECTIONS.get(section):
-            data[section] = {key: value[key] for key in kind.__struct_fields__ if key in value}
+            # It has no value if that was lost with a damaged line of a log.
+            data[section] = value and {
+                key: value[key] for key in kind.__struct_fields__ if key in value
+            }
         elif is_value_of(Section, value) or is_value_of(State, value):
             data["extra"][section] = value
         else:

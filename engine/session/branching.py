@@ -12,10 +12,11 @@ from turncontext.session.given import from_fragment
 from turncontext.session.records import LoggedItem, Origin, Record, as_stored
 from turncontext.session.state import SessionState, apply
 from turncontext.session.window import Window
+from turncontext.statements import Statements
 from turncontext.wire.repair import without_open_calls
 
 
-def forked(state: SessionState, wanted: steps.Statements, origin: Origin) -> Record:
+def forked(state: SessionState, wanted: Statements, origin: Origin) -> Record:
     """Follows the lines that lead to `state`."""
     return replace(
         steps.update(state, wanted) or steps.next_record(state, "settings"), origin=origin
@@ -24,7 +25,7 @@ def forked(state: SessionState, wanted: steps.Statements, origin: Origin) -> Rec
 
 def spawned(
     parent: SessionState,
-    wanted: steps.Statements,
+    wanted: Statements,
     given: Sequence[LoggedItem],
     wording: Wording,
     origin: Origin,

@@ -20,9 +20,10 @@ from turncontext.session.entries import (
 from turncontext.session.records import LoggedItem, Reason, Record
 from turncontext.session.retention import Retention, recent_user_messages
 from turncontext.session.state import SessionState
-from turncontext.session.steps import Statements, checkpoint, ready_to_send, updates_for
+from turncontext.session.steps import checkpoint, ready_to_send, updates_for
 from turncontext.session.window import Window, extend
 from turncontext.settings_diff import after_compaction
+from turncontext.statements import Statements
 from turncontext.wire.delivery import Delivery
 from turncontext.wire.message import UNSEEN, Answered
 from turncontext.wire.pairing import Exchange, pair
@@ -96,7 +97,7 @@ def adopt(state: SessionState, history: Sequence[LoggedItem], wanted: Statements
     window = extend(Window(delivery), with_abandoned_calls_aborted(delivery, history))
     # Nobody knows who wrote it, so what looks like the user's may have been an update.
     told = after_reading({}, delivery.read(items_of(window.entries)), delivery)
-    return checkpoint(state, window.everything(), told, reason="adoption", settings=dict(wanted))
+    return checkpoint(replace(state, settings=wanted), window.everything(), told, reason="adoption")
 
 
 def after_last_compaction_item(delivery: Delivery, entries: Sequence[LoggedItem]) -> int:

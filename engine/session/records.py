@@ -14,7 +14,8 @@ from pyrsistent import PVector
 from turncontext.fragments.base import Item, Role
 from turncontext.fragments.errors import InvalidValue
 from turncontext.session.errors import UnreadableLog
-from turncontext.statements import Statement
+from turncontext.session.revisions import Revision
+from turncontext.statements import Options, Statement
 from turncontext.wire.delivery import Delivery, Placement
 from turncontext.wire.format import WireRole
 from turncontext.wire.formats import FORMATS
@@ -78,6 +79,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     released: tuple[str, ...] = ()
     unknown: dict[str, Role] = {}
     origin: Origin | None = None
+    revisions: dict[str, Revision] = {}  # complete the stand-ins among `settings`
+    options: Options | None = None  # where they change
 
 
 class _Header(msgspec.Struct):

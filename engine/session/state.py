@@ -1,24 +1,26 @@
 """A session's state, and how a record changes it. Live and replayed sessions share this (P5)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import msgspec
 from msgspec.structs import replace
 
 from turncontext.session.records import LoggedItem, Record
+from turncontext.session.revisions import completed
 from turncontext.session.stack import Stack
 from turncontext.session.window import Standing, Window, extend, gone_on, split_answers
 from turncontext.settings_diff import Told, in_doubt
-from turncontext.statements import Statement, frozen_value
+from turncontext.statements import Options, Statements, frozen_value
 
 _NO_MARKS: Stack[Standing] = Stack()
+_NO_SETTINGS = Statements({}, Options())
 
 
 class SessionState(msgspec.Struct, frozen=True):
     seq: int = 0
     turns: int = 0
     started: int = 0
-    settings: Mapping[str, Statement] = {}
+    settings: Statements = _NO_SETTINGS
     window: Window = Window()
     # How things stood before each turn that began in this window. These hold a position and not
     # a vector, since the garbage collector would walk every element of every vector.
@@ -52,7 +54,7 @@ def apply(state: SessionState, record: Record) -> SessionState:
     if record.unknown:
         unknown = {section: Told("unknown", role) for section, role in record.unknown.items()}
         window = window.amended(told={**window.standing.told, **unknown})
-    settings = _with_settings(state.settings, record.settings)
+    settings = _with_settings(state.settings, record)
     return SessionState(record.seq, record.turns, record.started, settings, window, marks)
 
 
@@ -75,13 +77,15 @@ def _with_turns(state: SessionState, turns: int) -> SessionState:
     return replace(state, turns=turns, window=window, marks=marks)
 
 
-def _with_settings(
-    settings: Mapping[str, Statement], changes: Mapping[str, Statement | None]
-) -> Mapping[str, Statement]:
-    if not changes:
+def _with_settings(settings: Statements, record: Record) -> Statements:
+    if not record.settings and record.options is None:
         return settings
-    frozen = {
-        section: new and replace(new, value=frozen_value(new.value))
-        for section, new in changes.items()
-    }
-    return {section: new for section, new in {**settings, **frozen}.items() if new is not None}
+    changed = Statements(settings, record.options or settings.options)
+    for section, new in record.settings.items():
+        if new is None:
+            changed.pop(section, None)
+        elif revision := record.revisions.get(section):
+            changed[section] = completed(settings.get(section), new, revision)
+        else:
+            changed[section] = new if new.form else replace(new, value=frozen_value(new.value))
+    return changed

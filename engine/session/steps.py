@@ -9,12 +9,11 @@ from turncontext.fragments.wording import Wording
 from turncontext.session.entries import entry, with_abandoned_calls_aborted
 from turncontext.session.given import from_fragment
 from turncontext.session.records import LoggedItem, Op, Record
+from turncontext.session.revisions import as_logged
 from turncontext.session.state import SessionState
 from turncontext.session.window import Window, extend, gone_on, split_answers
 from turncontext.settings_diff import Told, messages_for, updates_needed
-from turncontext.statements import Statement
-
-Statements = Mapping[str, Statement]
+from turncontext.statements import Options, Statement, Statements
 
 
 def start_turn(
@@ -31,27 +30,27 @@ def start_turn(
         "turn",
         turns=state.turns + 1,
         started=state.started + 1,
-        settings=_changes(state.settings, wanted),
         entries=(
             *answers,
             *outputs,
             *updates,
             *with_abandoned_calls_aborted(window.delivery, rest),
         ),
+        **_changes(state.settings, wanted),
     )
 
 
 def prompt(state: SessionState, wanted: Statements, wording: Wording) -> Record | None:
     entries = missing(state.window, wanted, wording)
-    settings = _changes(state.settings, wanted)
-    if not entries and not settings:
+    changes = _changes(state.settings, wanted)
+    if not entries and not changes:
         return None
-    return next_record(state, "prompt", settings=settings, entries=tuple(entries))
+    return next_record(state, "prompt", entries=tuple(entries), **changes)
 
 
 def update(state: SessionState, wanted: Statements) -> Record | None:
-    settings = _changes(state.settings, wanted)
-    return next_record(state, "settings", settings=settings) if settings else None
+    changes = _changes(state.settings, wanted)
+    return next_record(state, "settings", **changes) if changes else None
 
 
 def append(state: SessionState, op: Op, entries: Sequence[LoggedItem]) -> Record | None:
@@ -93,7 +92,7 @@ def checkpoint(
 ) -> Record:
     """A record that needs no earlier one. `told` is what stands after `entries`."""
     unknown = {section: last.role for section, last in told.items() if last.status == "unknown"}
-    fields = {"settings": dict(state.settings), **fields}
+    fields |= _changes(Statements({}, Options()), state.settings)
     return next_record(state, "checkpoint", entries=tuple(entries), unknown=unknown, **fields)
 
 
@@ -132,6 +131,16 @@ def next_record(state: SessionState, op: Op, **fields: Any) -> Record:
     return Record(op, state.seq + 1, **{"turns": state.turns, "started": state.started, **fields})
 
 
-def _changes(old: Statements, new: Statements) -> dict[str, Statement | None]:
-    changed = {section: new[section] for section in new if old.get(section) != new[section]}
-    return {**changed, **dict.fromkeys(section for section in old if section not in new)}
+def _changes(old: Statements, new: Statements) -> dict[str, Any]:
+    """The fields of a record that lead from one to the other. There are none if nothing differs."""
+    settings: dict[str, Statement | None] = {}
+    revisions = {}
+    for section, statement in new.items():
+        if old.get(section) != statement:
+            settings[section], revision = as_logged(old.get(section), statement)
+            if revision is not None:
+                revisions[section] = revision
+    settings |= dict.fromkeys(section for section in old if section not in new)
+    options = None if new.options == old.options else new.options
+    fields = {"settings": settings, "revisions": revisions, "options": options}
+    return {name: value for name, value in fields.items() if value}

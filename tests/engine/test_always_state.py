@@ -8,6 +8,7 @@ from turncontext import (
     CollaborationMode,
     InvalidValue,
     Section,
+    Session,
     TurnContext,
     TurnContextItem,
     build_initial_context,
@@ -62,6 +63,26 @@ def test_a_summary_that_left_no_trace_is_corrected(kind, placement):
     messages = dialect.prepare([summary], ABSENT)
     assert "mode has ended" in "".join(strings_in(dialect.request(messages)))
     assert dialect.prepare(messages, ABSENT) == messages
+
+
+@pytest.mark.parametrize("context", [ABSENT, IMPLIED])
+def test_a_session_remembers_it_through_a_resume_a_compaction_and_a_fork(tmp_path, context):
+    def spoken_of(session):
+        return sections(session.prompt())
+
+    with Session.open(tmp_path / "log") as session:
+        session.start_turn(TurnContext(), "Hello.")
+        session.adopt(OLDER, context)
+    for mid_turn in (False, True):
+        with Session.open(tmp_path / "log") as session:
+            assert session.context == context
+            assert spoken_of(session) == spoken_of(session) == ["collaboration_mode", "todo"]
+            session.compact("We were planning.", mid_turn=mid_turn)
+    with Session.open(tmp_path / "log") as session:
+        assert spoken_of(session.fork(turn=0)) == ["collaboration_mode", "todo"]
+        session.update(TurnContext())
+    with Session.open(tmp_path / "log") as session:
+        assert session.context == TurnContext()
 
 
 def test_a_settings_file_and_bad_ids(tmp_path):

@@ -223,6 +223,7 @@ class KeptSession(Messages):
         self.session.close()
         self.session = Session.open("thread", store=self.store)
         assert self.session.pending_request() == before
+        assert self.session.context == self.context
 
 
 def step(name, *arguments):
