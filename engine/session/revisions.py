@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from bisect import bisect
 from itertools import accumulate
 
 import msgspec
@@ -55,10 +56,20 @@ def completed(old: Statement | None, stand_in: Statement, revision: Revision) ->
 
 
 def _splices(old: str, new: str, piece: re.Pattern[str]) -> list[Splice]:
-    pieces = piece.findall(old)
-    offsets = list(accumulate(map(len, pieces), initial=0))
-    hunks = hunks_between(pieces, piece.findall(new))
-    return [(offsets[start], offsets[end], "".join(added)) for start, end, added in hunks]
+    start = _shared_length(old, new)
+    end = _shared_length(old[start:][::-1], new[start:][::-1])
+    before, after = (piece.findall(text, start, len(text) - end) for text in (old, new))
+    offsets = list(accumulate(map(len, before), initial=start))
+    return [
+        (offsets[hunk.start], offsets[hunk.end], "".join(hunk.lines))
+        for hunk in hunks_between(before, after)
+    ]
+
+
+def _shared_length(first: str, second: str) -> int:
+    """How far they start alike. Bisecting compares at the speed of C."""
+    lengths = range(1, len(second) + 1)
+    return bisect(lengths, False, key=lambda length: not first.startswith(second[:length]))
 
 
 def _spliced(old: str, splices: list[Splice]) -> str:

@@ -135,11 +135,7 @@ def turns_of(lines):
         session.start_turn(changed(), "Go on.")
         session.prompt()
 
-    costs = {}
-    for turn in (kept_baseline, messages_alone, in_a_session):
-        turn()
-        costs[turn.__name__.replace("_", " ")] = seconds_per_call(turn, rounds=30)
-    return costs
+    return kept_baseline, messages_alone, in_a_session
 
 
 def turn_costs():
@@ -147,10 +143,12 @@ def turn_costs():
     new["cart"][500]["qty"] = 2
     whole = seconds_per_call(lambda: DeepDiff(old, new))
     print(f"DeepDiff of two values with 1,000 entries: {whole * 1e3:.0f} ms")
-    small, large = turns_of(1000), turns_of(10_000)
-    for way in small:
-        report(f"a turn, {way} / DeepDiff", small[way] / whole, at_most=0.2)
-        report("  at 10,000 entries, times as long", large[way] / small[way], at_most=12)
+    for turns in zip(turns_of(1000), turns_of(10_000), strict=True):
+        # The sizes take turns, so that other load on the machine falls on both alike.
+        rounds = [[seconds_per_call(turn, rounds=3) for turn in turns] for _ in range(12)]
+        small, large = map(min, zip(*rounds, strict=True))
+        report(f"a turn / DeepDiff, {turns[0].__name__}", small / whole, at_most=0.2)
+        report("  at 10,000 entries, times as long", large / small, at_most=12)
 
 
 def long_conversations():
