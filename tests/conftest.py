@@ -1,9 +1,13 @@
 import os
+import re
 import tarfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+_NOT_IN_A_FRAMEWORK = "a harness has no such operation; there is nothing to install"
 
 # Seeded, so that a failure in CI is the same failure on a laptop.
 settings.register_profile(
@@ -21,7 +25,9 @@ def codex_kit():
     """The folder that holds the recordings of real Codex, which are not part of this project."""
     folder = os.environ.get("TURNCONTEXT_CODEX_KIT")
     if not folder:
-        pytest.skip("set TURNCONTEXT_CODEX_KIT to a folder of Codex recordings")
+        pytest.skip(
+            "no recordings of Codex; if you have them, name their folder in TURNCONTEXT_CODEX_KIT"
+        )
     return Path(folder)
 
 
@@ -32,3 +38,12 @@ def corpus(codex_kit, tmp_path_factory):
     with tarfile.open(codex_kit / "corpus.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     return folder
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each thing that is missing, in place of one for each test that needs it."""
+    reports = terminalreporter.stats.get("skipped", ())
+    reasons = (report.longrepr[-1].removeprefix("Skipped: ") for report in reports)
+    counts = Counter(re.sub("^the harness lacks .*", _NOT_IN_A_FRAMEWORK, one) for one in reasons)
+    for reason, count in counts.most_common():
+        terminalreporter.write_line(f"{count} skipped: {reason}")

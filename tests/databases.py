@@ -3,18 +3,14 @@
 import os
 
 import psycopg
-import pytest
 
 from tests.cluster import VARIABLE
+from tests.missing import lacking
 
 
 def server_url():
     url = os.environ.get(VARIABLE)
-    return url or lacking(f"{VARIABLE} is not set; run the tests under .ci/postgres")
-
-
-def lacking(reason):
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    return url or lacking("no PostgreSQL; install its server, then run `.ci/postgres make test`")
 
 
 def execute(url, query, *values):

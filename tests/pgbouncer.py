@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from tests.databases import lacking
+from tests.missing import lacking
 
 
 @contextlib.contextmanager
@@ -17,7 +17,7 @@ def pgbouncer(cluster):
     """Gives the address of the cluster's database `postgres` by way of the pooler."""
     program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
     if not program:
-        lacking("PgBouncer is not installed: apt-get install pgbouncer")
+        lacking("no PgBouncer; run `apt-get install pgbouncer`")
     port = conninfo_to_dict(cluster.url)["port"]
     folder = cluster.folder / uuid4().hex[:8]
     folder.mkdir()

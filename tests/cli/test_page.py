@@ -1,7 +1,6 @@
 """The timeline page, opened from a file in a real Chromium."""
 
 import json
-import os
 import re
 import shutil
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.codex import rollouts as r
+from tests.missing import lacking
 from tests.session import conftest as session_fixtures
 from turncontext import Permissions, Section, Session, TurnContext
 from turncontext.cli.main import main
@@ -25,8 +25,7 @@ STUCK = Path(__file__).parents[2] / "examples" / "stuck_plan_mode.jsonl"
 def browser():
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     if path is None:
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("there is no chromium on PATH")
+        lacking("no Chromium; run `apt-get install chromium`")
     with playwright.sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=path)
 

@@ -1,4 +1,4 @@
-"""The table of what is sent. A case number refers to docs/codex-differences.md."""
+"""The table of what is sent."""
 
 from pathlib import Path
 
@@ -117,7 +117,7 @@ def test_a_withdrawal_is_sent_again_after_a_rollback_across_a_providers_compacti
         ("personality", Personality("none"), Personality("friendly")),
     ],
 )
-def test_case_46_an_implied_value_is_said_only_after_something_else_was(section, implied, other):
+def test_an_implied_value_is_said_only_after_something_else_was(section, implied, other):
     implied, other = TurnContext(**{section: implied}), TurnContext(**{section: other})
     assert build_initial_context(implied) == []
     assert len(said(converse(implied, other, implied, implied), section)) == 2
@@ -141,11 +141,11 @@ def test_blank_instructions_withdraw_the_earlier_ones():
 @pytest.mark.parametrize(
     ("policies", "blocks"),
     [
-        pytest.param(["never", "never"], 1, id="case 41"),
-        pytest.param(["never", "untrusted"], 2, id="case 42"),
-        pytest.param([None, None], 0, id="case 43"),
-        pytest.param(["never", "untrusted", "never"], 3, id="case 44"),
-        pytest.param(["never", "untrusted", "on-failure"], 3, id="case 45"),
+        (["never", "never"], 1),
+        (["never", "untrusted"], 2),
+        ([None, None], 0),
+        (["never", "untrusted", "never"], 3),
+        (["never", "untrusted", "on-failure"], 3),
     ],
 )
 def test_permission_blocks(policies, blocks):
@@ -158,9 +158,9 @@ def test_permission_blocks(policies, blocks):
 @pytest.mark.parametrize(
     ("modes", "stated"),
     [
-        pytest.param([("plan", "[x]")], ["[x]"], id="case 47"),
-        pytest.param([("plan", "[x]"), ("plan", "[y]")], ["[x]", "[y]"], id="case 48"),
-        pytest.param([("plan", "[x]"), ("default", "[y]")], ["[x]", "[y]"], id="case 48, new mode"),
+        ([("plan", "[x]")], ["[x]"]),
+        ([("plan", "[x]"), ("plan", "[y]")], ["[x]", "[y]"]),
+        ([("plan", "[x]"), ("default", "[y]")], ["[x]", "[y]"]),
         pytest.param([("plan", "[x]"), ("plan", "[x]")], ["[x]"], id="cases 49 and 50"),
     ],
 )

@@ -1,4 +1,4 @@
-"""A case number refers to docs/codex-differences.md."""
+"""What a UI shows of each kind of item."""
 
 import pytest
 from openai.types.responses import ResponseOutputMessage
@@ -14,7 +14,7 @@ ENVIRONMENT = "<environment_context>x</environment_context>"
 AGENTS_MD = "# AGENTS.md instructions\n\n<INSTRUCTIONS>\nx\n</INSTRUCTIONS>"
 
 
-def test_case_34_text_and_images_are_shown_in_order():
+def test_text_and_images_are_shown_in_order():
     item = user("Look.", IMAGE, IMAGE)
     shown = parse_turn_item(item)
     assert (shown.kind, shown.text, list(shown.content)) == (
@@ -25,7 +25,7 @@ def test_case_34_text_and_images_are_shown_in_order():
 
 
 @pytest.mark.parametrize("label", ["<image>", "<image name=[Image #1]>"])
-def test_case_35_labels_around_an_image_are_left_out(label):
+def test_labels_around_an_image_are_left_out(label):
     shown = parse_turn_item(user(label, IMAGE, "</image>", "</image>"))
     assert list(shown.content) == user(IMAGE, "</image>")["content"]
 
@@ -49,23 +49,23 @@ def test_case_35_labels_around_an_image_are_left_out(label):
         {"type": "image_generation_call"},
     ],
 )
-def test_case_36_one_injected_part_hides_the_message(item):
+def test_one_injected_part_hides_the_message(item):
     assert parse_turn_item(item) is None
 
 
-def test_case_37_hook_prompts_come_first():
+def test_hook_prompts_come_first():
     item = user(ENVIRONMENT, '<hook_prompt hook_run_id="h1">a &amp; b</hook_prompt>') | {"id": "m"}
     assert parse_turn_item(item) == HookPrompts((HookPrompt("a & b", "h1"),), "m")
 
 
-def test_case_38_any_text_part_of_the_assistant_is_shown():
+def test_any_text_part_of_the_assistant_is_shown():
     assert parse_turn_item(user("Hi.") | {"role": "assistant"}) == AgentMessage("Hi.")
     assert parse_turn_item({"role": "assistant", "content": "Hi."}) == AgentMessage("Hi.")
     message = ResponseOutputMessage.construct(id="m", phase="final_answer", **assistant("Hi."))
     assert parse_turn_item(message) == AgentMessage("Hi.", "m", "final_answer")
 
 
-def test_case_39_reasoning_and_hosted_tools():
+def test_reasoning_and_hosted_tools():
     summary, content = [{"text": "a"}, {"text": "b"}], [{"text": "c"}]
     reasoning = {"type": "reasoning", "summary": summary, "content": content}
     assert parse_turn_item(reasoning) == Reasoning(("a", "b"), ("c",))

@@ -87,7 +87,7 @@ def test_a_subagents_status_is_still_json():
     }
 
 
-def test_case_33_a_hook_prompt_parses_back():
+def test_a_hook_prompt_parses_back():
     prompt = HookPrompt('Say "a & b" <now> &lt;\n', 'run "1"')
     assert HookPrompt.parse(prompt.render()) == prompt
 

@@ -1,4 +1,4 @@
-"""A case number refers to docs/codex-differences.md."""
+"""Telling injected text from typed text."""
 
 import pytest
 
@@ -20,13 +20,11 @@ def part(text):
 @pytest.mark.parametrize(
     "text",
     [
-        pytest.param("<environment_context>x</environment_context>", id="case 27"),
-        pytest.param(
-            "# AGENTS.md instructions for /a\n<INSTRUCTIONS>x</INSTRUCTIONS>", id="case 27b"
-        ),
-        pytest.param("<SUBAGENT_NOTIFICATION>{}</subagent_notification>", id="case 28"),
-        pytest.param(InternalContext("extension", "B").render(), id="case 30"),
-        pytest.param("<goal_context>x</goal_context>", id="case 32"),
+        "<environment_context>x</environment_context>",
+        "# AGENTS.md instructions for /a\n<INSTRUCTIONS>x</INSTRUCTIONS>",
+        "<SUBAGENT_NOTIFICATION>{}</subagent_notification>",
+        InternalContext("extension", "B").render(),
+        "<goal_context>x</goal_context>",
         " \n<skill>x</skill>\n",
         "<external_key>x</external_key>",
         "<user_instructions>x</user_instructions>",
@@ -45,11 +43,9 @@ def test_injected_user_text(text):
 @pytest.mark.parametrize(
     "text",
     [
-        pytest.param("Plain text.", id="case 29"),
-        pytest.param("<project_context>x</project_context>", id="case 29b"),
-        pytest.param(
-            '<codex_internal_context source="Ext">x</codex_internal_context>', id="case 31"
-        ),
+        "Plain text.",
+        "<project_context>x</project_context>",
+        '<codex_internal_context source="Ext">x</codex_internal_context>',
         "",
         "<environment_context>never closed",
         '<environment_context a="b">x</environment_context>',
@@ -71,7 +67,7 @@ def test_other_user_text(text):
     "start",
     ["<skills_instructions>", "<token_budget>", "<context_window>", "<context_window_guidance>"],
 )
-def test_case_40_developer_text_needs_no_end_marker(start):
+def test_developer_text_needs_no_end_marker(start):
     assert is_contextual_developer_fragment(part(f" {start} and so on"))
     assert not is_contextual_developer_fragment(part(f"About {start}"))
 

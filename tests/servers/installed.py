@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
-import pytest
+from tests.missing import lacking
 
 VARIABLE = "TURNCONTEXT_TEST_SERVERS"
-MISSING = f"{VARIABLE} is not set; run this under .ci/servers"
+MISSING = "no llama.cpp or chat templates; put `.ci/servers` before the command, to install them"
 
 
 def installed():
     if folder := os.environ.get(VARIABLE):
         return Path(folder)
-    return (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(MISSING)
+    return lacking(MISSING)
