@@ -94,10 +94,9 @@ def entry_of(
     """None for an item that Codex does not keep."""
     if item.type == "message":
         return _message_entry(item, position, line, index)
-    known = _ITEM_TYPES.get(item.type)
-    if known is None:
+    if item.type not in _ITEM_TYPES:
         return None
-    kind, family = known
+    kind, family = _ITEM_TYPES[item.type]
     pair = family + item.call_id if family and item.call_id and item.execution != "server" else None
     size = size if size < _MOST_ITEM_BYTES else _MOST_ITEM_BYTES
     entry = CodexEntry(kind, position, line, size, index, pair)

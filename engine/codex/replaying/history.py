@@ -16,14 +16,22 @@ HistoryStep = CodexEntry | int
 class CodexHistory:
     """The items since a compaction, or since the start. `steps` are what happened since."""
 
-    def __init__(self, start: Iterable[CodexEntry], *, drops_first_model_switch: bool) -> None:
+    def __init__(self, start: list[CodexEntry], *, drops_first_model_switch: bool) -> None:
         self._drops_first_model_switch = drops_first_model_switch
         self._clear()
         self.steps: list[HistoryStep] = []
         for entry in start:
             self.append(entry)
         self.steps = []
-        self.began_empty = not self.entries
+        self._start: list[CodexEntry] | None = start  # None once `compact` has changed it
+
+    @property
+    def began_empty(self) -> bool:
+        return self._start == []
+
+    def recipe(self) -> tuple[list[CodexEntry], list[HistoryStep]]:
+        """A start and steps that build it again."""
+        return (self.entries, []) if self._start is None else (self._start, self.steps)
 
     def _clear(self) -> None:
         self.entries: list[CodexEntry] = []
@@ -107,7 +115,7 @@ class CodexHistory:
         for index, entry in enumerate(bundle):
             self._note(index, entry)
         self.size = sum(entry.size for entry in (*bundle, summary)) + self._kept_size
-        self.steps, self.began_empty = [], False
+        self.steps, self._start = [], None
 
     def _note(self, index: int, entry: CodexEntry) -> None:
         for statement in entry.statements:

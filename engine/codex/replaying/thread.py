@@ -5,8 +5,8 @@ Replay, audit and the timeline are each an `Observer` of this one pass.
 
 from array import array
 from codecs import BOM_UTF8
-from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from turncontext.codex.reading.entries import BOUNDARIES, MODEL_MADE, CodexEntry, entry_of
@@ -37,7 +37,7 @@ _BOM_START = BOM_UTF8[0]
 _REPLACED_ITEM_BYTES = 400  # of an item that is no message; its own size is not at hand
 
 
-class _ContextPlace(NamedTuple):
+class _ContextPlace(msgspec.Struct):
     turn_id: str | None
     position: int
     line: int
@@ -108,12 +108,13 @@ class Thread:
                     pass
                 elif (payload := record.payload) is None:
                     self._on_bare(record, line)
-                elif record.type == "response_item":
+                elif (kind := record.type) == "response_item":
                     self._on_entry(entry_of(payload, position, number, size))
-                elif record.type == "event_msg":
-                    self._on_event(payload)
+                elif kind == "event_msg":
+                    if payload.type != "token_count":  # by far the commonest
+                        self._on_event(payload)
                 else:
-                    self._on_other(record.type, payload, line)
+                    self._on_other(kind, payload, line)
             except DamagedLine as damage:
                 observer.on_event(ThreadEvent("damage", position, number, str(damage)))
             except RecursionError:
@@ -174,8 +175,6 @@ class Thread:
 
     def _on_event(self, event: Payload) -> None:
         kind = event.type
-        if kind == "token_count":
-            return
         if is_user_event(event):
             self._count_user_turn()
             if self.turn:

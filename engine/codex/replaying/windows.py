@@ -73,18 +73,16 @@ class Windows:
 
             self._spill = SpooledTemporaryFile(_SPILL_AFTER_BYTES)  # noqa: SIM115
         self._spilled.append(self._spill.seek(0, 2))
-        self._spill.write(
-            msgspec.msgpack.encode((history.entries, history.steps, history.began_empty))
-        )
+        self._spill.write(msgspec.msgpack.encode(history.recipe()))
 
     def _bring_back(self) -> CodexHistory:
         assert self._spill is not None
         offset = self._spill.seek(self._spilled.pop())
         stored = self._spill.read()
         self._spill.truncate(offset)
-        entries, steps, began_empty = msgspec.msgpack.decode(
-            stored, type=tuple[list[CodexEntry], list[HistoryStep], bool]
+        start, steps = msgspec.msgpack.decode(
+            stored, type=tuple[list[CodexEntry], list[HistoryStep]]
         )
-        history = self._history(entries)
-        history.steps, history.began_empty = steps, began_empty
+        history = self._history(start)
+        history.follow(steps)
         return history
