@@ -1,6 +1,7 @@
 """Builds a session log's timeline in the same pass as its audit."""
 
 from collections.abc import Mapping
+from itertools import takewhile
 
 from pyrsistent import thaw
 
@@ -20,6 +21,7 @@ from turncontext.reports.timeline import (
     TimelineTurn,
 )
 from turncontext.session.entries import items_of
+from turncontext.session.records import Origin
 from turncontext.session.state import SessionState
 from turncontext.statements import Statement, is_value_of
 from turncontext.tokens import estimate_item_tokens
@@ -50,7 +52,10 @@ class LogCharter:
             self._surviving.append(self._chart.add_turn(number, turn_id(number), line.number))
         if what in _COMPLETE_A_REQUEST and self._chart.turns:
             self._add_request(line.number, faults)
-        self._mark(line, what)
+        if record.origin:
+            self._mark_origin(line, record.origin)
+        else:
+            self._mark(line, what)
 
     def timeline(self, name: str) -> Timeline:
         if not self._chart.turns:
@@ -86,6 +91,19 @@ class LogCharter:
         del sizes[1 if is_checkpoint else window.standing.size + 1 :]
         for item in items_of(window.entries[len(sizes) - 1 :]):
             sizes.append(sizes[-1] + estimate_item_tokens(item))
+
+    def _mark_origin(self, line: LogLine, origin: Origin) -> None:
+        """A fork's log copies its parent's lines, while a sub-agent's starts from a checkpoint."""
+        parent = origin.session or "a session in memory"
+        if origin.kind == "spawn":
+            self._chart.inherit(self._settings)
+            detail = f"a sub-agent of {parent}, which had {origin.turn} turn(s)"
+        else:
+            for turn in takewhile(lambda turn: not turn.inherited, reversed(self._chart.turns)):
+                turn.inherited = True
+            detail = f"from {parent}, with {origin.turn} of its turns"
+        mark = Mark(origin.kind, line.turn_number, line.number, detail, origin.session)
+        self._chart.marks.append(mark)
 
     def _mark(self, line: LogLine, what: str) -> None:
         marks, turn = self._chart.marks, line.turn_number

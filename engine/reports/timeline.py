@@ -65,10 +65,11 @@ class TimelineTurn(msgspec.Struct, gc=False):
 class Mark(msgspec.Struct):
     """Something that happened during or after `turn`, which is 0 before the first."""
 
-    kind: Literal["compaction", "rollback", "fork", "session", "adoption"]
+    kind: Literal["compaction", "rollback", "fork", "spawn", "session", "adoption"]
     turn: int
     line: int
     detail: str = ""
+    parent: str | None = None  # the thread or session that a fork or a sub-agent came from
 
 
 class Timeline(msgspec.Struct):

@@ -183,3 +183,33 @@ def test_a_record_with_a_checksum_that_turncontext_cannot_have_written(log, fiel
     with contextlib.suppress(UnreadableLog):
         result = read(log)
         assert result.damaged_lines if read is replay else result.findings
+
+
+def test_a_fork_says_where_it_came_from(session, log, tmp_path):
+    for context in (PLANNING, BUILDING, BUILDING):
+        turn(session, context)
+    with session.fork(tmp_path / "fork.jsonl", turn=2) as fork:
+        turn(fork, PLANNING)
+        with fork.fork() as unnamed, unnamed.fork(tmp_path / "third.jsonl") as third:
+            turn(third, PLANNING)
+    result = timeline(tmp_path / "fork.jsonl")
+    assert [t.inherited for t in result.turns] == [True, True, False]
+    assert [(m.kind, m.turn, m.line, m.parent) for m in result.marks] == [("fork", 2, 6, str(log))]
+
+    result = timeline(tmp_path / "third.jsonl")
+    assert [t.inherited for t in result.turns] == [True, True, True, False]
+    assert result.marks[-1].detail == "from a session in memory, with 3 of its turns"
+
+
+def test_a_sub_agent_starts_from_its_parents_settings(session, log, tmp_path):
+    session.start_turn(PLANNING, "Delegate.")
+    session.record(r.call("spawn"))
+    session.spawn(BUILDING, "Build it.", name=tmp_path / "child.jsonl").close()
+    result = timeline(tmp_path / "child.jsonl")
+    assert [(m.kind, m.turn, m.parent) for m in result.marks] == [("spawn", 0, str(log))]
+    assert [(v.turn, v.fields["name"]) for v in result.settings if v.section == "model"] == [
+        (0, "model-a"),
+        (1, "model-b"),
+    ]
+    assert [change.kind for change in result.turns[0].changes] == ["changed", "withdrawn"]
+    assert result.findings == []

@@ -142,8 +142,8 @@ class Charter(Auditor):
             detail = f"a revert, which continues {os.path.basename(parents[-1].file.path)}"
             self._chart.marks.append(Mark("rollback", turn, line, detail))
         else:
-            origin = header.forked_from or (parents and parents[-1].header.id)
-            self._chart.marks.append(Mark("fork", turn, line, f"from {origin}"))
+            origin = header.forked_from or (parents[-1].header.id if parents else None)
+            self._chart.marks.append(Mark("fork", turn, line, f"from {origin}", origin))
         self._fork_is_due = False
 
 
