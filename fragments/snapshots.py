@@ -122,7 +122,7 @@ def _single_value(value: object, path: Steps) -> object:
         return value.isoformat()
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
-    is_url = type(value).__module__.startswith(("pydantic.networks", "pydantic_core"))
+    is_url = hasattr(type(value), "unicode_string")  # pydantic's, which we do not import
     if isinstance(value, (*_SPELLED_BY_STR, datetime.timedelta)) or is_url:
         return str(value)
     return msgspec.UNSET

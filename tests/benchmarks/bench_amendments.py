@@ -138,33 +138,44 @@ def turns_of(lines):
     return kept_baseline, messages_alone, in_a_session
 
 
+def side_by_side(functions):
+    """They are timed by turns, so that other load on the machine falls on each alike."""
+    rounds = [[seconds_per_call(function, rounds=3) for function in functions] for _ in range(8)]
+    return map(min, zip(*rounds, strict=True))
+
+
 def turn_costs():
     old, new = shop_data(1000), shop_data(1000)
     new["cart"][500]["qty"] = 2
     whole = seconds_per_call(lambda: DeepDiff(old, new))
     print(f"DeepDiff of two values with 1,000 entries: {whole * 1e3:.0f} ms")
     for turns in zip(turns_of(1000), turns_of(10_000), strict=True):
-        # The sizes take turns, so that other load on the machine falls on both alike.
-        rounds = [[seconds_per_call(turn, rounds=3) for turn in turns] for _ in range(12)]
-        small, large = map(min, zip(*rounds, strict=True))
+        small, large = side_by_side(turns)
         report(f"a turn / DeepDiff, {turns[0].__name__}", small / whole, at_most=0.2)
         report("  at 10,000 entries, times as long", large / small, at_most=12)
 
 
+def readings_of(turns):
+    data, store = shop_data(30), MemoryStore()
+    with Session.open("shop", store=store) as session:
+        for turn in range(turns):
+            data["cart"][turn % 30]["qty"] += 1
+            session.start_turn(shop_context(data), "Go on.")
+        history = session.history()
+
+    def from_history():
+        TurnContextItem.from_history(history)
+
+    def open_the_log():
+        Session.open("shop", store=store).close()
+
+    return from_history, open_the_log
+
+
 def long_conversations():
-    costs = []
-    for turns in (300, 3000):
-        data, store = shop_data(30), MemoryStore()
-        with Session.open("shop", store=store) as session:
-            for turn in range(turns):
-                data["cart"][turn % 30]["qty"] += 1
-                session.start_turn(shop_context(data), "Go on.")
-            history = session.history()
-        read = seconds_per_call(lambda: TurnContextItem.from_history(history))  # noqa: B023
-        opened = seconds_per_call(lambda: Session.open("shop", store=store).close())  # noqa: B023
-        costs.append((read, opened))
-    for name, short, long in zip(("from_history", "Session.open"), *costs, strict=True):
-        report(f"{name} of ten times the turns, times as long", long / short, at_most=12)
+    for readings in zip(readings_of(300), readings_of(3000), strict=True):
+        short, long = side_by_side(readings)
+        report(f"{readings[0].__name__}, ten times the turns", long / short, at_most=12)
 
 
 if __name__ == "__main__":
