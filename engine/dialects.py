@@ -101,6 +101,9 @@ class AnthropicMessages(_BuiltIn):
         return self.role == "system" and self.placement != "inline"
 
 
+DIALECTS = (Responses, ChatCompletions, AnthropicMessages, Gemini)
+
+
 def delivery_of(dialect: object) -> Delivery:
     """For code that needs a format that the library knows. None is the default, Responses."""
     if dialect is None:
@@ -112,6 +115,5 @@ def delivery_of(dialect: object) -> Delivery:
 
 
 def dialect_for(delivery: Delivery) -> Dialect:
-    kinds = (Responses, ChatCompletions, AnthropicMessages, Gemini)
-    kind = next(kind for kind in kinds if kind._format is delivery.format)
+    kind = next(kind for kind in DIALECTS if kind._format is delivery.format)
     return kind(role=delivery.role, placement=delivery.placement)

@@ -28,6 +28,7 @@ class Format(ABC):
     text_type: ClassVar[str] = "text"
     whole_turns: ClassVar[bool] = True  # a reply is one message, and not a run of items
     results_are_parts: ClassVar[bool] = False  # of a user message, which holds all of a reply's
+    results_come_together: ClassVar[bool] = False  # or the provider refuses the request
     system_turn_is_last: ClassVar[bool] = False  # one only, between a user turn and the reply
 
     @abstractmethod

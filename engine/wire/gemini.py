@@ -24,6 +24,7 @@ class GeminiFormat(Format):
     speaking_roles = (None, "user", "model", "tool", "function")  # old guides use the last two
     model_role = "model"
     results_are_parts = True
+    results_come_together = True
 
     def read(self, raw: Any) -> Message:
         parts = raw.get("parts") if type(raw) is dict else None

@@ -107,7 +107,7 @@ class DialectHarness(WireHarness):
 
     def start(self):
         self.loop = loop_for(self.api, self.provider.url)
-        self.messages, self.before_turns, self.open_calls = [], [], []
+        self.messages, self.before_turns = [], []
 
     def send(self, text):
         loop = self.loop
@@ -115,12 +115,11 @@ class DialectHarness(WireHarness):
         self.messages = [*self.messages, loop.user(text)]
         while True:
             self.messages = loop.dialect.prepare(self.messages, self.turn.context)
-            output, self.open_calls = loop.ask(self.messages)
+            output, calls = loop.ask(loop.dialect.request(self.messages))
             self.messages += output
-            if not self.open_calls:
+            if not calls:
                 return
-            self.messages.append(loop.result(self.open_calls[0], self.run_tool()))
-            self.open_calls = []
+            self.messages.append(loop.result(calls[0], self.run_tool()))
             if typed := self.turn.take_input():
                 self.messages.append(loop.user(typed))
             if summary := self.take_summary():
@@ -133,8 +132,7 @@ class DialectHarness(WireHarness):
         self.messages, self.before_turns = self.before_turns[-turns], self.before_turns[:-turns]
 
     def resume(self):
-        aborted = [self.loop.result(call_id, "aborted") for call_id in self.open_calls]
-        self.messages, self.open_calls = self.messages + aborted, []
+        """`request` answers a call that a crash left open."""
 
     def fork(self):
         return self.twin()

@@ -1,8 +1,13 @@
 """Harnesses with one deliberate fault each. `breaks` is the promise that the kit must name."""
 
+import json
+
+from tests.checker import blocks, texts
 from tests.items import developer, output, sections, user
+from tests.testing.dialect_loop import DialectLoop, KeepsResultsTogether
 from tests.testing.harnesses import KeepsBaseline, KeepsMessages, OwnWords
 from turncontext import TurnContextItem, build_initial_context, build_settings_update_items
+from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini
 from turncontext.testing import ModelError, SessionHarness
 
 
@@ -312,6 +317,108 @@ class OwnWordsNeverEndsPlanMode(OwnWords):
         ending = self.sentence("collaboration_mode", None)
         texts = [m["content"][0]["text"].replace(ending, "") for m in super().updates(context)]
         return [developer(text) for text in texts if text.strip()]
+
+
+class SendsGeminiResultsSingly(DialectLoop):
+    breaks = "pairs"
+    dialect = Gemini()
+    lacks = {"crash", "rewrite"}
+
+    def request(self):
+        return self.messages
+
+
+class SendsOnlyTheFirstResultOfAMessage(KeepsResultsTogether):
+    breaks = "pairs"
+    dialect = AnthropicMessages()
+
+    def request(self):
+        return [
+            {**message, "content": message["content"][:1]}
+            if "tool_result" in str(message)
+            else message
+            for message in super().request()
+        ]
+
+
+class SteersBetweenTwoResults(DialectLoop):
+    breaks = "pairs"
+    dialect = ChatCompletions()
+    lacks = {"crash", "rewrite"}
+
+    def request(self):
+        return self.messages
+
+    def run_tools(self, turn, ids):
+        for one in ids:
+            super().run_tools(turn, [one])
+            if text := turn.take_input():
+                self.add(self.shapes.user(text))
+
+
+class InlinesWithoutDefusing(DialectLoop):
+    breaks = "P1"
+    dialect = ChatCompletions(placement="inline")
+
+    def request(self):
+        return json.loads(json.dumps(super().request()).replace("&lt;perm", "<perm"))
+
+    lacks = {"rewrite"}
+
+
+class ReadsOnlyTheFirstBlockOfAText(KeepsMessages):
+    breaks = "P1"
+    supports = {"mangling"}
+
+    def updates(self, context):
+        told = TurnContextItem.from_history(
+            developer(*(next(blocks(text), " " * 3)[2] for text in texts(item)))
+            if item.get("role") == "developer"
+            else item
+            for item in self.messages
+        )
+        return build_settings_update_items(told, context)
+
+
+class ForgetsWhatChangedItsRole(KeepsMessages):
+    breaks = "P1"
+    supports = {"mangling"}
+
+    def updates(self, context):
+        seen = [m for m in self.messages if m.get("role") != "user" or sections([m])]
+        return build_settings_update_items(TurnContextItem.from_history(seen), context)
+
+
+class AmendsWhatWasTrimmedAway(KeepsBaseline):
+    breaks = "P1"
+    supports = {"amendments"}
+    waives = {"P2"}
+
+    def rewrite(self, edit):
+        baseline = self.baseline
+        super().rewrite(edit)
+        if "<amended/>" in str(self.messages):
+            self.baseline = baseline
+
+
+class KeepsOnlyTheLatestAmendment(KeepsMessages):
+    breaks = "P1"
+    supports = {"amendments"}
+    waives = {"P3"}
+
+    def ask(self, turn):
+        amending = [item for item in self.messages if "<amended/>" in str(item)]
+        return turn.respond(m for m in self.messages if not any(m is a for a in amending[:-1]))
+
+
+class ReadsNoAmendments(KeepsMessages):
+    breaks = "P1"
+    supports = {"amendments"}
+    waives = {"P2"}
+
+    def updates(self, context):
+        whole = [item for item in self.messages if "<amended/>" not in str(item)]
+        return build_settings_update_items(TurnContextItem.from_history(whole), context)
 
 
 FAULTY = [

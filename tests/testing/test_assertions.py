@@ -13,6 +13,7 @@ from turncontext import (
     InvalidValue,
     Permissions,
     Section,
+    State,
     TurnContext,
     TurnContextItem,
     Wording,
@@ -184,7 +185,7 @@ class TestPairs:
             ([output()], "answers no open call", 0),
             ([call(), output(), output()], "answers no open call", 2),
             ([call(), developer("x"), output()], "splits the call 'c1' at item 0", 1),
-            ([call(), call(), output()], "again", 1),
+            ([call(), call(), output()], "has no output", 1),
             ([{"type": "custom_tool_call", "call_id": "c1"}, output()], "answers no open call", 1),
         ],
     )
@@ -200,16 +201,7 @@ class TestPairs:
         assert failure(assert_tool_calls_paired, [asks, user("x"), answer]).index == 1
 
 
-@pytest.mark.parametrize(
-    "unreadable",
-    [
-        "text",
-        None,
-        {"input": []},
-        [{"role": "user", "parts": [{"text": "Gemini"}]}],
-        [{"role": "assistant", "content": [{"type": "tool_use", "id": "Anthropic"}]}],
-    ],
-)
+@pytest.mark.parametrize("unreadable", ["text", None, {"input": []}, ["text"]])
 @pytest.mark.parametrize(
     "assertion", [assert_no_repeats, assert_tool_calls_paired, lambda r: assert_current(r, NOTHING)]
 )
@@ -231,9 +223,66 @@ def test_one_list_that_grew_is_no_proof_of_appending():
         assert_append_only(messages, messages)
 
 
-@pytest.mark.parametrize(("role", "form"), [("user", "{}"), ("developer", "Be brief.\n{}")])
-def test_a_statement_that_does_not_count_is_pointed_out(role, form):
-    permissions = Permissions("read-only")
-    request = [user("Hi."), {"role": role, "content": form.format(permissions.render())}]
+def test_a_statement_that_does_not_count_is_pointed_out():
+    request = [user("Hi."), user(READ.permissions.render())]
     with pytest.raises(BrokenPromise, match=r"item 1 holds that text.* a developer message"):
-        assert_current(request, TurnContext(permissions=permissions))
+        assert_current(request, READ)
+
+
+@pytest.mark.parametrize("between", ["", " ", "\n", "\n\n"])
+def test_blocks_that_were_joined_are_each_read(between):
+    both = READ.replace(collaboration_mode=PLAN.collaboration_mode)
+    request = [developer(between.join(["Be brief.\n", *all_texts(build_initial_context(both))]))]
+    assert_current(request, both)
+    assert failure(assert_current, request, READ).section == "collaboration_mode"
+    assert failure(assert_no_repeats, request * 2).index == 1
+
+
+def test_a_block_quoted_in_a_sentence_may_be_taken_either_way():
+    request = [*told(READ), developer(f"Never write {WRITE.permissions.render()}")]
+    assert_current(request, READ)
+    assert_no_repeats([*request, *told(WRITE)])
+    failure(assert_current, request, NOTHING)
+
+
+class TestAmendments:
+    CARTS = [
+        TurnContext(extra={"shop": State({**dict.fromkeys("abcdefgh", "x" * 40), "cart": cart})})
+        for cart in ({"tea": 1}, {"tea": 2}, {"tea": 2, "jam": 1})
+    ]
+
+    def test_they_are_folded(self):
+        history = told(*self.CARTS)
+        assert str(history).count("<amended/>") == 2
+        assert_current(history, self.CARTS[2])
+        assert_no_repeats(history)
+
+    @pytest.mark.parametrize("known", [False, True])
+    def test_a_wrong_fold_names_its_paths(self, known):
+        history = told(*self.CARTS)
+        del history[2]
+        error = failure(assert_current, history, self.CARTS[2], earlier=self.CARTS * known)
+        assert str(error) == (
+            "P1: shop is stale once its amendments are folded: the last is at item 2\n"
+            "  cart.tea: told 1, wanted 2"
+        )
+
+    def test_a_path_that_is_missing_differs_from_one_that_is_none(self):
+        message = str(failure(assert_current, told(*self.CARTS[:2]), self.CARTS[2]))
+        assert message.endswith("  cart.jam: told nothing, wanted 1")
+
+    @pytest.mark.parametrize("base", [[], [*told(CARTS[0]), compaction()]])
+    def test_one_whose_base_is_gone(self, base):
+        history = [*base, told(*self.CARTS[:2])[-1]]
+        assert "has lost its base" in str(failure(assert_current, history, self.CARTS[1]))
+
+    def test_one_that_changes_nothing_is_a_repeat(self):
+        history = told(*self.CARTS)
+        assert failure(assert_no_repeats, [*history, history[-1]]).index == 4
+
+
+def test_always_state_needs_a_word_of_an_absent_section():
+    context = TurnContext(always_state=["collaboration_mode"])
+    assert failure(assert_current, told(), context).section == "collaboration_mode"
+    assert_current(told(context), context)
+    failure(assert_current, [*told(context), compaction()], context)

@@ -40,10 +40,8 @@ def test_a_session_skips_nothing():
 def test_a_hand_rolled_loop(loop):
     report = run_suite(loop)
     assert report, report
-    assert report.skipped == {
-        "durable_context_survives_compaction": "the harness lacks inject",
-        "resume_with_no_settings": "the harness lacks saved_context",
-    }
+    lacking = {reason.removeprefix("the harness lacks ") for reason in report.skipped.values()}
+    assert lacking == {"inject", "saved_context", "parallel_calls", "mangling", "amendments"}
 
 
 @pytest.mark.parametrize("loop", PARTIAL_LOOPS)

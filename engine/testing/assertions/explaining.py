@@ -1,12 +1,15 @@
 """Words for a failure: what was told beside what was wanted."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
-from turncontext.changes import changed_fields
+from turncontext.changes import FieldChange, changed_fields, changed_in_text
+from turncontext.fragments.amendments import is_amendment
 from turncontext.fragments.base import Item
 from turncontext.statements import Statement
-from turncontext.testing.assertions.mentions import Mention, texts_in
+from turncontext.testing.assertions.mentions import Mention
+from turncontext.testing.assertions.sent import SentRequest
+from turncontext.wire.items import as_dict, is_record
 
 _WIDTH = 160
 _MOST_LINES = 8
@@ -19,7 +22,11 @@ def printable(text: str, width: int = _WIDTH) -> str:
 
 
 def as_json(item: Item, *, sort: bool = False) -> str:
-    return json.dumps(item, ensure_ascii=False, default=repr, sort_keys=sort)
+    return json.dumps(item, ensure_ascii=False, default=_jsonable, sort_keys=sort)
+
+
+def _jsonable(value: object) -> object:
+    return as_dict(value) if is_record(value) else repr(value)
 
 
 def side_by_side(labels: tuple[str, str], first: str, second: str) -> list[str]:
@@ -33,35 +40,35 @@ def side_by_side(labels: tuple[str, str], first: str, second: str) -> list[str]:
     ]
 
 
-def untrue(
-    section: str, told: Mention | None, wanted: Statement | None, request: Sequence[Item]
-) -> str:
+def untrue(section: str, told: Mention | None, wanted: Statement | None, sent: SentRequest) -> str:
     """Why the model's picture of a section is wrong."""
     if told is None:
         headline = "is missing: no item states it"
     elif told.is_compaction:
         headline = f"is unknown: nothing is said of it after the compaction at item {told.at}"
+    elif not told.meanings and is_amendment(told.text):
+        headline = f"is unknown: the amendment at item {told.at} is cut short or has lost its base"
     elif not told.meanings:
         headline = f"is unknown: its statement at item {told.at} has no end marker"
     elif told.withdraws:
         headline = f"is missing: it was withdrawn at item {told.at}"
     elif wanted is None:
         headline = f"is stale: it was stated at item {told.at} and never withdrawn"
+    elif is_amendment(told.text):
+        headline = f"is stale once its amendments are folded: the last is at item {told.at}"
     else:
         headline = f"is stale: its last statement is at item {told.at}"
-    is_unread = told is None or not (told.meanings or told.is_compaction)
-    hints = _unread(wanted, request) if wanted and is_unread else ()
+    is_unread = told is None
+    hints = _unread(wanted, sent) if wanted and is_unread else ()
     return "\n".join([f"{section} {headline}", *_difference(told, wanted), *hints])
 
 
-def _unread(wanted: Statement, request: Sequence[Item]) -> Iterator[str]:
-    """The right words may be there, in another role or joined to other text."""
-    for index, item in enumerate(request):
-        if any(wanted.text in text or wanted.replacing in text for text in texts_in(item)):
-            yield (
-                f"  item {index} holds that text, but it counts only as a whole text part of a "
-                f"{wanted.role} message"
-            )
+def _unread(wanted: Statement, sent: SentRequest) -> Iterator[str]:
+    """The right words may be there, in a role that cannot state them."""
+    for at in range(len(sent.messages)):
+        if any(wanted.text in text or wanted.replacing in text for text in sent.all_texts(at)):
+            role = sent.delivery.role if wanted.role == "developer" else "user"
+            yield f"  item {at} holds that text, but in this dialect it counts in a {role} message"
             return
 
 
@@ -73,11 +80,13 @@ def _difference(told: Mention | None, wanted: Statement | None) -> list[str]:
         ]
     if told.value is not None and wanted.value is not None:
         fields = changed_fields(told.value, wanted.value)
-        if fields:
-            return [line for f in fields for line in _field(f.name, repr(f.old), repr(f.new))]
+    else:
+        fields = changed_in_text(told.believed, wanted)
+    if fields:
+        return [line for field in fields for line in _changed_path(field)]
     if wanted.text in told.meanings:
-        return _field("role", told.role, wanted.role)
-    told_lines = told.text.replace(wanted.notice, "", 1).split("\n")
+        return _field("role", str(told.role), wanted.role)
+    told_lines = (told.believed or told.text).replace(wanted.notice, "", 1).split("\n")
     wanted_lines = wanted.text.split("\n")
     only_told, only_wanted = _without(told_lines, wanted_lines), _without(wanted_lines, told_lines)
     if len(only_told) == len(only_wanted) == 1:
@@ -85,6 +94,12 @@ def _difference(told: Mention | None, wanted: Statement | None) -> list[str]:
     if not only_told and not only_wanted:
         return side_by_side(("told", "wanted"), "\n".join(told_lines), wanted.text)
     return [*_labelled("told", only_told), *_labelled("wanted", only_wanted)]
+
+
+def _changed_path(field: FieldChange) -> list[str]:
+    told = "nothing" if field.kind == "added" else repr(field.old)
+    wanted = "nothing" if field.kind == "removed" else repr(field.new)
+    return _field(printable(field.name), told, wanted)
 
 
 def _field(name: str, told: str, wanted: str) -> list[str]:

@@ -1,36 +1,66 @@
-"""Finds a tool call and an output that a provider would refuse, in Responses or Chat form."""
+"""Finds a tool call or a result that a provider would refuse, by the wire layer's pairing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
 
-from turncontext.fragments.base import Item
+from turncontext.testing.assertions.sent import SentRequest
 from turncontext.testing.errors import BrokenPromise
-from turncontext.wire.formats import format_of
-from turncontext.wire.pairing import OpenCalls
+from turncontext.wire.format import Format
+from turncontext.wire.message import Message
+from turncontext.wire.pairing import Exchange, OpenCalls, pair
+
+# The index in the request of each message and each call, by its `id()`.
+_Places = Mapping[int, int]
+_Faults = Iterator[tuple[int, str]]
 
 
-def first_unpaired(request: Sequence[Item]) -> BrokenPromise | None:
-    calls, opened = OpenCalls(), {}
-    messages = [format_of(item).read(item) for item in request]
-    for index, message in enumerate(messages):
-        for call in message.calls:
-            if (call.kind, call.label) in calls.due:
-                return _unpaired(f"item {index} opens the call {call.label!r} again", index)
-            opened[id(call)] = index
-        for result in calls.take(message):
-            problem = f"the output at item {index} answers no open call ({result.label!r})"
-            return _unpaired(problem, index)
-        if calls.due and message.speaker in ("system", "developer", "user"):
-            call = calls.waiting()[0]
-            if not any(r.label == call.label for m in messages[index:] for r in m.results):
-                break
-            problem = f"the {message.speaker} message at item {index} splits the call "
-            at = opened[id(call)]
-            return _unpaired(f"{problem}{call.label!r} at item {at} from its output", index)
-    for call in calls.waiting():
-        at = opened[id(call)]
-        return _unpaired(f"the call {call.label!r} at item {at} has no output", at)
-    return None
-
-
-def _unpaired(problem: str, index: int) -> BrokenPromise:
+def first_unpaired(sent: SentRequest) -> BrokenPromise | None:
+    format, messages = sent.delivery.format, sent.messages
+    places = {id(one): at for at, m in enumerate(messages) for one in (m, *m.calls)}
+    pairing = pair(format, messages)
+    faults = [
+        (at, f"the output at item {at} answers no open call ({result.label!r})")
+        for message, result in pairing.strays
+        for at in [places[id(message)]]
+    ]
+    faults += [fault for e in pairing.exchanges for fault in _splits(format, e, places)]
+    # A call with no output is often only the other half of one of those.
+    faults = faults or [fault for e in pairing.exchanges for fault in _unanswered(e, places)]
+    if not faults:
+        return None
+    index, problem = min(faults)
     return BrokenPromise("pairs", problem, None, index)
+
+
+def _unanswered(exchange: Exchange, places: _Places) -> _Faults:
+    texts = [message for message in (*exchange.answers, *exchange.inputs) if message.texts]
+    for call in exchange.unanswered:
+        at = places[id(call)]
+        if call.answered == "now":
+            yield at, f"the call {call.label!r} at item {at} has no output"
+        elif texts:
+            where = places[id(texts[0])]
+            yield where, f"item {where} sends text while the server's call {call.label!r} is open"
+
+
+def _splits(format: Format, exchange: Exchange, places: _Places) -> _Faults:
+    calls, lost = OpenCalls(), set(map(id, exchange.unanswered))
+    for reply in exchange.replies:
+        calls.take(reply)
+    for message in sorted((*exchange.answers, *exchange.inputs), key=lambda m: places[id(m)]):
+        if _opens_with_results(format, message):
+            calls.take(message)
+        owed = [c for c in calls.waiting() if c.answered == "now" and id(c) not in lost]
+        if owed and (message.speaker != "tool" or format.results_come_together):
+            at, call = places[id(message)], owed[0]
+            problem = f"the {message.speaker} message at item {at} splits the call {call.label!r}"
+            problem += f" at item {places[id(call)]} from its output"
+            advice = "; all results of a reply go in one message" * (message.speaker == "tool")
+            yield at, problem + advice
+            return
+
+
+def _opens_with_results(format: Format, message: Message) -> bool:
+    if message.speaker == "tool" or not message.results:
+        return True
+    first_parts = format.parts(message.raw)
+    return all(r.part is part for r, part in zip(message.results, first_parts, strict=False))

@@ -2,17 +2,9 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
-from turncontext.fragments.catalog import SECTIONS
-from turncontext.fragments.checks import invalid
-from turncontext.testing.assertions.mentions import States
 from turncontext.testing.harnesses.turn import Turn
-
-# Operations that are methods of the same name, and those that happen within `run_turn`.
-METHODS = ("compact", "rollback", "fork", "resume", "rewrite", "inject", "saved_context")
-IN_TURN = ("tool_call", "mid_turn_compaction", "steer", "model_error", "crash", "look_alike")
-WAIVABLE = ("P2", "P3", "P4")
 
 
 class Harness(Protocol):
@@ -35,8 +27,11 @@ class Harness(Protocol):
 
     The optional attributes:
 
-        lacks      operations to skip: the methods above, and "tool_call", "mid_turn_compaction",
-                   "steer", "model_error", "crash", "look_alike"
+        dialect    the dialect of its requests, in which the model then replies
+        lacks      operations to skip: the methods above, and "tool_call", "parallel_calls",
+                   "mid_turn_compaction", "steer", "model_error", "crash", "look_alike"
+        supports   abilities that are tried only on request: "mangling", "amendments",
+                   "always_state"
         sections   the `TurnContext` fields that it takes from the turn, if not all of them
         waives     promises not to check: "P2", "P3", "P4"
         strict     true to be held to all that a `Session` does after a compaction or rollback
@@ -48,31 +43,3 @@ class Harness(Protocol):
 
 # It is given an empty folder, which is deleted after the scenario.
 MakeHarness = Callable[[Path], Harness]
-
-
-class Traits:
-    """What a harness says of itself, checked once."""
-
-    def __init__(self, harness: object) -> None:
-        if not callable(getattr(harness, "run_turn", None)):
-            raise invalid("harness", harness, "an object with a run_turn(turn) method")
-        self.lacks = _names(harness, "lacks", (*METHODS, *IN_TURN), default=())
-        self.lacks |= {name for name in METHODS if getattr(harness, name, None) is None}
-        self.sections = _names(harness, "sections", (*SECTIONS, "extra"), (*SECTIONS, "extra"))
-        self.waives = _names(harness, "waives", WAIVABLE, default=())
-        self.strict = bool(getattr(harness, "strict", False))
-        self.states: States | None = getattr(harness, "states", None)
-
-    def covers(self, section: str) -> bool:
-        """Whether the scenario decides this section, and not the harness."""
-        return (section if section in SECTIONS else "extra") in self.sections
-
-
-def _names(
-    harness: object, attribute: str, allowed: tuple[str, ...], default: tuple[str, ...]
-) -> frozenset[str]:
-    names: Any = getattr(harness, attribute, default)
-    if not isinstance(names, set | frozenset | list | tuple) or not set(names) <= set(allowed):
-        where = f"{type(harness).__name__}.{attribute}"
-        raise invalid(where, names, f"a set of names among {', '.join(allowed)}")
-    return frozenset(names)

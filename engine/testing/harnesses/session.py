@@ -7,33 +7,42 @@ from typing import Self
 from uuid import uuid4
 
 from turncontext.context import TurnContext
+from turncontext.dialect import Dialect
+from turncontext.dialects import delivery_of
 from turncontext.fragments.base import Fragment, Item
 from turncontext.session import Session, Store
+from turncontext.testing.harnesses.traits import ON_REQUEST
 from turncontext.testing.harnesses.turn import Turn
+from turncontext.wire.replies import result_message
 
 
 class SessionHarness:
     """A `Session` in a file in `folder`, or in `store`."""
 
     strict = True
+    supports = frozenset(ON_REQUEST)
+    dialect: Dialect | None = None
 
-    def __init__(self, folder: Path, store: Store | None = None) -> None:
+    def __init__(
+        self, folder: Path, store: Store | None = None, *, dialect: Dialect | None = None
+    ) -> None:
         self._folder, self._store = folder, store
-        self.name = self._new_name()
-        self.session = Session.open(self.name, store=store)
+        self.name, self.dialect = self._new_name(), dialect or self.dialect
+        self.session = Session.open(self.name, store=store, dialect=self.dialect)
 
     def run_turn(self, turn: Turn) -> None:
-        session = self.session
+        session, format = self.session, delivery_of(self.dialect).format
         session.start_turn(turn.context, turn.text)
         while True:
-            [reply] = turn.respond(session.prompt(turn.context))
+            reply = turn.respond(session.prompt(turn.context), parallel=True)
             session.record(reply)
-            if reply["type"] != "function_call":
+            if not (calls := [call for message in reply for call in format.read(message).calls]):
                 return
-            output = {"call_id": reply["call_id"], "output": turn.run_tool()}
-            if text := turn.take_input():
-                session.add_input(text)
-            session.record({"type": "function_call_output", **output})
+            for call in calls:
+                result = result_message(format, call, turn.run_tool())
+                if text := turn.take_input():
+                    session.add_input(text)
+                session.record(result)
             if summary := turn.take_summary():
                 session.update(turn.context)
                 session.compact(summary, mid_turn=True)

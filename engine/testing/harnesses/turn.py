@@ -1,49 +1,20 @@
 """`Turn`: the user, the model, the tool and the settings, as a harness meets them in one turn."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from copy import deepcopy
-from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from turncontext.context import TurnContext
 from turncontext.fragments.base import Item
-from turncontext.testing.assertions.mentions import readable_items
+from turncontext.testing.assertions.sent import dialect_of, read_request, with_known_roles
 from turncontext.testing.errors import BrokenPromise, Crash, ModelError
-from turncontext.testing.scenarios.steps import Die, FailRequest, InTurn, ToolCall
+from turncontext.testing.harnesses.script import ReceivedRequest, Script
+from turncontext.testing.scenarios.steps import Die, FailRequest
+from turncontext.wire.items import require_items
+from turncontext.wire.replies import calls_reply, text_reply
 
 _MOST_UNSCRIPTED_REQUESTS = 10
-
-
-@dataclass
-class ReceivedRequest:
-    """One request as it arrived, and what happened around it."""
-
-    request: list[Item]
-    context: TurnContext
-    step: int  # how many of the turn's scripted steps came before it
-    rewritten: bool
-    new_texts: list[str]  # given to the harness since the request before
-    answered: bool = True
-
-
-@dataclass
-class Script:
-    """The kit's side of a turn: what is still to happen, and what has happened."""
-
-    steps: deque[InTurn]
-    numbers: Iterator[int]  # makes every call id and text of a run unique
-    apply: Callable[[TurnContext, ToolCall], TurnContext]
-    exchanges: list[ReceivedRequest] = field(default_factory=list)
-    new_texts: list[str] = field(default_factory=list)
-    done: int = 0
-    open_call: ToolCall | Die | None = None
-    summary: str | None = None
-    input: str | None = None
-    rewritten: bool = False
-    crashed: bool = False
-    finished: bool = False
-    misuse: str | None = None
-    ignored: str | None = None  # an operation that the harness never asked about
 
 
 class Turn:
@@ -58,56 +29,60 @@ class Turn:
     def __init__(self, text: str, context: TurnContext, script: Script) -> None:
         self.text, self.context, self._script = text, context, script
 
-    def respond(self, request: Iterable[object]) -> list[Item]:
-        """The model: one `function_call`, or one assistant message, which ends the turn.
+    def respond(self, request: Iterable[object], *, parallel: bool = False) -> list[Item]:
+        """The model. It gives a list of one message: a tool call, or the text that ends the turn.
 
-        It raises `ModelError` where the scenario has the request fail. The request is judged
-        after the turn, so no failed check passes through the harness.
+        With `parallel` it may make several calls, which in Responses are an item each. It raises
+        `ModelError` where the scenario has the request fail. The request is judged after the turn,
+        so no failed check passes through the harness.
         """
         script = self._script
         if script.crashed:
             raise Crash("the process has died")
         self._note_what_was_left_undone()
-        exchange = ReceivedRequest(
-            deepcopy(readable_items(request)),
-            self.context,
-            script.done,
-            script.rewritten,
-            script.new_texts,
+        items = deepcopy(list(require_items(request)))
+        sent = with_known_roles(read_request(items, dialect_of(items, script.dialect)))
+        received = ReceivedRequest(
+            sent, self.context, script.done, script.rewritten, script.new_texts
         )
-        script.exchanges.append(exchange)
+        script.requests.append(received)
         script.rewritten, script.new_texts = False, []
-        number = next(script.numbers)
         if not script.steps:
             script.finished = True
-            script.new_texts.append(text := f"Reply {number}.")
-            content = [{"type": "output_text", "text": text}]
-            return [{"type": "message", "role": "assistant", "content": content}]
+            script.new_texts.append(text := f"Reply {next(script.numbers)}.")
+            return [text_reply(sent.delivery.format, text)]
         step = script.steps.popleft()
         script.done += 1
         if isinstance(step, FailRequest):
-            exchange.answered = False
-            script.new_texts += exchange.new_texts  # a retry has to hold them too
+            next(script.numbers)
+            received.answered = False
+            script.new_texts += received.new_texts  # a retry has to hold them too
             raise ModelError("the model is unavailable")
-        script.open_call = step
-        call_id = f"call_{number}"
-        return [{"type": "function_call", "call_id": call_id, "name": self.TOOL, "arguments": "{}"}]
+        if step.calls > 1 and not parallel:
+            script.ignored, step = "parallel_calls", replace(step, calls=1)
+        script.calling, script.open_calls = step, step.calls
+        ids = [f"call_{next(script.numbers)}" for _ in range(step.calls)]
+        return calls_reply(sent.delivery.format, self.TOOL, ids)
 
     def run_tool(self) -> str:
         """The tool, to be run once for each call. It raises `Crash` where the scenario has one."""
         script = self._script
-        step, script.open_call = script.open_call, None
-        if step is None:
+        if script.calling is None or not script.open_calls:
             raise BrokenPromise("harness", "turn.run_tool() was called with no call open")
-        if isinstance(step, Die):
+        step, is_first = script.calling, script.open_calls == script.calling.calls
+        script.open_calls -= 1
+        if isinstance(step, Die) and not script.open_calls:
             script.crashed = True
             raise Crash("the process died during a tool call")
         number = next(script.numbers)
-        self.context = script.apply(self.context, step)
-        script.summary = f"Summary {number}." if step.compact else None
-        script.input = f"Steering {number}." if step.steer else None
-        if step.output is not None:
-            return step.output
+        if not isinstance(step, Die):
+            if is_first:  # so that whatever is added too soon comes between two results
+                self.context = script.apply(self.context, step)
+                script.input = f"Steering {number}." if step.steer else None
+            if step.compact and not script.open_calls:
+                script.summary = f"Summary {number}."
+            if step.output is not None:
+                return step.output
         script.new_texts.append(output := f"Result {number}.")
         return output
 
@@ -132,12 +107,12 @@ class Turn:
 
     def _note_what_was_left_undone(self) -> None:
         script = self._script
-        if script.open_call is not None:
-            script.misuse = "a tool call was not run: call turn.run_tool() for each function_call"
+        if script.open_calls:
+            script.misuse = "a tool call was not run: call turn.run_tool() for each call"
         if script.summary is not None:
             script.ignored = "mid_turn_compaction"
         if script.input is not None:
             script.ignored = "steer"
-        unscripted = sum(exchange.step == script.done for exchange in script.exchanges)
+        unscripted = sum(request.step == script.done for request in script.requests)
         if script.finished and unscripted > _MOST_UNSCRIPTED_REQUESTS:
             raise BrokenPromise("harness", "the turn goes on after the model's last message")

@@ -2,15 +2,15 @@
 
 from copy import deepcopy
 
-from turncontext.fragments.base import Item
-from turncontext.testing.assertions.mentions import Mention, texts_in
+from turncontext.testing.assertions.mentions import Mention
+from turncontext.testing.assertions.sent import SentRequest
 from turncontext.testing.errors import BrokenPromise
 from turncontext.testing.scenarios import steps as s
 from turncontext.testing.scenarios.source import step_source
 
 
 def unmet(
-    step: s.Expectation, request: list[Item], mentions: list[Mention], sent: list[Mention]
+    step: s.Expectation, request: SentRequest, mentions: list[Mention], sent: list[Mention]
 ) -> BrokenPromise | None:
     """`mentions` is all that the harness says in the request, and `sent` the new part of it."""
     match step:
@@ -27,12 +27,12 @@ def unmet(
             if len(places) != step.count:
                 return _failure(step, f"found {len(places)}, at the items {places}", step.section)
         case s.ExpectText():
-            texts = (t for item in request for t in (*texts_in(item), str(item.get("output", ""))))
+            texts = (text for at in range(len(request.messages)) for text in request.all_texts(at))
             found = sum(text.count(step.text) for text in texts)
             if found != step.count:
                 return _failure(step, f"found {found}")
         case s.Expect():
-            result = step.check(deepcopy(request))
+            result = step.check(deepcopy(request.items))
             if result is not None and not result:
                 return _failure(step, f"it returned {result!r}")
     return None

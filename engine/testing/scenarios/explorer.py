@@ -5,9 +5,11 @@ from random import Random
 from typing import TYPE_CHECKING
 
 from turncontext.fragments.checks import invalid
+from turncontext.testing.edits import add_compaction_item
 from turncontext.testing.errors import Unsupported
 from turncontext.testing.harnesses.driver import traits_of
-from turncontext.testing.harnesses.protocol import MakeHarness, Traits
+from turncontext.testing.harnesses.protocol import MakeHarness
+from turncontext.testing.harnesses.traits import Traits
 from turncontext.testing.scenarios.random_stories import random_story, shortened
 from turncontext.testing.scenarios.scenario import Scenario
 
@@ -53,11 +55,13 @@ def random_scenarios(make_harness: MakeHarness, *, length: int = 12) -> "SearchS
 
 
 def _probed(make_harness: MakeHarness) -> Traits:
-    """Some gaps show only within a turn, and every story that met one would be skipped."""
+    """Some gaps show only in play, and every story that met one would be skipped."""
     traits, talking = traits_of(make_harness), Scenario().turn()
     for operation, probe in (
         ("steer", talking.tool_call(steer=True)),
         ("mid_turn_compaction", talking.tool_call(compact=True)),
+        ("parallel_calls", talking.tool_call(calls=2)),
+        ("provider_compaction", talking.rewrite(add_compaction_item)),
     ):
         with suppress(Exception):  # a failure is left for the stories to find and shrink
             try:

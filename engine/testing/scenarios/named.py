@@ -12,11 +12,17 @@ from turncontext.fragments.settings import CollaborationMode, Personality
 from turncontext.fragments.workspace import Environment, UserInstructions
 from turncontext.testing.edits import (
     add_compaction_item,
+    change_roles,
+    drop_first_statement,
+    drop_last_statement,
     drop_statements,
     drop_tool_calls,
+    join_parts,
     keep_tail,
+    merge_messages,
 )
 from turncontext.testing.scenarios.samples import (
+    AMENDED,
     DEFAULT_MODE,
     ELSEWHERE,
     FIRST_MODEL,
@@ -205,10 +211,56 @@ def _look_alikes() -> _Named:
     yield "value_holds_markers", _TALKING.change(user_instructions=closing).turn().turn()
 
 
+def _parallel_calls() -> _Named:
+    yield "parallel_calls_add_nothing", _TALKING.tool_call(calls=2).tool_call(calls=3).turn()
+    yield "change_during_parallel_calls", _TALKING.tool_call(calls=3, permissions=WRITABLE).turn()
+    yield (
+        "user_steers_during_parallel_calls",
+        _PLANNING.tool_call(calls=2, steer=True, collaboration_mode=None).turn(),
+    )
+    yield "compaction_after_parallel_calls", _WIDENED.tool_call(calls=2, compact=True).turn()
+    yield (
+        "crash_between_parallel_results",
+        _TALKING.crash(calls=3).resume().change(permissions=WRITABLE).turn().resume().turn(),
+    )
+
+
+def _mangling_stores() -> _Named:
+    planning = _NEW.requires("mangling").change(collaboration_mode=PLAN).turn()
+    for name, story in (
+        ("parts_are_joined", planning.rewrite(join_parts)),
+        ("messages_are_merged", planning.rewrite(merge_messages).rewrite(join_parts)),
+        ("roles_are_changed", planning.rewrite(change_roles)),
+    ):
+        yield f"plan_ends_after_{name}", story.change(collaboration_mode=None).turn().turn()
+        yield f"nothing_changes_after_{name}", story.turn().turn()
+
+
+def _amendments() -> _Named:
+    amending = _NEW.requires("amendments").change(amend=True)
+    for section, values in AMENDED.items():
+        story = amending
+        for value in (*values, values[0], None):
+            story = story.change(**{section: value}).turn()
+        yield f"{section}_amended_and_removed", story.turn()
+    first, second, third = ({s: values[at] for s, values in AMENDED.items()} for at in range(3))
+    amended = amending.change(**first).turn().change(**second).turn()
+    yield "amendment_during_a_tool_call", amended.tool_call(**third).tool_call().turn()
+    for name, story in (
+        ("a_compaction", amended.compact()),
+        ("a_rollback", amended.rollback()),
+        ("a_resume", amended.resume()),
+        ("a_failed_request", amended.model_error()),
+        ("its_base_is_lost", amended.rewrite(drop_first_statement)),
+        ("an_amendment_is_lost", amended.rewrite(drop_last_statement)),
+    ):
+        yield f"amendment_after_{name}", story.change(**third).turn().turn()
+
+
+_GROUPS = (
+    *(_changes, _tool_loops, _compactions, _rollbacks, _restarts, _look_alikes),
+    *(_parallel_calls, _mangling_stores, _amendments),
+)
 SCENARIOS: Mapping[str, Scenario] = MappingProxyType(
-    {
-        name: replace(scenario, name=name)
-        for group in (_changes, _tool_loops, _compactions, _rollbacks, _restarts, _look_alikes)
-        for name, scenario in group()
-    }
+    {name: replace(scenario, name=name) for group in _GROUPS for name, scenario in group()}
 )

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from turncontext.context import TurnContext
+from turncontext.fragments.blocks import section_blocks
 from turncontext.fragments.catalog import SECTIONS
-from turncontext.fragments.recognition import section_of
-from turncontext.testing.harnesses.protocol import Traits
+from turncontext.testing import edits
+from turncontext.testing.harnesses.traits import Traits
 from turncontext.testing.scenarios import steps as s
 
 _FIELDS = (*SECTIONS, "extra")
@@ -23,7 +24,13 @@ def restricted(context: TurnContext, traits: Traits) -> TurnContext:
 
 def _needs(step: s.Step) -> Iterator[str]:
     yield step.name
+    if isinstance(step, s.ToolCall | s.Die) and step.calls > 1:
+        yield "parallel_calls"
     match step:
+        case s.Requires():
+            yield step.ability
+        case s.Rewrite(edit=edits.add_compaction_item):
+            yield "provider_compaction"
         case s.ChangeSettings():
             yield from step.settings
         case s.StartTurn() if _is_look_alike(step.text):
@@ -45,4 +52,4 @@ def _needs(step: s.Step) -> Iterator[str]:
 
 
 def _is_look_alike(text: str | None) -> bool:
-    return any(section_of(role, text or "") for role in ("developer", "user"))
+    return bool(section_blocks(text or ""))

@@ -6,8 +6,8 @@ from random import Random
 
 from msgspec.structs import replace
 
-from turncontext.testing.edits import add_compaction_item, drop_statements, keep_tail
-from turncontext.testing.harnesses.protocol import Traits
+from turncontext.testing import edits
+from turncontext.testing.harnesses.traits import Traits
 from turncontext.testing.scenarios import samples
 from turncontext.testing.scenarios import steps as s
 from turncontext.testing.scenarios.needs import unmet_needs
@@ -21,15 +21,22 @@ def random_story(random: Random, traits: Traits, length: int) -> Scenario:
     sections = [section for section in samples.PAIRS if section in traits.sections]
     operations = [
         supported
-        for kind in _operations()
+        for kind in _operations(traits)
         if (supported := [step for step in kind if not unmet_needs([step], traits)])
     ]
     chosen = random.sample(operations, min(len(operations), random.randint(1, 4)))
-    steps: list[s.Step] = []
+    amends = "amendments" not in traits.lacks and random.random() < 0.4
+    values = {**samples.PAIRS, **samples.AMENDED} if amends else samples.PAIRS
+    steps: list[s.Step] = [s.ChangeSettings({"amend": True})] if amends else []
+    if "always_state" not in traits.lacks and sections and random.random() < 0.2:
+        named = [section for section in sections if section != "extra"]
+        steps.append(
+            s.ChangeSettings({"always_state": tuple(random.sample(named, len(named) // 2))})
+        )
     while len(steps) < length:
         share = random.choice((0.15, 0.6))
         settings = {
-            section: random.choice((None, *samples.PAIRS[section]))
+            section: random.choice((None, *values[section]))
             for section in sections
             if random.random() < share
         }
@@ -51,7 +58,10 @@ def shortened(scenario: Scenario, fails: Callable[[Scenario], bool]) -> Scenario
         scenario = found
 
 
-def _operations() -> list[list[s.Step]]:
+def _operations(traits: Traits) -> list[list[s.Step]]:
+    compactors = (edits.drop_statements, edits.keep_tail, edits.add_compaction_item)
+    stores = (edits.join_parts, edits.merge_messages, edits.change_roles)
+    trimmers = (edits.drop_first_statement, edits.drop_last_statement)
     return [
         [s.Compact()],
         [s.Rollback(1), s.Rollback(2)],
@@ -60,8 +70,11 @@ def _operations() -> list[list[s.Step]]:
         [s.ToolCall(compact=True)],
         [s.Fork(), s.Switch()],
         [s.FailRequest(), s.Die()],
-        [s.Rewrite(edit) for edit in (drop_statements, keep_tail, add_compaction_item)],
+        [s.Rewrite(edit) for edit in compactors],
         [s.StartTurn(value.render()) for value in (samples.FULL_ACCESS, samples.ELSEWHERE)],
+        [s.ToolCall(calls=2), s.ToolCall(steer=True, calls=3), s.Die(calls=2)],
+        [s.Rewrite(edit) for edit in stores if "mangling" not in traits.lacks],
+        [s.Rewrite(edit) for edit in trimmers if "amendments" not in traits.lacks],
     ]
 
 
@@ -122,8 +135,9 @@ def _plainer(step: s.Step) -> Iterator[s.Step]:
     if isinstance(step, s.ToolCall):
         yield replace(step, compact=False)
         yield replace(step, steer=False)
+        yield replace(step, calls=1)
         yield s.ChangeSettings(step.settings)
-    elif isinstance(step, s.StartTurn | s.Rollback | s.Resume):
+    elif isinstance(step, s.StartTurn | s.Rollback | s.Resume | s.Die):
         yield type(step)()
 
 

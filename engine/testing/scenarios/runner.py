@@ -1,19 +1,23 @@
 """Plays steps against a harness, and has every request judged."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
+from inspect import isfunction, signature
 from itertools import count
 from typing import Any
 
 from turncontext.context import TurnContext, require_context
+from turncontext.dialect import Dialect
 from turncontext.statements import statements_of
-from turncontext.testing.assertions.mentions import reader_for
+from turncontext.testing.assertions.readers import reader_for
 from turncontext.testing.errors import BrokenPromise, Unsupported
 from turncontext.testing.harnesses.driver import Driver
 from turncontext.testing.harnesses.protocol import Harness, MakeHarness
-from turncontext.testing.harnesses.turn import ReceivedRequest, Script, Turn
+from turncontext.testing.harnesses.script import ReceivedRequest, Script
+from turncontext.testing.harnesses.turn import Turn
 from turncontext.testing.scenarios import steps as s
 from turncontext.testing.scenarios.expectations import unmet
 from turncontext.testing.scenarios.judge import Judge
@@ -43,7 +47,7 @@ def play(context: TurnContext, steps: Sequence[s.Step], make: MakeHarness) -> Tr
 @dataclass
 class _Branch:
     harness: Harness
-    memory: Obligations = field(default_factory=Obligations)
+    owed: Obligations = field(default_factory=Obligations)
     context: TurnContext | None = None  # the last that the harness was given
 
 
@@ -72,23 +76,23 @@ class _Performance:
                 self._context = self._changed(self._context, step.settings)
             case s.Compact():
                 self._call("compact", f"Summary {next(self._numbers)}.")
-                branch.memory = branch.memory.compacted()
+                branch.owed = branch.owed.compacted()
             case s.Rewrite():
-                self._call("rewrite", step.edit)
-                branch.memory = branch.memory.compacted()
+                self._call("rewrite", _in_dialect(step.edit, self._traits.dialect))
+                branch.owed = branch.owed.compacted()
             case s.Rollback():
                 self._call("rollback", step.turns)
                 # A harness that compacts just before a request may still have that to do.
-                is_due = branch.memory.rewritten and not self._traits.strict
-                restored = branch.memory.after_rollback(step.turns)
-                branch.memory = restored.compacted() if is_due else restored
+                is_due = branch.owed.rewritten and not self._traits.strict
+                restored = branch.owed.after_rollback(step.turns)
+                branch.owed = restored.compacted() if is_due else restored
             case s.Inject():
                 self._call("inject", step.fragment)
             case s.Fork():
                 self._fork()
             case s.Switch():
                 self._branch, self._other = self._other, branch
-                self._branch.memory = self._branch.memory.beside(branch.memory)
+                self._branch.owed = self._branch.owed.beside(branch.owed)
             case s.Resume():
                 self._call("resume")
                 if step.bare:
@@ -106,7 +110,7 @@ class _Performance:
         if harness is parent.harness or not hasattr(harness, "run_turn"):
             raise BrokenPromise("harness", f"fork() must return a new harness, not {harness!r}")
         self._other = parent
-        self._branch = _Branch(self._driver.adopt(harness), parent.memory, parent.context)
+        self._branch = _Branch(self._driver.adopt(harness), parent.owed, parent.context)
 
     def _check_saved_settings(self) -> None:
         __tracebackhide__ = True
@@ -125,7 +129,10 @@ class _Performance:
         __tracebackhide__ = True
         scripted = [step for step in rest if isinstance(step, s.InTurn)]
         script = Script(
-            deque(scripted), self._numbers, lambda now, call: self._changed(now, call.settings)
+            deque(scripted),
+            self._numbers,
+            lambda now, call: self._changed(now, call.settings),
+            self._traits.dialect,
         )
         text = start.text
         if text is None:
@@ -144,24 +151,24 @@ class _Performance:
         if script.misuse:
             raise BrokenPromise("harness", script.misuse) from error
         branch = self._branch
-        branch.memory = branch.memory.starting_turn()
+        branch.owed = branch.owed.starting_turn()
         self._judge_turn(script, rest)
-        if script.crashed or (script.exchanges and not script.exchanges[-1].answered):
+        if script.crashed or (script.requests and not script.requests[-1].answered):
             if not self._traits.strict:
-                compacted = any(exchange.rewritten for exchange in script.exchanges)
-                branch.memory = branch.memory.turn_given_up(compacted=compacted)
+                compacted = any(received.rewritten for received in script.requests)
+                branch.owed = branch.owed.turn_given_up(compacted=compacted)
         elif error is not None:
             raise error
         elif not script.finished:
             problem = "run_turn returned early: call turn.respond until it gives a message"
             raise BrokenPromise("harness", problem)
         else:
-            branch.memory = branch.memory.given(script.new_texts, kept=script.new_texts)
+            branch.owed = branch.owed.given(script.new_texts, kept=script.new_texts)
 
     def _judge_turn(self, script: Script, rest: list[s.Step]) -> None:
         """Go through the turn's steps again, each with the requests that followed it."""
         __tracebackhide__ = True
-        exchanges, done, latest = deque(script.exchanges), 0, None
+        requests, done, latest = deque(script.requests), 0, None
         for step in (None, *rest):
             if isinstance(step, s.Expectation):
                 if latest and (failure := unmet(step, latest.request, latest.said, latest.sent)):
@@ -172,19 +179,19 @@ class _Performance:
                 if done > script.done:
                     return  # the harness gave the turn up
                 self.transcript.lines.append(step_line(step))
-            while exchanges and exchanges[0].step == done:
-                latest = self._judged(exchanges.popleft())
+            while requests and requests[0].step == done:
+                latest = self._judged(requests.popleft())
 
-    def _judged(self, exchange: ReceivedRequest) -> Judge:
+    def _judged(self, received: ReceivedRequest) -> Judge:
         __tracebackhide__ = True
         branch = self._branch
-        memory = branch.memory.compacted() if exchange.rewritten else branch.memory
-        judge = Judge(self._reader, self._traits, self._typed, memory, exchange)
-        self.transcript.requests.append(exchange.request)
+        owed = branch.owed.compacted() if received.rewritten else branch.owed
+        judge = Judge(self._reader, self._traits, self._typed, owed, received)
+        self.transcript.requests.append(received.sent.items)
         self.transcript.lines[-1] += sent_text(judge.sent)
         if failure := judge.first_failure():
             raise failure
-        branch.memory, branch.context = judge.memory_afterwards(), exchange.context
+        branch.owed, branch.context = judge.owed_afterwards(), received.context
         return judge
 
 
@@ -198,3 +205,8 @@ def _grouped(steps: Sequence[s.Step]) -> list[list[s.Step]]:
         else:
             groups.append([step])
     return groups
+
+
+def _in_dialect(edit: Callable[..., Any], dialect: Dialect | None) -> Callable[..., Any]:
+    takes_one = dialect is not None and isfunction(edit) and "dialect" in signature(edit).parameters
+    return partial(edit, dialect=dialect) if takes_one else edit

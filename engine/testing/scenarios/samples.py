@@ -5,6 +5,7 @@ Values of a section differ in their first field, so a simple `Harness.states` te
 
 from collections.abc import Mapping
 from types import MappingProxyType
+from typing import Any
 
 from turncontext.context import TurnContext
 from turncontext.fragments.extras import Section
@@ -17,6 +18,7 @@ from turncontext.fragments.settings import (
     Personality,
     Realtime,
 )
+from turncontext.fragments.state import State
 from turncontext.fragments.workspace import Environment, UserInstructions
 
 FIRST_MODEL = Model("model-a", "Be exact.", in_system_prompt=True)
@@ -54,5 +56,30 @@ PAIRS: Mapping[str, tuple[object, object]] = MappingProxyType(
         "user_instructions": (SPACES, UserInstructions("Run the linter.", "/srv/site")),
         "environment": (ELSEWHERE, Environment("/home/docs", "zsh", "2026-02-01")),
         "extra": ({"todo": Section("Write the tests.")}, {"todo": Section("Ship it.")}),
+    }
+)
+
+_LINES = [{"sku": f"item-{number}", "count": 1} for number in range(12)]
+_NAMES = [f"skill-for-the-task-{number}" for number in range(24)]
+_RULES = [f"Rule {number}: keep module {number} free of side effects." for number in range(50)]
+
+
+def _shop(cart: list[dict[str, object]], **more: object) -> dict[str, State]:
+    return {"shop": State({"cart": cart, **more}, keys={"cart": "sku"})}
+
+
+# Three values of a field for each form of amendment, each so like the last that it is amended.
+AMENDED: Mapping[str, tuple[Any, ...]] = MappingProxyType(
+    {
+        "extra": (
+            _shop(_LINES, coupon="spring"),
+            _shop([{"sku": "item-0", "count": 2}, *_LINES[1:]], coupon=None),
+            _shop([*_LINES[1:], {"sku": "gift", "count": 1}]),
+        ),
+        "skills": (Skills(_NAMES), Skills([*_NAMES, "pdf"]), Skills([*_NAMES[1:], "csv"])),
+        "user_instructions": tuple(
+            UserInstructions("\n".join([*_RULES[:20], *rules, *_RULES[20:]]), "/repo")
+            for rules in (["Indent with tabs."], ["Indent with spaces."], [])
+        ),
     }
 )

@@ -10,11 +10,14 @@ from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
 from turncontext.testing.harnesses.protocol import MakeHarness
 from turncontext.testing.harnesses.session import SessionHarness
+from turncontext.testing.harnesses.traits import ON_REQUEST
 from turncontext.testing.scenarios import steps as s
 from turncontext.testing.scenarios.runner import play
 from turncontext.testing.scenarios.samples import START
 from turncontext.testing.scenarios.source import scenario_source
 from turncontext.testing.scenarios.transcript import Transcript
+
+_MOST_CALLS = 100
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,6 +35,12 @@ class Scenario:
     def __post_init__(self) -> None:
         require_context(self.context)
 
+    def requires(self, ability: str) -> Self:
+        """Skip the story unless the harness names `ability` in its `supports`."""
+        if ability not in ON_REQUEST:
+            raise invalid("ability", ability, " or ".join(ON_REQUEST))
+        return self._then(s.Requires(ability))
+
     def change(self, **settings: Any) -> Self:
         """Change fields of the `TurnContext` between turns. None removes a section."""
         s.changed(self.context, settings)
@@ -47,23 +56,25 @@ class Scenario:
         *,
         compact: bool = False,
         steer: bool = False,
+        calls: int = 1,
         **settings: Any,
     ) -> Self:
-        """The model calls a tool in the current turn, and another request follows.
+        """The model makes `calls` tool calls at once in this turn, and another request follows.
 
-        While the tool runs, `settings` change and, with `steer`, the user types more.
+        While the first runs, `settings` change and, with `steer`, the user types more.
         With `compact`, the history is compacted before that next request.
         """
         s.changed(self.context, settings)
-        return self._then(s.ToolCall(_optional_text("output", output), compact, steer, settings))
+        output = _optional_text("output", output)
+        return self._then(s.ToolCall(output, compact, steer, settings, _checked_calls(calls)))
 
     def model_error(self) -> Self:
         """The latest request fails. The harness may retry it, or give the turn up."""
         return self._then(s.FailRequest())
 
-    def crash(self) -> Self:
-        """The model calls a tool, and the process dies while it runs. `resume` comes next."""
-        return self._then(s.Die())
+    def crash(self, calls: int = 1) -> Self:
+        """The model makes tool calls, and the process dies in the last. `resume` comes next."""
+        return self._then(s.Die(_checked_calls(calls)))
 
     def resume(self, *, bare: bool = False) -> Self:
         """A new process loads the conversation. If `bare`, it must know the settings by itself."""
@@ -74,7 +85,10 @@ class Scenario:
         return self._then(s.Compact())
 
     def rewrite(self, edit: Callable[[list[Item]], list[Item]]) -> Self:
-        """Something else replaces the history with `edit(history)`."""
+        """Something else replaces the history with `edit(history)`.
+
+        If `edit` has a parameter `dialect`, it is given the harness's.
+        """
         return self._then(s.Rewrite(edit))
 
     def rollback(self, turns: int = 1) -> Self:
@@ -175,3 +189,9 @@ def _optional_text(name: str, text: object) -> str | None:
     if text is None or (isinstance(text, str) and text.strip()):
         return text
     raise invalid(name, text, "some text, or None")
+
+
+def _checked_calls(calls: object) -> int:
+    if type(calls) is not int or not 1 <= calls <= _MOST_CALLS:
+        raise invalid("calls", calls, f"1 to {_MOST_CALLS}")
+    return calls

@@ -15,6 +15,10 @@ class Step(msgspec.Struct, frozen=True):
         return str(self.__struct_config__.tag)
 
 
+class Requires(Step, frozen=True, tag="requires"):
+    ability: str
+
+
 class ChangeSettings(Step, frozen=True, tag="change"):
     settings: Mapping[str, Any]
 
@@ -28,6 +32,7 @@ class ToolCall(Step, frozen=True, tag="tool_call"):
     compact: bool = False
     steer: bool = False
     settings: Mapping[str, Any] = {}
+    calls: int = 1
 
 
 class FailRequest(Step, frozen=True, tag="model_error"):
@@ -35,7 +40,7 @@ class FailRequest(Step, frozen=True, tag="model_error"):
 
 
 class Die(Step, frozen=True, tag="crash"):
-    pass
+    calls: int = 1
 
 
 class Compact(Step, frozen=True, tag="compact"):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from turncontext.fragments.amendments import is_amendment
 from turncontext.fragments.base import Item
 from turncontext.testing.assertions.explaining import printable
 from turncontext.testing.assertions.mentions import Mention
@@ -14,7 +15,7 @@ from turncontext.testing.scenarios.steps import ChangeSettings, StartTurn, Step,
 class Transcript:
     """`str()` gives the lines. They hold no path, time, id or wording, so they suit a snapshot.
 
-    After `->` come the sections that a request added: `+` stated, `-` withdrawn.
+    After `->` come the sections that a request added: `+` stated, `~` amended, `-` withdrawn.
     """
 
     requests: list[list[Item]] = field(default_factory=list)
@@ -30,7 +31,8 @@ def step_line(step: Step) -> str:
     if isinstance(step, ToolCall):
         events = [name for name in ("compact", "steer") if getattr(step, name)]
         changes = ["change", *step.settings] if step.settings else []
-        return " ".join(["  tool_call", *events, *changes])
+        calls = [f"x{step.calls}"] if step.calls > 1 else []
+        return " ".join(["  tool_call", *calls, *events, *changes])
     if isinstance(step, StartTurn):
         return "turn" if step.text is None else f'turn "{printable(step.text, 40)}"'
     indent = "  " if step.name in ("model_error", "crash") else ""
@@ -38,5 +40,9 @@ def step_line(step: Step) -> str:
 
 
 def sent_text(sent: Sequence[Mention]) -> str:
-    signed = (("-" if mention.withdraws else "+") + mention.section for mention in sent)
+    signed = (_sign(mention) + mention.section for mention in sent)
     return f" -> {' '.join(signed) or 'nothing'}"
+
+
+def _sign(mention: Mention) -> str:
+    return "-" if mention.withdraws else "~" if is_amendment(mention.text) else "+"

@@ -1,0 +1,103 @@
+"""The suite and the explorer in every format and placement."""
+
+from functools import partial
+
+import pytest
+
+from tests.testing.dialect_loop import (
+    DIALECTS,
+    FULL_MATRIX,
+    SHAPES,
+    DialectLoop,
+    KeepsResultsTogether,
+    share_of,
+)
+from tests.testing.harnesses import KeepsMessages
+from turncontext import InvalidValue
+from turncontext.codex import audit
+from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini, Responses
+from turncontext.testing import SCENARIOS, Scenario, SessionHarness, explore, run_suite
+
+PARALLEL = [scenario for name, scenario in SCENARIOS.items() if "parallel" in name]
+each_dialect = pytest.mark.parametrize("dialect", DIALECTS, ids=repr)
+each_format = pytest.mark.parametrize("kind", SHAPES)
+
+
+class Audited(SessionHarness):
+    def close(self):
+        super().close()
+        assert not audit(self.name).findings
+
+
+@each_dialect
+def test_a_session_passes_and_leaves_clean_logs(dialect):
+    report = run_suite(partial(Audited, dialect=dialect))
+    assert report, report
+    never_compacts = isinstance(dialect, ChatCompletions | Gemini)
+    assert list(report.skipped) == ["provider_compaction_item"] * never_compacts
+
+
+@each_dialect
+def test_a_loop_on_a_bare_list_passes(dialect):
+    report = run_suite(partial(DialectLoop, dialect=dialect), share_of(SCENARIOS.values(), dialect))
+    assert report, report
+
+
+@each_dialect
+@pytest.mark.parametrize("harness", [SessionHarness, DialectLoop])
+def test_the_explorer_finds_nothing(harness, dialect):
+    runs = 60 if FULL_MATRIX else 6
+    assert (
+        explore(partial(harness, dialect=dialect), runs=runs, seed=DIALECTS.index(dialect)) == runs
+    )
+
+
+class SessionGivenResultsTogether(SessionHarness):
+    def run_turn(self, turn):
+        session, shapes = self.session, SHAPES[type(self.dialect)]
+        session.start_turn(turn.context, turn.text)
+        while True:
+            session.record(reply := turn.respond(session.prompt(turn.context), parallel=True))
+            if not (ids := shapes.call_ids(reply)):
+                return
+            session.record(shapes.together([shapes.result(one, turn.run_tool()) for one in ids]))
+            if text := turn.take_input():
+                session.add_input(text)
+            if summary := turn.take_summary():
+                session.compact(summary, mid_turn=True)
+
+
+@each_format
+@pytest.mark.parametrize("placement", ["before", "inline"])
+@pytest.mark.parametrize("harness", [KeepsResultsTogether, SessionGivenResultsTogether])
+def test_results_that_come_together(harness, kind, placement):
+    report = run_suite(partial(harness, dialect=kind(placement=placement)), PARALLEL)
+    assert len(report.passed) == 5, report
+
+
+@each_format
+def test_a_transcript_is_the_same_in_every_format(kind):
+    story = SCENARIOS["change_during_parallel_calls"]
+    lines = story.run(partial(SessionHarness, dialect=kind(placement="inline"))).lines
+    assert lines == story.run().lines
+    assert lines[1] == "  tool_call x3 change permissions -> +permissions"
+
+
+@pytest.mark.parametrize("dialect", [AnthropicMessages(), Gemini()], ids=repr)
+def test_a_harness_that_names_no_dialect_is_asked_for_one(dialect):
+    class Silent:
+        def __init__(self, folder):
+            self.run_turn = DialectLoop(folder, dialect).run_turn
+
+    with pytest.raises(InvalidValue, match=f"dialect={type(dialect).__name__}"):
+        Scenario().turn().run(Silent)
+
+
+@pytest.mark.parametrize(
+    "own", ["postgresql", Responses(), AnthropicMessages(), Gemini()], ids=repr
+)
+def test_a_harness_may_have_a_dialect_for_its_own_use(own):
+    names = ["provider_compaction_item", "output_without_its_call", "change_during_a_tool_call"]
+    harness = type("Converting", (KeepsMessages,), {"dialect": own})
+    report = run_suite(harness, [*map(SCENARIOS.get, names), *PARALLEL])
+    assert (report.passed, report.failed) == (names, {})
