@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from turncontext.fragments.blocks import section_blocks
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.wording import Wording
@@ -22,7 +23,7 @@ from turncontext.session.retention import Retention, recent_user_messages
 from turncontext.session.state import SessionState
 from turncontext.session.steps import checkpoint, ready_to_send, updates_for
 from turncontext.session.window import Window, extend
-from turncontext.settings_diff import after_compaction
+from turncontext.settings_diff import Told, after_compaction, in_doubt
 from turncontext.statements import Statements
 from turncontext.wire.delivery import Delivery
 from turncontext.wire.message import UNSEEN, Answered
@@ -124,10 +125,10 @@ def _replace_history(
 ) -> Record:
     mid_turn = reason == "mid_turn_compaction"
     standing = state.window.standing
-    empty = Window(state.window.delivery).amended(
-        told=after_compaction(standing.told), endings_owed=standing.endings_owed
-    )
-    start = after_last_compaction_item(empty.delivery, entries)
+    delivery = state.window.delivery
+    start = after_last_compaction_item(delivery, entries)
+    told = _still_spoken_of(state.window, entries[start:]) | after_compaction(standing.told)
+    empty = Window(delivery).amended(told=told, endings_owed=standing.endings_owed)
     unheard = [] if reason == "provider_compaction" else _unheard_endings(state.window)
     carried = [old for old in (*standing.durable.values(), *unheard) if old not in entries[start:]]
     entries = [new for new in entries if new not in carried]
@@ -137,8 +138,17 @@ def _replace_history(
     window = extend(empty, [*entries[:at], *carried, *entries[at:]])
     # A history that the caller gave may hold the last word of a source that has since ended.
     ended = window.standing.endings_owed.union(window.standing.durable).difference(standing.durable)
-    told, released = window.standing.told, tuple(sorted(ended))
-    return checkpoint(state, window.everything(), told, reason=reason, released=released)
+    released = tuple(sorted(ended))
+    return checkpoint(
+        state, window.everything(), window.standing.told, reason=reason, released=released
+    )
+
+
+def _still_spoken_of(window: Window, kept: Sequence[LoggedItem]) -> dict[str, Told]:
+    """A statement that a store turned into the user's is kept as such, without its withdrawal."""
+    texts = (text for m in messages_of(window.delivery, kept) if m.is_typed for text in m.texts)
+    sections = {block.section for text in texts for block in section_blocks(text)}
+    return in_doubt({s: last for s, last in window.standing.told.items() if s in sections})
 
 
 def _unheard_endings(window: Window) -> list[LoggedItem]:

@@ -234,6 +234,8 @@ def _mangling_stores() -> _Named:
     ):
         yield f"plan_ends_after_{name}", story.change(collaboration_mode=None).turn().turn()
         yield f"nothing_changes_after_{name}", story.turn().turn()
+    ended = planning.rewrite(change_roles).change(collaboration_mode=None).turn()
+    yield "compaction_keeps_a_statement_as_the_users", ended.compact().turn()
 
 
 def _amendments() -> _Named:
