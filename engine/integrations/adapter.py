@@ -1,4 +1,4 @@
-"""What the framework adapters share: the user's callable, and checks of their options."""
+"""What the framework adapters share: the user's callable, and the import of their framework."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
@@ -8,7 +8,6 @@ from typing import Generic, TypeAlias, TypeVar
 from turncontext.context import TurnContext
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
-from turncontext.wire.format import WireRole
 
 RunT = TypeVar("RunT")
 _Result: TypeAlias = TurnContext | Awaitable[TurnContext]
@@ -42,12 +41,6 @@ class ContextSource(Generic[RunT]):
 
     def _call(self, run: RunT) -> _Result:
         return self._function(run) if self._takes_run else self._function()
-
-
-def checked_role(role: WireRole | None, *allowed: WireRole) -> WireRole | None:
-    if role is not None and role not in allowed:
-        raise invalid("role", role, " or ".join(allowed))
-    return role
 
 
 @contextmanager

@@ -5,28 +5,17 @@ reply in each later request. So it is saved, trimmed and rolled back with the re
 leaves nothing behind, and no UI or other middleware takes it for something that the user wrote.
 """
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, NamedTuple, NotRequired
 
 from turncontext.context import TurnContext
 from turncontext.fragments.base import Item, Role
-from turncontext.integrations.adapter import (
-    TAG,
-    ContextSource,
-    GetContext,
-    checked_role,
-    needs_extra,
-)
-from turncontext.integrations.reading import (
-    COMPACTED,
-    Said,
-    content_of,
-    in_force,
-    missing_from,
-    texts_in,
-)
-from turncontext.wire.chat import CHAT
+from turncontext.integrations import history, servers
+from turncontext.integrations.adapter import TAG, ContextSource, GetContext, needs_extra
+from turncontext.integrations.view import VIEW
+from turncontext.reading import after_reading
+from turncontext.wire.delivery import Placement
 from turncontext.wire.format import WireRole
 
 with needs_extra("langchain"):
@@ -38,14 +27,23 @@ with needs_extra("langchain"):
         ModelResponse,
         PrivateStateAttr,
     )
-    from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
+    from langchain_core.runnables import RunnableWithFallbacks, ensure_config
+    from langchain_core.runnables.base import RunnableBindingBase
+    from langchain_core.runnables.configurable import DynamicRunnable
     from langgraph.types import Command
+
+    from turncontext.integrations.langchain_messages import (
+        is_paused,
+        restored,
+        viewed,
+        viewed_updates,
+        with_system_turns_last,
+    )
 
 __all__ = ["TurnContextMiddleware"]
 
 _Request = ModelRequest[Any]
 _Response = ModelResponse[Any]
-_REPLIES = ("ai", "AIMessageChunk")
 _OPENAI_CLIENTS = ("openai-chat", "azure-openai-chat")
 _GEMINI_CLIENT = "chat-google-generative-ai"
 
@@ -55,111 +53,116 @@ class _State(AgentState[Any]):
     turncontext_in_force: NotRequired[Annotated[dict[str, Role], PrivateStateAttr]]
 
 
+class _Prepared(NamedTuple):
+    request: _Request
+    updates: list[Item]  # those in the request that are new
+    in_force: dict[str, Role]
+
+    def recorded(self, response: _Response) -> _Response | ExtendedModelResponse[Any]:
+        if not response.result:
+            return response
+        if self.updates:
+            reply, *rest = response.result
+            # A copy, since a cache or a fake model may hand out the same message again.
+            metadata = reply.response_metadata | {TAG: self.updates}
+            reply = reply.model_copy(update={"response_metadata": metadata})
+            response = replace(response, result=[reply, *rest])
+        # Even with no updates: of the calls in a paused turn, only the last one's command counts.
+        if self.in_force == _earlier(self.request):
+            return response
+        command: Command[Any] = Command(update={"turncontext_in_force": self.in_force})
+        return ExtendedModelResponse(response, command)
+
+
 class TurnContextMiddleware(AgentMiddleware[_State, Any, Any]):
     """Tells the model what has changed before each call. List it last, to see the final request.
 
     get_context: returns the current `TurnContext`. It may take the `ModelRequest`.
     role: the role of developer sections. By default "developer" for OpenAI, otherwise "user".
         Gemini always gets "user".
+    placement: "before" the user's message, "after" it, or "inline". By default "before", but
+        "inline" for a server of open-weight models, unless you give a `role`.
     """
 
     state_schema = _State
 
-    def __init__(self, get_context: GetContext[_Request], *, role: WireRole | None = None) -> None:
+    def __init__(
+        self,
+        get_context: GetContext[_Request],
+        *,
+        role: WireRole | None = None,
+        placement: Placement | None = None,
+    ) -> None:
         self._source = ContextSource[_Request](get_context)
-        self._role = checked_role(role, "developer", "system", "user")
+        self._shape = servers.Shape(role, placement).checked("developer", "system", "user")
 
     def wrap_model_call(
         self, request: _Request, handler: Callable[[_Request], _Response]
     ) -> _Response | ExtendedModelResponse[Any]:
-        messages, updates = self._prepare(request, self._source.get(request))
-        return _recorded(request, updates, handler(request.override(messages=messages)))
+        prepared = self._prepare(request, self._source.get(request))
+        return prepared.recorded(handler(prepared.request))
 
     async def awrap_model_call(
         self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
     ) -> _Response | ExtendedModelResponse[Any]:
-        messages, updates = self._prepare(request, await self._source.aget(request))
-        return _recorded(request, updates, await handler(request.override(messages=messages)))
+        prepared = self._prepare(request, await self._source.aget(request))
+        return prepared.recorded(await handler(prepared.request))
 
-    def _prepare(
-        self, request: _Request, context: TurnContext
-    ) -> tuple[list[AnyMessage], list[Item]]:
-        """The messages to send, and the updates among them that are new."""
-        role = self._role_for(request.model)
-        updates = missing_from(_said(request.messages), context, role, _earlier(request))
-        messages: list[AnyMessage] = []
-        for message in request.messages:
-            if message.type in _REPLIES and TAG in message.response_metadata:
-                messages += _as_messages(message.response_metadata[TAG], role, messages)
-            messages.append(message)
-        return messages + _as_messages(updates, role, messages), updates
+    def _prepare(self, request: _Request, context: TurnContext) -> _Prepared:
+        models, shape = list(_models_in(request.model)), self._shape
+        if shape.role and _GEMINI_CLIENT in map(_client_of, models):
+            shape = shape._replace(role="user")  # LangChain may drop a system message unsent
+        kinds = list(map(_server_of, models))
+        delivery = shape.delivery(VIEW, servers.common_to(kinds), "developer")
 
-    def _role_for(self, model: object) -> WireRole:
-        client = getattr(model, "_llm_type", None)
-        if client == _GEMINI_CLIENT:
-            return "user"  # it has no other role, and LangChain may drop a system message unsent
-        return self._role or ("developer" if client in _OPENAI_CLIENTS else "user")
+        views = viewed(request.messages, delivery)
+        told = history.told_by(views, delivery, _earlier(request))
+        updates = history.updates_for(told, context)
+        if updates and history.takes_text(VIEW, views) and not is_paused(request.messages):
+            updates = [update | {"placement": history.side_for(delivery)} for update in updates]
+            added = viewed_updates(updates, delivery, views)
+            views, told = views + added, after_reading(told, added, delivery)
+        else:
+            updates = []
+
+        views = history.placed(VIEW, views)
+        if delivery.role == "system" and "other" in kinds:
+            views = with_system_turns_last(views)
+        messages = list(map(restored, history.request_of(delivery, views)))
+        return _Prepared(request.override(messages=messages), updates, history.in_force(told))
 
 
 def _earlier(request: _Request) -> Any:
-    return request.state.get("turncontext_in_force")
+    return request.state.get("turncontext_in_force") or {}
 
 
-def _said(messages: Sequence[AnyMessage]) -> Iterator[Said]:
-    """It goes by `type`, since `isinstance` is slow for pydantic's classes."""
-    for message in messages:
-        kind, content = message.type, message.content
-        if kind in _REPLIES:
-            for update in message.response_metadata.get(TAG, ()):
-                for text in texts_in(update):
-                    yield update["role"], text
-            if not isinstance(content, str) and any(map(_is_compaction, content)):
-                yield COMPACTED
-        elif kind == "human" or kind == "system":
-            role: Role = "user" if kind == "human" else "developer"
-            if isinstance(content, str):
-                yield role, content
-            else:
-                yield from ((role, text) for text in CHAT.texts_in(content))
+def _models_in(model: Any) -> Iterator[Any]:
+    """Each chat model that may get the request."""
+    if isinstance(model, RunnableWithFallbacks):
+        inner = list(model.runnables)
+    elif isinstance(model, RunnableBindingBase):
+        inner = [model.bound]
+    elif isinstance(model, DynamicRunnable):
+        inner = [model.prepare(ensure_config())[0]]
+    elif type(model).__name__ == "_ConfigurableModel":  # from `init_chat_model`
+        inner = [model._model()]
+    else:
+        inner = []
+        yield model
+    for one in inner:
+        yield from _models_in(one)
 
 
-def _is_compaction(block: str | dict[str, Any]) -> bool:
-    if isinstance(block, str):
-        return False
-    native = block["value"] if block.get("type") == "non_standard" else block
-    summary = native.get("content") or native.get("encrypted_content")  # neither, if it failed
-    return native.get("type") == "compaction" and bool(summary)
+def _client_of(model: object) -> str:
+    return str(getattr(model, "_llm_type", ""))
 
 
-def _as_messages(updates: list[Item], role: WireRole, before: list[AnyMessage]) -> list[AnyMessage]:
-    if role == "system":
-        # Anthropic takes a system turn only between a user turn and the reply.
-        updates = sorted(updates, key=lambda update: update["role"] == "developer")
-    messages: list[AnyMessage] = []
-    for update in updates:
-        content = content_of(update, "text")
-        follows_user = any(last.type not in _REPLIES for last in (messages or before)[-1:])
-        # These are never stored, so they can share an id. Making one up is most of their cost.
-        if update["role"] == role == "developer":
-            marked = {"__openai_role__": role}
-            messages.append(SystemMessage(content, id=TAG, additional_kwargs=marked))
-        elif update["role"] == "developer" and role == "system" and follows_user:
-            messages.append(SystemMessage(content, id=TAG))
-        else:
-            messages.append(HumanMessage(content, id=TAG))
-    return messages
-
-
-def _recorded(
-    request: _Request, updates: list[Item], response: _Response
-) -> _Response | ExtendedModelResponse[Any]:
-    if not updates or not response.result:
-        return response
-    reply, *rest = response.result
-    # A copy, since a cache or a fake model may hand out the same message again.
-    reply = reply.model_copy(update={"response_metadata": reply.response_metadata | {TAG: updates}})
-    response = replace(response, result=[reply, *rest])
-    sections = in_force(updates, _earlier(request))
-    if sections == _earlier(request):
-        return response
-    return ExtendedModelResponse(response, Command(update={"turncontext_in_force": sections}))
+def _server_of(model: Any) -> servers.Server:
+    client = _client_of(model)
+    server = servers.behind_client(getattr(model, "root_async_client", None))
+    if "litellm" in client:
+        name, provider = model.model_name or model.model, model.custom_llm_provider
+        server = servers.behind_router(name, model.api_base, provider)
+    if server == "templated":
+        return server
+    return "openai" if client in _OPENAI_CLIENTS else servers.behind_integration(client)

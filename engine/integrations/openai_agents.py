@@ -13,15 +13,21 @@ from typing import Any, NamedTuple, TypeVar
 
 from turncontext.dialects import Responses
 from turncontext.fragments.errors import InvalidValue
+from turncontext.integrations import history, servers
 from turncontext.integrations.adapter import ContextSource, GetContext, needs_extra
 from turncontext.integrations.insertions import Insertions, position_after
-from turncontext.integrations.reading import content_of
+from turncontext.integrations.openai_agents_items import FalseTurns, stored, viewed
+from turncontext.integrations.openai_agents_session import SavingSession, vouch_for
+from turncontext.wire.delivery import Delivery, Placement
 from turncontext.wire.format import WireRole
+from turncontext.wire.responses import RESPONSES
 
 with needs_extra("openai-agents"):
     from agents import Agent, RunConfig, RunHooks, Runner, RunResult, RunResultStreaming, RunState
     from agents.lifecycle import RunHooksBase
     from agents.run_config import CallModelData, CallModelInputFilter, ModelInputData
+
+    from turncontext.integrations.openai_agents_models import ServerFinder
 
 __all__ = ["TurnContextRunner"]
 
@@ -35,38 +41,46 @@ class TurnContextRunner:
 
     get_context: returns the current `TurnContext`. It may take the SDK's `CallModelData`, which
         has the `agent` about to run and your `context`.
-    role: the role of developer sections. Pass "user" for a model that has no developer role.
+    role: the role of developer sections. By default "developer".
+    placement: "before" the user's message, "after" it, or "inline". By default "before", but
+        "inline" for a server of open-weight models, unless you give a `role`.
     """
 
     def __init__(
-        self, get_context: GetContext[CallModelData[Any]], *, role: WireRole | None = None
+        self,
+        get_context: GetContext[CallModelData[Any]],
+        *,
+        role: WireRole | None = None,
+        placement: Placement | None = None,
     ) -> None:
         self._source = ContextSource[CallModelData[Any]](get_context)
-        self._dialect = Responses(role=role)
+        self._shape = servers.Shape(role, placement).checked(*RESPONSES.roles)
 
     async def run(self, starting_agent: Agent[Any], input: _Input, **options: Any) -> RunResult:
-        run = _Run(self._source, self._dialect, input, options)
+        run = _Run(self._source, self._shape, input, options)
         return run.completed(await Runner.run(starting_agent, input, **run.options))
 
     def run_sync(self, starting_agent: Agent[Any], input: _Input, **options: Any) -> RunResult:
-        run = _Run(self._source, self._dialect, input, options)
+        run = _Run(self._source, self._shape, input, options)
         return run.completed(Runner.run_sync(starting_agent, input, **run.options))
 
     def run_streamed(
         self, starting_agent: Agent[Any], input: _Input, **options: Any
     ) -> RunResultStreaming:
-        run = _Run(self._source, self._dialect, input, options)
+        run = _Run(self._source, self._shape, input, options)
         return run.completed(Runner.run_streamed(starting_agent, input, **run.options))
 
     def visible(self, items: Iterable[Any]) -> list[Any]:
         """A session's items, or a result's input list, without injected context."""
-        return self._dialect.visible(items)
+        return Responses(role=self._shape.role).visible(items)
 
 
 class _Request(NamedTuple):
     agent: Agent[Any] | None = None
     insertions: Insertions = Insertions()
     updates: Sequence[Any] = ()  # those among the insertions that were new
+    delivery: Delivery = Delivery()
+    kept: Sequence[Any] = ()  # its items, in the form and order in which they are stored
 
 
 class _Run:
@@ -75,12 +89,13 @@ class _Run:
     def __init__(
         self,
         source: ContextSource[CallModelData[Any]],
-        dialect: Responses,
+        shape: servers.Shape,
         input: _Input,
         options: dict[str, Any],
     ) -> None:
         _refuse_server_held_history(options)
-        self._source, self._dialect = source, dialect
+        self._source, self._shape = source, shape
+        self._servers = ServerFinder(options.get("run_config"))
         config, self._users_filter = _with_filter(options.get("run_config"), self._filter)
         self._session = options.get("session")
         self._resumed = isinstance(input, RunState)
@@ -90,8 +105,15 @@ class _Run:
         self._unsaved: list[Any] = []
         self.options: dict[str, Any] = options | {
             "run_config": config,
-            "hooks": _hooks(options.get("hooks"), self._on_request, self._on_handoff),
-            "session": None if self._session is None else _Saving(self._session, self._to_save),
+            "hooks": _hooks(
+                options.get("hooks"),
+                on_llm_start=self._on_request,
+                on_llm_end=self._on_response,
+                on_handoff=self._on_handoff,
+            ),
+            "session": None
+            if self._session is None
+            else SavingSession(self._session, self._to_save),
         }
 
     def completed(self, result: _ResultT) -> _ResultT:
@@ -101,7 +123,10 @@ class _Run:
         @functools.wraps(plain)
         def to_input_list(**options: Any) -> list[Any]:
             items, insertions = plain(**options), self._own.insertions
-            return insertions.put_into(items) if insertions.fit(items) else items
+            items = insertions.put_into(items) if insertions.fit(items) else items
+            return [
+                view.raw for view in history.placed(RESPONSES, viewed(items, self._own.delivery))
+            ]
 
         result.to_input_list = to_input_list  # type: ignore[method-assign]
         return result
@@ -114,19 +139,39 @@ class _Run:
         earlier = self._own.insertions.request() if self._handed_off else []
         if self._users_filter is not None:
             earlier += request.input
+            false_turns = FalseTurns(request.input)
+            request.input = false_turns.hidden(request.input)
             filtered = self._users_filter(replace(data, model_data=request))
             request = await filtered if inspect.isawaitable(filtered) else filtered
             if not isinstance(request, ModelInputData):
                 return request  # for the SDK to refuse
+            request = ModelInputData(false_turns.brought_back(request.input), request.instructions)
         context = await self._source.aget(replace(data, model_data=request))
-        read = [*earlier, {"type": "compaction"}, *request.input]
-        updates: list[Any] = [
-            {"role": update["role"], "content": content_of(update, "input_text")}
-            for update in self._dialect.prepare(read, context)[len(read) :]
-        ]
+
+        delivery = self._delivery_for(data.agent)
+        views = viewed(request.input, delivery)
+        in_force = history.in_force(history.told_by(viewed(earlier, delivery), delivery))
+        missing = history.updates_for(history.told_by(views, delivery, in_force), context)
+        updates = []
+        if missing and history.takes_text(RESPONSES, views):
+            side = history.side_for(delivery)
+            updates = [stored(new["role"], history.texts_of(new), side) for new in missing]
+            views += viewed(updates, delivery)
         # It counts as a nested run's, unless `_on_request` follows.
-        self._nested.append(_Request(data.agent, insertions.extended(given, updates), updates))
-        return ModelInputData([*request.input, *updates], request.instructions)
+        insertions = insertions.extended(given, updates)
+        kept = [*request.input, *updates]
+        self._nested.append(_Request(data.agent, insertions, updates, delivery, kept))
+        return ModelInputData(
+            history.request_of(delivery, history.placed(RESPONSES, views)), request.instructions
+        )
+
+    def _delivery_for(self, agent: Agent[Any]) -> Delivery:
+        """The SDK's items are OpenAI's, so a model that cannot be told counts as one of those."""
+        is_settled = self._shape.role or self._shape.placement == "inline"
+        is_templated = not is_settled and self._servers.server_of(agent) == "templated"
+        return self._shape.delivery(
+            RESPONSES, "templated" if is_templated else "openai", "developer"
+        )
 
     async def _insertions_for(self, agent: Agent[Any], given: list[Any]) -> Insertions:
         """What earlier requests added to the conversation that `given` continues."""
@@ -139,19 +184,20 @@ class _Run:
                 return self._nested.pop(index).insertions
         if self._resumed and self._session is not None and own.agent is None:
             # A `RunState` lacks what was added before the interruption, but the session has it.
-            stored = await self._session.get_items()
-            return Insertions.recovered(
-                given, stored, lambda item: not self._dialect.visible([item])
-            )
+            saved, dialect = await self._session.get_items(), Responses(role=self._shape.role)
+            return Insertions.recovered(given, saved, lambda item: not dialect.visible([item]))
         return Insertions()
 
-    def _on_request(self) -> None:
+    def _on_request(self, *_: Any, **__: Any) -> None:
         """Follows the filter directly, and only for a request of this run's own."""
         self._own = self._nested.pop()
         self._unsaved += self._own.updates
         self._handed_off = False
 
-    def _on_handoff(self) -> None:
+    def _on_response(self, context: Any, agent: Agent[Any], response: Any) -> None:
+        vouch_for(self._own.kept, self._session, context, response)
+
+    def _on_handoff(self, *_: Any, **__: Any) -> None:
         self._handed_off = True
 
     def _to_save(self, items: list[Any]) -> list[Any]:
@@ -160,28 +206,6 @@ class _Run:
         before = self._own.insertions.items
         at = position_after(before[-1], items) if unsaved and before else 0
         return [*items[:at], *unsaved, *items[at:]]
-
-
-class _Saving:
-    """A session that saves the updates along with the SDK's next write.
-
-    A write of their own would make `OpenAIResponsesCompactionSession` skip its compaction.
-    """
-
-    def __init__(self, session: Any, to_save: Callable[[list[Any]], list[Any]]) -> None:
-        @functools.wraps(session.add_items)  # the SDK reads the signature
-        async def add_items(items: list[Any], **options: Any) -> None:
-            await session.add_items(to_save(items), **options)
-
-        self._session = session
-        self.add_items = add_items
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._session, name)
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:  # the SDK treats some kinds of session differently
-        return type(self._session)
 
 
 def _with_filter(
@@ -195,23 +219,21 @@ def _with_filter(
     return config | {"call_model_input_filter": ours}, config.get("call_model_input_filter")
 
 
-def _hooks(
-    users: RunHooks[Any] | None, on_request: Callable[[], None], on_handoff: Callable[[], None]
-) -> RunHooks[Any]:
+def _hooks(users: RunHooks[Any] | None, **ours: Callable[..., None]) -> RunHooks[Any]:
     if users is not None and not isinstance(users, RunHooksBase):
         return users  # for the SDK to refuse
     hooks: RunHooks[Any] = RunHooks()
     for name in dir(hooks) if users is not None else ():
         if name.startswith("on_"):
             setattr(hooks, name, getattr(users, name))
-    for name, first in (("on_llm_start", on_request), ("on_handoff", on_handoff)):
+    for name, first in ours.items():
         setattr(hooks, name, _preceded(getattr(hooks, name), first))
     return hooks
 
 
-def _preceded(hook: Callable[..., Awaitable[None]], first: Callable[[], None]) -> Any:
+def _preceded(hook: Callable[..., Awaitable[None]], first: Callable[..., None]) -> Any:
     def both(*arguments: Any, **named: Any) -> Awaitable[None]:
-        first()  # before any other task can run
+        first(*arguments, **named)  # before any other task can run
         return hook(*arguments, **named)
 
     return both

@@ -11,36 +11,22 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from turncontext.context import TurnContext
-from turncontext.fragments.base import Item, Role
-from turncontext.integrations.adapter import (
-    TAG,
-    ContextSource,
-    GetContext,
-    checked_role,
-    needs_extra,
-)
-from turncontext.integrations.reading import (
-    COMPACTED,
-    Said,
-    missing_from,
-    texts_in,
-)
+from turncontext.fragments.base import Item
+from turncontext.integrations import history, servers
+from turncontext.integrations.adapter import ContextSource, GetContext, needs_extra
+from turncontext.integrations.view import VIEW
+from turncontext.wire.delivery import Delivery, Placement
 from turncontext.wire.format import WireRole
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import RunContext
     from pydantic_ai.capabilities import AbstractCapability, WrapModelRequestHandler
-    from pydantic_ai.messages import (
-        ModelMessage,
-        ModelRequest,
-        ModelRequestPart,
-        ModelResponse,
-        SystemPromptPart,
-        TextContent,
-        UserPromptPart,
-    )
+    from pydantic_ai.messages import ModelMessage, ModelRequest, ModelRequestPart, ModelResponse
     from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters
+    from pydantic_ai.models.fallback import FallbackModel
     from pydantic_ai.models.wrapper import WrapperModel
+
+    from turncontext.integrations import pydantic_ai_parts as parts
 
 __all__ = ["TurnContextCapability", "visible"]
 
@@ -53,22 +39,19 @@ class _Step:
 
     context: TurnContext
     history: list[ModelMessage]  # the run's own list, which trimming and compaction edit
-    said_before: list[Said]  # what it said before they did
+    parts_before: list[Any]  # what it held before they did
     added: list[ModelRequestPart] = field(default_factory=list)  # by the latest attempt
 
-    def updated(self, messages: list[ModelMessage], role: WireRole) -> list[ModelMessage]:
+    def updated(
+        self, messages: list[ModelMessage], delivery: Delivery, server: servers.Server
+    ) -> list[ModelMessage]:
         """`messages` with what they lack, which is added to the run's history too."""
         if not messages or not isinstance(last := messages[-1], ModelRequest):
             return messages  # a paused turn has to go back as it came
         if self.added:
             last = replace(last, parts=self._own_parts(last))
             messages = [*messages[:-1], last]
-        said = _said(messages)
-        if said != self.said_before:
-            # What this step trimmed or compacted may live on in a summary.
-            said = [*self.said_before, COMPACTED, *said]
-        updates = missing_from(said, self.context, role)
-        added = list(map(_stored_part, updates))
+        added = _as_stored(self._missing_from(messages, delivery), delivery, server)
         if added:  # a new list makes pydantic-ai check the whole history again
             messages = [*messages[:-1], replace(last, parts=[*last.parts, *added])]
         # Now, and in place, as pydantic-ai records its own changes: `run_stream` copies the list
@@ -77,6 +60,16 @@ class _Step:
             stored.parts = [*self._own_parts(stored), *added]
         self.added = added
         return messages
+
+    def _missing_from(self, messages: list[ModelMessage], delivery: Delivery) -> list[Item]:
+        now, earlier = parts.all_in(messages), None
+        if now != self.parts_before:
+            # What this step trimmed or compacted may live on in a summary.
+            before = parts.said_in(self.parts_before, delivery)
+            earlier = history.in_force(history.told_by(before, delivery))
+        said = parts.said_in(now, delivery)
+        updates = history.updates_for(history.told_by(said, delivery, earlier), self.context)
+        return updates if updates and history.takes_text(VIEW, said) else []
 
     def _own_parts(self, request: ModelRequest) -> list[ModelRequestPart]:
         added = set(map(id, self.added))
@@ -92,14 +85,20 @@ class TurnContextCapability(AbstractCapability[Any]):
 
     get_context: returns the current `TurnContext`. It may take the `RunContext`.
     role: the role of developer sections. By default "system" for OpenAI, otherwise "user".
+    placement: "before" the user's message, "after" it, or "inline". By default "before", but
+        "inline" for a server of open-weight models, unless you give a `role`.
     """
 
     def __init__(
-        self, get_context: GetContext[RunContext[Any]], *, role: WireRole | None = None
+        self,
+        get_context: GetContext[RunContext[Any]],
+        *,
+        role: WireRole | None = None,
+        placement: Placement | None = None,
     ) -> None:
         super().__init__()
         self._source = ContextSource[RunContext[Any]](get_context)
-        self._role = checked_role(role, "system", "user")
+        self._shape = servers.Shape(role, placement).checked("system", "user")
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -113,7 +112,7 @@ class TurnContextCapability(AbstractCapability[Any]):
         handler: WrapModelRequestHandler,
     ) -> ModelResponse:
         context = await self._source.aget(ctx)
-        token = _STEP.set(_Step(context, ctx.messages, _said(ctx.messages)))
+        token = _STEP.set(_Step(context, ctx.messages, parts.all_in(ctx.messages)))
         try:
             return await handler(request_context)
         finally:
@@ -123,80 +122,54 @@ class TurnContextCapability(AbstractCapability[Any]):
         step = _STEP.get()
         if step is None:  # a durable execution's worker, which gets the finished request
             return None
-        role = self._role or ("system" if model.system in _OPENAI_PROVIDERS else "user")
-        return _Updating(model, step, role)
+        return _Updating(model, step, self._shape)
 
 
 class _Updating(WrapperModel):
-    def __init__(self, wrapped: Model, step: _Step, role: WireRole) -> None:
+    def __init__(self, wrapped: Model, step: _Step, shape: servers.Shape) -> None:
         super().__init__(wrapped)
         self._step = step
-        self._role: WireRole = role
+        self._server = _server_of(wrapped)
+        self._delivery = shape.delivery(VIEW, self._server, "system")
 
     def prepare_messages(
         self,
         messages: list[ModelMessage],
         model_request_parameters: ModelRequestParameters | None = None,
     ) -> list[ModelMessage]:
-        messages = self._step.updated(messages, self._role)
-        if self._role == "system":
-            messages = list(map(_with_system_parts, messages))
-        return super().prepare_messages(messages, model_request_parameters)
+        delivery = self._delivery
+        messages = parts.placed(self._step.updated(messages, delivery, self._server), delivery)
+        prepared = super().prepare_messages(messages, model_request_parameters)
+        if delivery.placement == "inline":
+            # Only now have retries and pydantic-ai's own notes become text that can be joined.
+            return parts.inlined(prepared, delivery, flags_errors=self._server == "other")
+        return parts.without_spacer(prepared)
 
 
 def visible(messages: Iterable[ModelMessage]) -> list[ModelMessage]:
     """`messages` without what the capability added. Pass the agent the whole history, not this."""
-    shown = []
-    for message in messages:
-        if isinstance(message, ModelRequest) and any(map(_tagged_role, message.parts)):
-            message = replace(message, parts=[p for p in message.parts if not _tagged_role(p)])
-        shown.append(message)
-    return shown
+    return list(map(parts.without_updates, messages))
 
 
-def _stored_part(update: Item) -> ModelRequestPart:
-    tag = {TAG: update["role"]}
-    return UserPromptPart([TextContent(text, metadata=tag) for text in texts_in(update)])
+def _as_stored(
+    updates: list[Item], delivery: Delivery, server: servers.Server
+) -> list[ModelRequestPart]:
+    side = history.side_for(delivery)
+    if delivery.role != "system" or server != "other":
+        return [parts.stored(update, side) for update in updates]
+    # Anthropic takes a system turn only after the user's.
+    users = [parts.stored(update, side) for update in updates if update["role"] == "user"]
+    return users + [parts.stored(update, "after") for update in updates if update["role"] != "user"]
 
 
-def _tagged_role(part: object) -> Any:
-    """The role of an update, or None for any other part."""
-    if not isinstance(part, UserPromptPart) or isinstance(part.content, str) or not part.content:
-        return None
-    metadata = getattr(part.content[0], "metadata", None)
-    return metadata.get(TAG) if isinstance(metadata, dict) else None
-
-
-def _texts(part: UserPromptPart) -> list[str]:
-    texts = (each.content if isinstance(each, TextContent) else each for each in part.content)
-    return [text for text in texts if isinstance(text, str)]
-
-
-def _said(messages: list[ModelMessage]) -> list[Said]:
-    """It goes by `part_kind`, which is quicker than `isinstance`."""
-    said: list[Said] = []
-    for message in messages:
-        for part in message.parts:
-            if part.part_kind == "user-prompt":
-                if isinstance(part.content, str):
-                    said.append(("user", part.content))
-                else:
-                    role: Role = _tagged_role(part) or "user"
-                    said += [(role, text) for text in _texts(part)]
-            elif part.part_kind == "system-prompt":
-                said.append(("developer", part.content))
-            elif part.part_kind == "compaction" and (part.content or part.encrypted_content):
-                said.append(COMPACTED)
-    return said
-
-
-def _with_system_parts(message: ModelMessage) -> ModelMessage:
-    if message.kind != "request" or "developer" not in map(_tagged_role, message.parts):
-        return message
-    parts: list[ModelRequestPart] = []
-    for part in message.parts:
-        if isinstance(part, UserPromptPart) and _tagged_role(part) == "developer":
-            parts += (SystemPromptPart(text, timestamp=part.timestamp) for text in _texts(part))
-        else:
-            parts.append(part)
-    return replace(message, parts=parts)
+def _server_of(model: Model) -> servers.Server:
+    if isinstance(model, WrapperModel):
+        return _server_of(model.wrapped)
+    if isinstance(model, FallbackModel):
+        # It prepares the messages again for each of its models, and user text suits them all.
+        return servers.common_to(["other", *map(_server_of, model.models)])
+    server = servers.behind_client(getattr(model, "client", None))
+    if server == "templated" and model.system != "azure":
+        return server
+    is_openai = model.system in _OPENAI_PROVIDERS
+    return "openai" if is_openai else servers.behind_integration(model.system)

@@ -32,7 +32,7 @@ class Delivery(msgspec.Struct, frozen=True):
     def read(self, raws: Iterable[Any]) -> list[Message]:
         """A bare list, in which nothing says who wrote a message."""
         messages = list(map(self.format.read, raws))
-        return _with_typed_blocks_marked(messages) if self.placement == "inline" else messages
+        return with_typed_blocks_marked(messages) if self.placement == "inline" else messages
 
     def can_state(self, speaker: str, block: Block) -> bool:
         """Whether a section's block is sure to reach the model as a statement, in that role."""
@@ -64,7 +64,7 @@ def _holds_only_sections(message: Message) -> bool:
     return bool(message.texts) and not message.is_typed
 
 
-def _with_typed_blocks_marked(messages: list[Message]) -> list[Message]:
+def with_typed_blocks_marked(messages: list[Message]) -> list[Message]:
     """An update goes with some input. If all the input looks like one, the first is the user's."""
     for start, first in enumerate(messages):
         if first.speaker == "user" and (not start or messages[start - 1].speaker == "model"):

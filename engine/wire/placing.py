@@ -13,7 +13,7 @@ def ahead(format: Format, run: Sequence[Message], *, only_the_last: bool = False
     """Each group of updates goes before the user's message that it follows.
 
     It passes one message only, so that it stays after a summary and after what an earlier request
-    had. It never passes a look-alike, which would then have the last word (P1).
+    had. It never passes a look-alike or a known summary, which would then have the last word (P1).
     """
     updates = [is_update(format, message) for message in run]
     if only_the_last:
@@ -28,7 +28,11 @@ def ahead(format: Format, run: Sequence[Message], *, only_the_last: bool = False
             placed.insert(len(placed) if spot is None else spot, message)
             spot = None if spot is None else spot + 1
             continue
-        if (at and updates[at - 1]) or message.speaker == "tool" or _speaks_of_a_section(message):
+        if (
+            (at and updates[at - 1])
+            or message.speaker == "tool"
+            or _may_speak_of_a_section(message)
+        ):
             spot = None
         if _can_be_passed(message) and (spot is None or not _is_event(message)):
             spot = len(placed)
@@ -63,11 +67,13 @@ def _is_plain_text(format: Format, message: Message) -> bool:
 
 
 def _can_be_passed(message: Message) -> bool:
-    return message.speaker == "user" and not message.results and not _speaks_of_a_section(message)
+    return (
+        message.speaker == "user" and not message.results and not _may_speak_of_a_section(message)
+    )
 
 
-def _speaks_of_a_section(message: Message) -> bool:
-    return any(map(section_blocks, message.texts))
+def _may_speak_of_a_section(message: Message) -> bool:
+    return message.compacts or any(map(section_blocks, message.texts))
 
 
 def _is_event(message: Message) -> bool:

@@ -5,6 +5,7 @@ import sqlite3
 import uuid
 from contextlib import closing
 
+import httpx2
 from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware, before_model
 from langchain_core.language_models import FakeListChatModel
@@ -17,20 +18,23 @@ from tests.integrations.clients import (
     CLAUDE_WITH_SYSTEM,
     anthropic_options,
     gemini_options,
-    openai_options,
+    options_for,
 )
-from tests.integrations.wire_harness import SYSTEM_PROMPT, WireHarness
+from tests.integrations.wire_harness import APIS, SYSTEM_PROMPT, WireHarness
 from turncontext.integrations.langchain import TurnContextMiddleware
-
-APIS = ("responses", "chat", "anthropic", "anthropic-system", "gemini")
 
 
 @functools.lru_cache(maxsize=len(APIS))
 def model_for(api, url):
-    if api in ("responses", "chat"):
+    if api.startswith(("responses", "chat")):
         from langchain_openai import ChatOpenAI
 
-        return ChatOpenAI(model="m", use_responses_api=api == "responses", **openai_options(url))
+        return ChatOpenAI(
+            model="m",
+            use_responses_api=api.startswith("responses"),
+            http_async_client=options_for(api, url).get("http_client"),
+            **options_for(api, url, httpx2.Client),
+        )
     if api == "gemini":
         from langchain_google_genai import ChatGoogleGenerativeAI
 

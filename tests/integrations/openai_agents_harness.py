@@ -16,22 +16,22 @@ from agents import (
 )
 from openai import AsyncOpenAI
 
-from tests.integrations.clients import openai_options
-from tests.integrations.wire_harness import SYSTEM_PROMPT, WireHarness
+from tests.integrations.clients import options_for
+from tests.integrations.wire_harness import OPENAI_APIS, SYSTEM_PROMPT, WireHarness
 from turncontext.integrations.openai_agents import TurnContextRunner
 from turncontext.testing import Unsupported
 
 NO_TRACING = RunConfig(tracing_disabled=True)
 
 
-@functools.lru_cache(maxsize=1)
-def client_for(url):
-    return AsyncOpenAI(**openai_options(url))
+@functools.lru_cache(maxsize=4)
+def client_for(url, api="responses"):
+    return AsyncOpenAI(**options_for(api, url))
 
 
 def model_for(api, url):
-    kind = OpenAIResponsesModel if api == "responses" else OpenAIChatCompletionsModel
-    return kind("m", client_for(url))
+    kind = OpenAIResponsesModel if api.startswith("responses") else OpenAIChatCompletionsModel
+    return kind("m", client_for(url, api))
 
 
 async def run_to_the_end(runner, mode, *arguments, **options):
@@ -47,7 +47,7 @@ async def run_to_the_end(runner, mode, *arguments, **options):
 class AgentsHarness(WireHarness):
     """Each turn builds the runner and opens the database anew, so each is a restart."""
 
-    setups = [(api, mode) for api in ("responses", "chat") for mode in ("sync", "async", "stream")]
+    setups = [(api, mode) for api in OPENAI_APIS for mode in ("sync", "async", "stream")]
     # The SDK takes input and compacts only between runs.
     lacks = frozenset({"steer", "mid_turn_compaction"})
 
@@ -103,14 +103,14 @@ class AgentsHarness(WireHarness):
             await run_to_the_end(self.runner(), self.mode, self.agent(), text, **options)
 
     def compact(self, summary):
-        if self.api == "chat":  # the SDK's compaction needs the Responses API
+        if self.api.startswith("chat"):  # the SDK's compaction needs the Responses API
             return self.rewrite(lambda items: [{"role": "user", "content": summary}])
         self.on_session("run_compaction", {"force": True})
         self.before_turns = []
 
     def rewrite(self, edit):
         items = edit(self.on_session("get_items"))
-        if self.api == "chat" and any(item.get("type") == "compaction" for item in items):
+        if self.api.startswith("chat") and any(item.get("type") == "compaction" for item in items):
             raise Unsupported("Chat Completions has no compaction item")
         kinds = [item.get("type") for item in items]
         if kinds.count("function_call_output") > kinds.count("function_call"):

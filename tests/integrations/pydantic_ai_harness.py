@@ -10,23 +10,21 @@ from tests.integrations.clients import (
     CLAUDE_WITH_SYSTEM,
     anthropic_options,
     gemini_client,
-    openai_options,
+    options_for,
 )
-from tests.integrations.wire_harness import SYSTEM_PROMPT, WireHarness
+from tests.integrations.wire_harness import APIS, SYSTEM_PROMPT, WireHarness
 from turncontext.integrations.pydantic_ai import TurnContextCapability
-
-APIS = ("responses", "chat", "anthropic", "anthropic-system", "gemini")
 
 
 @functools.lru_cache(maxsize=len(APIS))
 def model_for(api, url):
-    if api in ("responses", "chat"):
+    if api.startswith(("responses", "chat")):
         from openai import AsyncOpenAI
         from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
         from pydantic_ai.providers.openai import OpenAIProvider
 
-        kind = OpenAIResponsesModel if api == "responses" else OpenAIChatModel
-        client = AsyncOpenAI(**openai_options(url))
+        kind = OpenAIResponsesModel if api.startswith("responses") else OpenAIChatModel
+        client = AsyncOpenAI(**options_for(api, url))
         return kind("m", provider=OpenAIProvider(openai_client=client))
     if api == "gemini":
         from pydantic_ai.models.google import GoogleModel

@@ -53,15 +53,14 @@ def test_previous_response_id(run, provider):
 
 
 @pytest.mark.parametrize(
-    ("name", "role"),
-    [
-        ("langchain_agent.py", "developer"),
-        ("openai_agents_runner.py", "developer"),
-        ("pydantic_ai_agent.py", "user"),  # for this model it wraps system parts in user text
-    ],
+    "name", ["langchain_agent.py", "openai_agents_runner.py", "pydantic_ai_agent.py"]
 )
-def test_adapter(run, provider, name, role):
+def test_adapter(run, provider, name):
+    """OPENAI_BASE_URL names a server that is not OpenAI's, so the updates go inline."""
     assert run(name) == ["Find the bug.", "Done.", "Fix it.", "Done."]
-    for request, sandbox in zip(provider.requests, ["read-only", "workspace-write"], strict=True):
-        assert request.items[-1]["role"] == role
-        assert f"Sandbox mode: `{sandbox}`" in request.items[-1]["content"][0]["text"]
+    turns = [("read-only", "Find the bug."), ("workspace-write", "Fix it.")]
+    for request, (sandbox, words) in zip(provider.requests, turns, strict=True):
+        last = request.body["input"][-1]
+        assert last["role"] == "user"
+        assert f"Sandbox mode: `{sandbox}`" in last["content"]
+        assert last["content"].endswith(words)

@@ -188,7 +188,8 @@ def test_a_run_from_a_history_that_ends_in_a_request(provider):
     result = agent.run_sync(deps=WORKING, message_history=given)
     assert given[-1].parts == parts
     talk(agent, WORKING, history=result.all_messages())
-    check(provider.requests, [PLANNING, WORKING, WORKING], "system")
+    check(provider.requests[1:], [WORKING, WORKING], "system")
+    assert texts(provider.requests[1])[-1] == "Hello."
 
 
 def test_visible_hides_updates_and_shows_a_users_look_alike(provider):

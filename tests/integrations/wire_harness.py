@@ -5,34 +5,59 @@ import copy
 import json
 from itertools import groupby
 
-from tests.checker import block
+from tests.checker import ANY_START, block, blocks, texts
 from tests.integrations.loopback import FAILURE, Reply, call
 from tests.integrations.wire_requests import message
 from turncontext.testing import ModelError
 
 SYSTEM_PROMPT = "You are a coding agent."
+OPENAI_APIS = ("responses", "chat", "responses-elsewhere", "chat-elsewhere")
+APIS = (*OPENAI_APIS, "anthropic", "anthropic-system", "gemini")
 
 
 def as_read(request, role, user_extras=()):
     """The system prompt and the items, with each text in the role that it stands for.
 
     `role` is the one that developer sections should arrive in. In any other they are not found.
+    With "inline" they should open the user's text or close a tool's output.
     """
     items = [message("system", [json.dumps(request.system)])]
     for item in request.items:
+        if role == "inline":
+            items += _taken_apart(item, user_extras)
+            continue
         if item.get("role") != role:
             items.append(item)
             continue
-        texts = [part["text"] for part in item["content"]]
         if role == "user":
-            groups = groupby(texts, lambda text: _role_behind(text, user_extras))
+            groups = groupby(texts(item), lambda text: _role_behind(text, user_extras))
             items += [message(own_role, group) for own_role, group in groups]
         elif role == "system" and items[-1].get("role") == "developer":
             # pydantic-ai sends OpenAI a message for each system part.
             items[-1]["content"] += item["content"]
         else:
-            items.append(message("developer", texts))
+            items.append(message("developer", texts(item)))
     return items
+
+
+def _taken_apart(item, user_extras):
+    """A message or an output, and the updates in it as messages of their own."""
+    is_output = item["type"] == "function_call_output"
+    if not is_output and item.get("role") != "user":
+        assert not any(ANY_START.search(text) for text in texts(item)), "an update is not inline"
+        return [item]
+    items = []
+    for text in [item["output"]] if is_output else texts(item):
+        for *_, found in blocks(text):
+            before, _, text = text.partition(found)
+            items += [("words", before.strip()), (_role_behind(found, user_extras), found)]
+        items.append(("words", text.strip() if items else text))
+    output = [item | {"output": items.pop(0)[1]}] if is_output else []
+    groups = groupby((one for one in items if one[1]), lambda one: one[0])
+    return output + [
+        message(role.replace("words", "user"), [text for _, text in group])
+        for role, group in groups
+    ]
 
 
 def _role_behind(text, user_extras):
@@ -43,7 +68,8 @@ def _role_behind(text, user_extras):
 class WireHarness:
     """One conversation of a real client or framework. Subclasses supply `start` and `send`.
 
-    api: which of the server's APIs to use; "anthropic-system" is Anthropic with system turns.
+    api: which of the server's APIs to use; "anthropic-system" is Anthropic with system turns, and
+        "chat-elsewhere" is Chat Completions at a server that is not OpenAI's.
     mode: "sync", "async" or "stream".
     """
 
@@ -56,6 +82,8 @@ class WireHarness:
         self.role = {"anthropic-system": "system"}.get(api, "user")
         if api in ("responses", "chat"):
             self.role = "developer"
+        elif api in OPENAI_APIS:
+            self.role = "inline"
         # Anthropic wants the system turn after the user's, which is P4's order reversed.
         self.waives = {"P4"} if api == "anthropic-system" else set()
         self.start()

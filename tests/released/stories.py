@@ -83,7 +83,7 @@ def read_session(session):
     return seen
 
 
-def langchain_turn(model, stored, context, text):
+def langchain_turn(model, stored, context, text, **shape):
     from langchain.agents import create_agent
     from langgraph.checkpoint.sqlite import SqliteSaver
 
@@ -91,7 +91,7 @@ def langchain_turn(model, stored, context, text):
 
     with closing(sqlite3.connect(":memory:", check_same_thread=False)) as database:
         database.executescript(stored)
-        middleware = [TurnContextMiddleware(lambda: context)]
+        middleware = [TurnContextMiddleware(lambda: context, **shape)]
         agent = create_agent(
             model, [work], middleware=middleware, checkpointer=SqliteSaver(database)
         )
@@ -103,18 +103,20 @@ def langchain_turn(model, stored, context, text):
         return "\n".join(database.iterdump())
 
 
-def pydantic_ai_turn(model, stored, context, text):
+def pydantic_ai_turn(model, stored, context, text, **shape):
     from pydantic_ai import Agent
     from pydantic_ai.messages import ModelMessagesTypeAdapter
 
     from turncontext.integrations.pydantic_ai import TurnContextCapability
 
-    agent = Agent(model, tools=[work], capabilities=[TurnContextCapability(lambda: context)])
+    agent = Agent(
+        model, tools=[work], capabilities=[TurnContextCapability(lambda: context, **shape)]
+    )
     history = ModelMessagesTypeAdapter.validate_json(stored or "[]")
     return agent.run_sync(text, message_history=history).all_messages_json().decode()
 
 
-def openai_agents_turn(model, stored, context, text):
+def openai_agents_turn(model, stored, context, text, **shape):
     import asyncio
 
     from agents import Agent, RunConfig, SQLiteSession, function_tool
@@ -125,7 +127,7 @@ def openai_agents_turn(model, stored, context, text):
         await session.add_items(json.loads(stored or "[]"))
         agent = Agent("coder", model=model, tools=[function_tool(work)])
         options = {"session": session, "run_config": RunConfig(tracing_disabled=True)}
-        await TurnContextRunner(lambda: context).run(agent, text, **options)
+        await TurnContextRunner(lambda: context, **shape).run(agent, text, **options)
         return json.dumps(await session.get_items())
 
     with closing(SQLiteSession("thread")) as session:
@@ -146,7 +148,7 @@ FRAMEWORKS = [
 ]
 
 
-def run_turn(provider, framework, api, stored, context, text):
+def run_turn(provider, framework, api, stored, context, text, **shape):
     """What the framework has stored after one more turn."""
     from tests.integrations import langchain_harness, openai_agents_harness, pydantic_ai_harness
 
@@ -155,7 +157,7 @@ def run_turn(provider, framework, api, stored, context, text):
         "pydantic_ai": (pydantic_ai_harness, pydantic_ai_turn),
         "openai_agents": (openai_agents_harness, openai_agents_turn),
     }[framework]
-    return turn(harness.model_for(api, provider.url), stored, context, text)
+    return turn(harness.model_for(api, provider.url), stored, context, text, **shape)
 
 
 def fill_framework(provider, framework, api):
@@ -164,9 +166,9 @@ def fill_framework(provider, framework, api):
     return run_turn(provider, framework, api, stored, BUILDING, "Build it.")
 
 
-def next_request(provider, framework, api, stored, context):
+def next_request(provider, framework, api, stored, context, **shape):
     """The conversation in the next request, a message a line, with its keys in their order."""
-    run_turn(provider, framework, api, stored, context, "Next.")
+    run_turn(provider, framework, api, stored, context, "Next.", **shape)
     body = provider.requests[-1].body
     system = body.get("system") or body.get("instructions") or body.get("systemInstruction")
     messages = body.get("input") or body.get("messages") or body["contents"]

@@ -69,5 +69,12 @@ def test_a_baseline_opens_whole():
 def test_a_frameworks_history_goes_on_with_the_same_bytes(provider, framework, api):
     released = json.loads(text_of(f"{framework}_{api}.json"))
     for name, context in stories.NEXT.items():
-        sent = stories.next_request(provider, framework, api, released["stored"], context)
-        assert sent == released[name]
+        turn = (provider, framework, api, released["stored"], context)
+        assert stories.next_request(*turn, placement="after") == released[name]
+        # By default only the new turn differs: its updates now precede the user's words.
+        sent = stories.next_request(*turn)
+        new = next(at for at, message in enumerate(released[name]) if '"Next."' in message)
+        assert sent[:new] == released[name][:new]
+        assert '"Next."' in sent[-1]
+        assert "<" not in sent[-1].partition('"Next."')[2]
+        assert sorted("".join(sent)) == sorted("".join(released[name]))
