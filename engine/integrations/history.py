@@ -25,14 +25,16 @@ Side = Literal["before", "after"]
 
 
 def told_by(
-    messages: Iterable[Message], delivery: Delivery, earlier: Mapping[str, Role] | None = None
+    messages: Sequence[Message], delivery: Delivery, earlier: Mapping[str, Role] | None = None
 ) -> dict[str, Told]:
     """`earlier` is what was in force before the history was trimmed or summarised.
 
     A summary may still speak of those sections, so each one that `messages` have lost is in doubt.
     """
     in_doubt = {section: Told("unknown", role) for section, role in (earlier or {}).items()}
-    return after_reading(in_doubt, messages, delivery)
+    # A look-alike that is defused needs no answer, unless it may be an update that lost its mark.
+    is_harmless = delivery.placement == "inline" and any(message.origin for message in messages)
+    return after_reading(in_doubt, messages, delivery, authors_known=is_harmless)
 
 
 def in_force(told: Mapping[str, Told]) -> dict[str, Role]:

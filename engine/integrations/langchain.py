@@ -161,8 +161,9 @@ def _server_of(model: Any) -> servers.Server:
     client = _client_of(model)
     server = servers.behind_client(getattr(model, "root_async_client", None))
     if "litellm" in client:
-        name, provider = model.model_name or model.model, model.custom_llm_provider
-        server = servers.behind_router(name, model.api_base, provider)
+        field = vars(model).get
+        name = field("model_name") or field("model") or ""
+        server = servers.behind_router(name, field("api_base"), field("custom_llm_provider"))
     if server == "templated":
         return server
     return "openai" if client in _OPENAI_CLIENTS else servers.behind_integration(client)

@@ -34,7 +34,7 @@ def viewed(messages: Sequence[AnyMessage], delivery: Delivery) -> list[Message]:
             output = Original(message, message.content, takes_text=_takes_text(message))
             views.append(view_of("tool", output))
         elif (role := getattr(message, "role", kind)) in ("user", "system", "developer"):
-            views.append(view_of(role, Original(message, message.content)))  # type: ignore[arg-type]
+            views.append(view_of(role, Original(message, message.content)))
         else:
             views.append(Message(message, "model"))
     return views
@@ -94,9 +94,8 @@ def is_paused(messages: Sequence[AnyMessage]) -> bool:
 def _reply(message: AnyMessage) -> Message:
     if isinstance(message.content, str):
         return Message(message, "model")
-    calls, results = [], []
-    if message.response_metadata.get("model_provider") == "anthropic":
-        calls, results = _server_calls(message.content)
+    can_pause = message.response_metadata.get("model_provider") == "anthropic"
+    calls, results = _server_calls(message.content) if can_pause else ((), ())
     compacts = any(map(_is_compaction, _native_blocks(message.content)))
     return Message(message, "model", (), calls, results, compacts=compacts)
 

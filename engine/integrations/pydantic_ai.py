@@ -43,7 +43,7 @@ class _Step:
     added: list[ModelRequestPart] = field(default_factory=list)  # by the latest attempt
 
     def updated(
-        self, messages: list[ModelMessage], delivery: Delivery, server: servers.Server
+        self, messages: list[ModelMessage], delivery: Delivery, system_is_last: bool
     ) -> list[ModelMessage]:
         """`messages` with what they lack, which is added to the run's history too."""
         if not messages or not isinstance(last := messages[-1], ModelRequest):
@@ -51,7 +51,7 @@ class _Step:
         if self.added:
             last = replace(last, parts=self._own_parts(last))
             messages = [*messages[:-1], last]
-        added = _as_stored(self._missing_from(messages, delivery), delivery, server)
+        added = _as_stored(self._missing_from(messages, delivery), delivery, system_is_last)
         if added:  # a new list makes pydantic-ai check the whole history again
             messages = [*messages[:-1], replace(last, parts=[*last.parts, *added])]
         # Now, and in place, as pydantic-ai records its own changes: `run_stream` copies the list
@@ -131,6 +131,8 @@ class _Updating(WrapperModel):
         self._step = step
         self._server = _server_of(wrapped)
         self._delivery = shape.delivery(VIEW, self._server, "system")
+        # As Anthropic takes them: one only, between a user turn and a reply.
+        self._sends_system_turns = self._delivery.role == "system" and self._server == "other"
 
     def prepare_messages(
         self,
@@ -138,11 +140,14 @@ class _Updating(WrapperModel):
         model_request_parameters: ModelRequestParameters | None = None,
     ) -> list[ModelMessage]:
         delivery = self._delivery
-        messages = parts.placed(self._step.updated(messages, delivery, self._server), delivery)
+        messages = self._step.updated(messages, delivery, self._sends_system_turns)
+        messages = parts.placed(messages, delivery)
         prepared = super().prepare_messages(messages, model_request_parameters)
         if delivery.placement == "inline":
             # Only now have retries and pydantic-ai's own notes become text that can be joined.
             return parts.inlined(prepared, delivery, flags_errors=self._server == "other")
+        if self._sends_system_turns:
+            prepared = parts.without_empty_replies(prepared)
         return parts.without_spacer(prepared)
 
 
@@ -152,12 +157,11 @@ def visible(messages: Iterable[ModelMessage]) -> list[ModelMessage]:
 
 
 def _as_stored(
-    updates: list[Item], delivery: Delivery, server: servers.Server
+    updates: list[Item], delivery: Delivery, system_is_last: bool
 ) -> list[ModelRequestPart]:
     side = history.side_for(delivery)
-    if delivery.role != "system" or server != "other":
+    if not system_is_last:
         return [parts.stored(update, side) for update in updates]
-    # Anthropic takes a system turn only after the user's.
     users = [parts.stored(update, side) for update in updates if update["role"] == "user"]
     return users + [parts.stored(update, "after") for update in updates if update["role"] != "user"]
 

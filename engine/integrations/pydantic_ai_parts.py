@@ -8,7 +8,13 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from pydantic_ai.messages import ModelMessage, SystemPromptPart, TextContent, UserPromptPart
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequestPart,
+    SystemPromptPart,
+    TextContent,
+    UserPromptPart,
+)
 
 from turncontext.fragments.base import Item
 from turncontext.integrations import history
@@ -22,7 +28,7 @@ from turncontext.wire.message import Call, Message, Result
 _SPACER_TAG = {"spacer": TAG}
 
 
-def stored(update: Item, side: history.Side) -> UserPromptPart:
+def stored(update: Item, side: history.Side) -> ModelRequestPart:
     tag = {TAG: update["role"], "placement": side}
     return UserPromptPart([TextContent(text, metadata=tag) for text in history.texts_of(update)])
 
@@ -73,10 +79,16 @@ def placed(messages: list[ModelMessage], delivery: Delivery) -> list[ModelMessag
 
 
 def without_spacer(messages: list[ModelMessage]) -> list[ModelMessage]:
-    if not messages or not any(map(_is_spacer, messages[0].parts)):
+    first = messages[0] if messages else None
+    if first is None or first.kind != "request" or not any(map(_is_spacer, first.parts)):
         return messages
-    parts: list[Any] = [part for part in messages[0].parts if not _is_spacer(part)]
-    return [replace(messages[0], parts=parts), *messages[1:]]
+    return [replace(first, parts=[p for p in first.parts if not _is_spacer(p)]), *messages[1:]]
+
+
+def without_empty_replies(messages: list[ModelMessage]) -> list[ModelMessage]:
+    """The client leaves them out too, but then keeps the requests on either side apart."""
+    kept = [message for message in messages[:-1] if not _is_empty_reply(message)]
+    return [*kept, messages[-1]] if len(kept) < len(messages) - 1 else messages
 
 
 def inlined(
@@ -179,6 +191,11 @@ def _holds_update(part: Any) -> bool:
 def _tag_of(item: object) -> Any:
     metadata = getattr(item, "metadata", None)
     return metadata if isinstance(metadata, dict) and TAG in metadata else None
+
+
+def _is_empty_reply(message: ModelMessage) -> bool:
+    is_blank = (part.part_kind == "text" and not part.content for part in message.parts)
+    return message.kind == "response" and all(is_blank)
 
 
 def _is_spacer(part: Any) -> bool:

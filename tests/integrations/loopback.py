@@ -25,6 +25,9 @@ class Reply:
     compacts: bool = False  # the provider compacts the history before it replies
     thinks: bool = False  # the reply starts with signed reasoning; Chat Completions has none
     status: int = 200
+    # Only for Anthropic, and not in a stream. The text may be empty there too.
+    searches: bool = False  # it ends in a call of the server's own, which pauses it if it is alone
+    finds: bool = False  # it starts with the result of that call
 
 
 FAILURE = Reply(status=500)

@@ -45,6 +45,8 @@ def test_bad_options_are_refused_at_once(module, name):
         adapter(lambda one, two: PLANNING)
     with pytest.raises(InvalidValue, match="role: got 'assistant'"):
         adapter(lambda: PLANNING, role="assistant")
+    with pytest.raises(InvalidValue, match="placement: got 'last'"):
+        adapter(lambda: PLANNING, placement="last")
 
 
 def test_a_context_variable_is_not_given_the_run_as_its_default():

@@ -60,7 +60,7 @@ def test_adapter(run, provider, name):
     assert run(name) == ["Find the bug.", "Done.", "Fix it.", "Done."]
     turns = [("read-only", "Find the bug."), ("workspace-write", "Fix it.")]
     for request, (sandbox, words) in zip(provider.requests, turns, strict=True):
-        last = request.body["input"][-1]
+        last = (request.body.get("input") or request.body["messages"])[-1]
         assert last["role"] == "user"
         assert f"Sandbox mode: `{sandbox}`" in last["content"]
         assert last["content"].endswith(words)

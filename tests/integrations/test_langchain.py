@@ -10,11 +10,13 @@ from langchain.agents.middleware import (
     wrap_model_call,
 )
 from langchain.agents.structured_output import ToolStrategy
+from langchain_anthropic.middleware import AnthropicPauseTurnMiddleware
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import RemoveMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command
 
 from tests.integrations.langchain_harness import model_for
@@ -47,8 +49,10 @@ def work():
     return "Worked."
 
 
-def agent_on(model, *outer, role=None, tools=(work,), **options):
-    ours = TurnContextMiddleware(lambda request: request.runtime.context, role=role)
+def agent_on(model, *outer, role=None, placement=None, tools=(work,), **options):
+    ours = TurnContextMiddleware(
+        lambda request: request.runtime.context, role=role, placement=placement
+    )
     options.setdefault("checkpointer", InMemorySaver())
     return create_agent(model, tools, middleware=[*outer, ours], **options)
 
@@ -171,6 +175,35 @@ def test_a_system_turn_never_follows_the_models_own(provider):
     talk(agent, PLANNING)
     agent.invoke({"messages": []}, THREAD, context=WORKING)
     assert "`workspace-write`" in texts(provider.requests[-1])[-2]
+
+
+@pytest.mark.parametrize("output_version", [None, "v1"])
+def test_a_paused_turn_goes_back_as_it_came(provider, output_version):
+    contexts = iter([PLANNING, WORKING, WORKING])
+    model = model_for("anthropic", provider.url).model_copy(
+        update={"output_version": output_version}
+    )
+    middleware = [AnthropicPauseTurnMiddleware(), TurnContextMiddleware(lambda: next(contexts))]
+    agent = create_agent(model, middleware=middleware, checkpointer=InMemorySaver())
+    provider.script += [Reply(searches=True), Reply(finds=True)]
+    agent.invoke(HELLO, THREAD)
+    assert provider.requests[1].body["messages"][-1]["role"] == "assistant"
+    agent.update_state(THREAD, {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), ("user", "Sum.")]})
+    agent.invoke(HELLO, THREAD)
+    assert withdraws_plan_mode(provider.requests[2])
+
+
+@pytest.mark.parametrize("placement", ["before", "inline"])
+def test_an_update_stays_after_the_summary_that_replaced_its_question(provider, placement):
+    summarise = SummarizationMiddleware(
+        FakeListChatModel(responses=["We are in plan mode."]),
+        trigger=("messages", 5),
+        keep=("messages", 2),
+    )
+    agent = agent_on(model_for("chat", provider.url), summarise, placement=placement)
+    talk(agent, PLANNING, WORKING, WORKING)
+    sent = "".join(texts(provider.requests[-1]))
+    assert sent.index("We are in plan mode.") < sent.index("<withdrawn/>")
 
 
 def test_an_async_callable_needs_an_async_run(provider):

@@ -118,6 +118,40 @@ def test_trimming_leaves_the_system_prompt_to_be_reinjected(provider):
     check(provider.requests, contexts, "system", appends=False)
 
 
+def test_the_first_update_does_not_outrank_later_ones(provider):
+    model = model_for("chat", provider.url)
+    profile = {"supports_inline_system_prompts": False}
+    talk(agent_on(type(model)("m", provider=model.provider, profile=profile)), PLANNING, WORKING)
+    items = provider.requests[-1].items
+    assert [item["role"] for item in items if "Sandbox mode" in str(item)] == ["user", "user"]
+    assert "" not in texts(provider.requests[-1])
+
+
+def test_a_retry_takes_an_inline_update(provider):
+    settings = Settings()
+
+    def reject_once(ctx, *, request_context, response):
+        if len(provider.requests) == 1:
+            raise ModelRetry(settings.work())
+        return response
+
+    capabilities = [TurnContextCapability(settings), Hooks(after_model_request=reject_once)]
+    talk(Agent(model_for("chat-elsewhere", provider.url), capabilities=capabilities), None)
+    assert [item["role"] for item in provider.requests[1].items] == ["user", "assistant", "user"]
+    check(provider.requests, [PLANNING, WORKING], "inline")
+
+
+def test_updates_that_were_merged_into_the_users_part(provider):
+    agent = agent_on(model_for("chat", provider.url))
+    history = talk(agent, PLANNING)
+    own, *ours = history[0].parts
+    merged = [own.content, *(item for part in ours for item in part.content)]
+    history[0].parts = [replace(own, content=merged)]
+    assert [part.content for part in visible(history)[0].parts] == [["Hello."]]
+    talk(agent, WORKING, history=history)
+    check(provider.requests, [PLANNING, WORKING], "system")
+
+
 def test_a_fallback_to_another_provider_gets_that_providers_role(provider):
     fallback = ModelFallback(model_for("anthropic", provider.url))
     provider.script += [Reply(), FAILURE]
@@ -214,7 +248,7 @@ def test_a_callable_that_raises_sends_nothing(provider):
     assert provider.requests == []
 
 
-@pytest.mark.parametrize("api", ROLES)
+@pytest.mark.parametrize("api", [*ROLES, "chat-elsewhere"])
 def test_pictures_reasoning_and_parallel_calls(provider, api):
     settings, history = Settings(), None
     ours = TurnContextCapability(settings)
@@ -223,7 +257,7 @@ def test_pictures_reasoning_and_parallel_calls(provider, api):
     provider.script += THINKING
     for _ in range(2):
         history = stream(agent, [picture], history).all_messages()
-    role = ROLES[api].replace("developer", "system")
+    role = ROLES.get(api, "inline").replace("developer", "system")
     check(provider.requests, [PLANNING, WORKING, WORKING], role)
 
 

@@ -1,6 +1,7 @@
 """Writes a scripted reply in each API's format, both whole and as a stream of events."""
 
 _SIGNATURE = "c2lnbmVk"
+_SEARCH = {"name": "web_search", "input": {"query": "q"}}
 _RESPONSES_USAGE = {
     "input_tokens": 10,
     "output_tokens": 1,
@@ -106,12 +107,18 @@ def _chat(reply, calls, number, model):
 def _anthropic(reply, calls, number, model):
     content = [
         {"type": "tool_use", "id": key, "name": name, "input": {}} for key, name in calls.items()
-    ] or [{"type": "text", "text": reply.text}]
+    ] or ([{"type": "text", "text": reply.text}] if reply.text else [])
+    if reply.searches:
+        content.append({"type": "server_tool_use", "id": "srvtoolu_1"} | _SEARCH)
+    if reply.finds:
+        found = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
+        content.insert(0, found)
     if reply.thinks:
         content.insert(0, {"type": "thinking", "thinking": "Hm.", "signature": _SIGNATURE})
     if reply.compacts:
         content.insert(0, {"type": "compaction", "content": "A summary."})
-    stop = {"stop_reason": "tool_use" if calls else "end_turn", "stop_sequence": None}
+    reason = "tool_use" if calls else "pause_turn" if reply.searches else "end_turn"
+    stop = {"stop_reason": reason, "stop_sequence": None}
     usage = {"usage": {"input_tokens": 10, "output_tokens": 1}}
     head = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": model} | usage
     events = [{"type": "message_start", "message": head | {"content": []}}]
@@ -121,7 +128,7 @@ def _anthropic(reply, calls, number, model):
             "tool_use": ({}, {"type": "input_json_delta", "partial_json": "{}"}),
             "thinking": ({"signature": ""}, {"type": "signature_delta", "signature": _SIGNATURE}),
             "compaction": ({"content": None}, block | {"type": "compaction_delta"}),
-        }[block["type"]]
+        }.get(block["type"], ({}, None))
         events += [
             {"type": "content_block_start", "index": index, "content_block": block | start},
             {"type": "content_block_delta", "index": index, "delta": delta},

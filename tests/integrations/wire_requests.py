@@ -112,7 +112,7 @@ def _chat(body):
 
 
 def _anthropic(body):
-    items = []
+    items, searching = [], False
     roles = [None, *(turn["role"] for turn in body["messages"]), None]
     for before, turn, after in zip(roles, body["messages"], roles[2:], strict=False):
         role = turn["role"]
@@ -125,7 +125,12 @@ def _anthropic(body):
             raise Refused("a turn is empty")
         start = len(items)
         for block in _blocks(turn["content"]):
-            if block["type"] == "tool_use":
+            if searching and role != "assistant" and block["type"] != "tool_result":
+                raise Refused("text is sent while the server's own call has no result")
+            if block["type"] in ("server_tool_use", "web_search_tool_result"):
+                searching = block["type"] == "server_tool_use"
+                items.append({"type": "web_search_call"})
+            elif block["type"] == "tool_use":
                 items.append(_call(block["id"], block["name"]))
             elif block["type"] == "tool_result":
                 items.append(_output(block["tool_use_id"], block["content"]))
