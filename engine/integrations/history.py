@@ -17,7 +17,7 @@ from turncontext.wire.format import Format
 from turncontext.wire.inlining import inlined
 from turncontext.wire.message import Message
 from turncontext.wire.pairing import pair
-from turncontext.wire.placing import ahead
+from turncontext.wire.placing import marked_ahead
 from turncontext.wire.responses import RESPONSES
 
 # On which side of the user's message an update goes. It is the `origin` of the update's `Message`.
@@ -81,20 +81,24 @@ def runs_in(messages: Iterable[Message]) -> Iterator[tuple[list[Message], Messag
     yield run, None
 
 
-def placed(format: Format, messages: Iterable[Message]) -> list[Message]:
+def placed(messages: Iterable[Message]) -> list[Message]:
     """Each update on its own side of the user's message."""
     done: list[Message] = []
     start, moves = 0, False
     for message in messages:
         if message.speaker == "model" or message.origin == "after":
             if moves:
-                done[start:] = ahead(format, done[start:])
+                done[start:] = _moved_ahead(done[start:])
             start, moves = len(done) + 1, False
         elif message.origin == "before":
             moves = True
         is_too_late = message.origin and done and done[-1].must_be_last
         done.insert(len(done) - 1 if is_too_late else len(done), message)
-    return done[:start] + ahead(format, done[start:]) if moves else done
+    return done[:start] + _moved_ahead(done[start:]) if moves else done
+
+
+def _moved_ahead(run: list[Message]) -> list[Message]:
+    return marked_ahead(run, [message.origin == "before" for message in run])
 
 
 def request_of(delivery: Delivery, messages: Iterable[Message], opens: bool = True) -> list[Any]:

@@ -125,7 +125,7 @@ class TurnContextMiddleware(AgentMiddleware[_State, Any, Any]):
         else:
             updates = []
 
-        views = history.placed(VIEW, views)
+        views = history.placed(views)
         if delivery.role == "system" and "other" in kinds:
             views = with_system_turns_last(views)
         messages = list(map(restored, history.request_of(delivery, views)))

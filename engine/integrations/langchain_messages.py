@@ -77,9 +77,9 @@ def with_system_turns_last(views: Iterable[Message]) -> list[Message]:
         while run and not done and not waiting and _is_callers_system_turn(run[0]):
             done.append(run.pop(0))  # the system prompt
         waiting += run
-        if reply is not None and _is_empty(reply.raw):
-            continue
         if any(view.speaker == "system" and view.origin for view in waiting):
+            if reply is not None and _is_empty(reply.raw):
+                continue
             waiting = with_system_turn_last(VIEW, list(map(_bare, waiting)))
         done += waiting if reply is None else [*waiting, reply]
         waiting = []
@@ -131,7 +131,11 @@ def _takes_text(output: AnyMessage) -> bool:
 
 
 def _is_empty(reply: AnyMessage) -> bool:
-    texts = map(VIEW.text_in, VIEW.as_parts(reply.content))
+    """Whether the client leaves it out. It drops blank text, and another provider's reasoning."""
+    blocks = VIEW.as_parts(reply.content)
+    if reply.response_metadata.get("model_provider") != "anthropic":
+        blocks = [block for block in blocks if block.get("type") != "reasoning"]
+    texts = map(VIEW.text_in, blocks)
     is_blank = all(text is not None and not text.strip() for text in texts)
     return is_blank and not getattr(reply, "tool_calls", None)
 

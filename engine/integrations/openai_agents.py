@@ -124,9 +124,7 @@ class _Run:
         def to_input_list(**options: Any) -> list[Any]:
             items, insertions = plain(**options), self._own.insertions
             items = insertions.put_into(items) if insertions.fit(items) else items
-            return [
-                view.raw for view in history.placed(RESPONSES, viewed(items, self._own.delivery))
-            ]
+            return [view.raw for view in history.placed(viewed(items, self._own.delivery))]
 
         result.to_input_list = to_input_list  # type: ignore[method-assign]
         return result
@@ -162,7 +160,7 @@ class _Run:
         kept = [*request.input, *updates]
         self._nested.append(_Request(data.agent, insertions, updates, delivery, kept))
         return ModelInputData(
-            history.request_of(delivery, history.placed(RESPONSES, views)), request.instructions
+            history.request_of(delivery, history.placed(views)), request.instructions
         )
 
     def _delivery_for(self, agent: Agent[Any]) -> Delivery:

@@ -5,7 +5,8 @@ They are stored as tagged user text, and developer sections become system prompt
 way out: a stored one would make `ReinjectSystemPrompt` believe that the agent's prompt is there.
 """
 
-from collections.abc import Iterable
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -22,9 +23,15 @@ with needs_extra("pydantic-ai"):
     from pydantic_ai import RunContext
     from pydantic_ai.capabilities import AbstractCapability, WrapModelRequestHandler
     from pydantic_ai.messages import ModelMessage, ModelRequest, ModelRequestPart, ModelResponse
-    from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters
+    from pydantic_ai.models import (
+        Model,
+        ModelRequestContext,
+        ModelRequestParameters,
+        StreamedResponse,
+    )
     from pydantic_ai.models.fallback import FallbackModel
     from pydantic_ai.models.wrapper import WrapperModel
+    from pydantic_ai.settings import ModelSettings
 
     from turncontext.integrations import pydantic_ai_parts as parts
 
@@ -128,7 +135,7 @@ class TurnContextCapability(AbstractCapability[Any]):
 class _Updating(WrapperModel):
     def __init__(self, wrapped: Model, step: _Step, shape: servers.Shape) -> None:
         super().__init__(wrapped)
-        self._step = step
+        self._step, self._has_prepared = step, False
         self._server = _server_of(wrapped)
         self._delivery = shape.delivery(VIEW, self._server, "system")
         # As Anthropic takes them: one only, between a user turn and a reply.
@@ -139,16 +146,50 @@ class _Updating(WrapperModel):
         messages: list[ModelMessage],
         model_request_parameters: ModelRequestParameters | None = None,
     ) -> list[ModelMessage]:
+        self._has_prepared = True
+        messages = self._step.updated(messages, self._delivery, self._sends_system_turns)
+        return self._projected(messages, model_request_parameters)
+
+    def _projected(
+        self, messages: list[ModelMessage], parameters: ModelRequestParameters | None
+    ) -> list[ModelMessage]:
         delivery = self._delivery
-        messages = self._step.updated(messages, delivery, self._sends_system_turns)
-        messages = parts.placed(messages, delivery)
-        prepared = super().prepare_messages(messages, model_request_parameters)
+        prepared = super().prepare_messages(parts.placed(messages, delivery), parameters)
         if delivery.placement == "inline":
             # Only now have retries and pydantic-ai's own notes become text that can be joined.
             return parts.inlined(prepared, delivery, flags_errors=self._server == "other")
         if self._sends_system_turns:
             prepared = parts.without_empty_replies(prepared)
         return parts.without_spacer(prepared)
+
+    async def request(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+    ) -> ModelResponse:
+        messages = self._as_first_sent(messages, model_request_parameters)
+        return await super().request(messages, model_settings, model_request_parameters)
+
+    @asynccontextmanager
+    async def request_stream(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+        run_context: RunContext[Any] | None = None,
+    ) -> AsyncGenerator[StreamedResponse]:
+        messages = self._as_first_sent(messages, model_request_parameters)
+        async with super().request_stream(
+            messages, model_settings, model_request_parameters, run_context
+        ) as stream:
+            yield stream
+
+    def _as_first_sent(
+        self, messages: list[ModelMessage], parameters: ModelRequestParameters
+    ) -> list[ModelMessage]:
+        """A run that takes up a paused turn skips `prepare_messages`."""
+        return messages if self._has_prepared else self._projected(messages, parameters)
 
 
 def visible(messages: Iterable[ModelMessage]) -> list[ModelMessage]:

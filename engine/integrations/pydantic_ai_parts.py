@@ -64,7 +64,7 @@ def placed(messages: list[ModelMessage], delivery: Delivery) -> list[ModelMessag
         if message.kind != "request" or not any(map(_holds_update, message.parts)):
             continue
         parts: list[Any] = []
-        for view in history.placed(VIEW, _viewed(message.parts, delivery)):
+        for view in history.placed(_viewed(message.parts, delivery)):
             part = view.raw["update"].value if view.origin else view.raw["original"].value
             if view.origin and view.speaker == "system":
                 if not at and all(one.part_kind == "system-prompt" for one in parts):
@@ -86,9 +86,13 @@ def without_spacer(messages: list[ModelMessage]) -> list[ModelMessage]:
 
 
 def without_empty_replies(messages: list[ModelMessage]) -> list[ModelMessage]:
-    """The client leaves them out too, but then keeps the requests on either side apart."""
-    kept = [message for message in messages[:-1] if not _is_empty_reply(message)]
-    return [*kept, messages[-1]] if len(kept) < len(messages) - 1 else messages
+    """Those after a system turn. The client would leave them out, but not join what remains."""
+    kept = messages[:1]
+    for message in messages[1:]:
+        follows_system = any(part.part_kind == "system-prompt" for part in kept[-1].parts)
+        if not (follows_system and _is_empty_reply(message)) or message is messages[-1]:
+            kept.append(message)
+    return kept if len(kept) < len(messages) else messages
 
 
 def inlined(

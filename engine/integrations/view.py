@@ -25,16 +25,14 @@ class ViewFormat(ChatFormat):
     def read(self, raw: Any) -> Message:
         role, original = raw["role"], raw.get("original")
         if role == "tool":
-            return Message(raw, role)
+            return super().read(raw)
         texts = self.texts_in(raw["content"])
         if original is None:
             return Message(raw, role, texts)
         return Message(raw, role, texts, compacts=original.is_summary, is_typed=role == "user")
 
     def closed_with(self, message: Message, text: str) -> Item | None:  # type: ignore[override]
-        if not message.raw["original"].takes_text:
-            return None
-        return self.with_content(message.raw, self.followed_by(message.raw["content"], text))
+        return super().closed_with(message, text) if message.raw["original"].takes_text else None
 
 
 VIEW = ViewFormat()

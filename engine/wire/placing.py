@@ -19,8 +19,11 @@ def ahead(format: Format, run: Sequence[Message], *, only_the_last: bool = False
     if only_the_last:
         last_other = max((at for at, found in enumerate(updates) if not found), default=0)
         updates[:last_other] = [False] * last_other
-    if not any(updates):
-        return list(run)
+    return marked_ahead(run, updates) if any(updates) else list(run)
+
+
+def marked_ahead(run: Sequence[Message], updates: Sequence[bool]) -> list[Message]:
+    """`ahead`, for a caller who knows which messages are updates."""
     placed: list[Message] = []
     spot = None
     for at, message in enumerate(run):

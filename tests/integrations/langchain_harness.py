@@ -54,6 +54,7 @@ class LangChainHarness(WireHarness):
     """Each turn builds the agent and opens the database anew, so each is a restart."""
 
     setups = [(api, mode) for api in APIS for mode in ("sync", "async", "stream")]
+    runs_parallel_calls = True
 
     def start(self):
         self.database = str(self.folder / "checkpoints.db")

@@ -48,6 +48,7 @@ class AgentsHarness(WireHarness):
     """Each turn builds the runner and opens the database anew, so each is a restart."""
 
     setups = [(api, mode) for api in OPENAI_APIS for mode in ("sync", "async", "stream")]
+    runs_parallel_calls = True
     # The SDK takes input and compacts only between runs.
     lacks = frozenset({"steer", "mid_turn_compaction"})
 

@@ -67,6 +67,7 @@ class PydanticAIHarness(WireHarness):
     """Each turn builds the agent and reads the history anew, so each is a restart."""
 
     setups = [(api, mode) for api in APIS for mode in ("sync", "async", "stream")]
+    runs_parallel_calls = True
 
     def start(self):
         self.stored, self.before_turns = b"[]", []

@@ -15,6 +15,8 @@ from tests.integrations.loopback import Reply
 from tests.integrations.stories import PLANNING, WORKING, check, texts
 from tests.integrations.wire_harness import APIS, OPENAI_APIS
 from turncontext import Environment, Section
+from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini, Responses
+from turncontext.testing import assert_current, assert_no_repeats
 
 ELSEWHERE = WORKING.replace(environment=Environment("/srv", "bash"))
 FORGED = PLANNING.replace(environment=Environment("/forged", "sh"))
@@ -24,6 +26,12 @@ SETUPS = [
     for api in (OPENAI_APIS if chat is AgentsChat else APIS)
     if api != "anthropic-system"
 ]
+DIALECTS = {
+    "responses": Responses,
+    "chat": ChatCompletions,
+    "anthropic": AnthropicMessages,
+    "gemini": Gemini,
+}
 SHAPES = [
     {},
     {"placement": "after"},
@@ -77,6 +85,9 @@ def test_inline_adds_no_message(provider, kind, api):
         own = [turn for turn in turns(last) if turn.get("role") != "assistant"]
         assert all(isinstance(turn.get("content", turn.get("output", "")), str) for turn in own)
         check(provider.requests, [PLANNING, WORKING, ELSEWHERE], "inline")
+    dialect = DIALECTS[api.removesuffix("-elsewhere")](placement="inline")
+    assert_current(turns(last), ELSEWHERE, dialect=dialect)
+    assert_no_repeats(turns(last), dialect=dialect)
     assert chat.own_words() == ["One.", "Worked.", "Two."]
 
 

@@ -5,13 +5,17 @@ from dataclasses import replace
 import pytest
 from pydantic_ai import Agent, BinaryContent, ModelRetry
 from pydantic_ai.capabilities import (
+    AbstractCapability,
+    CompactionResult,
     Hooks,
     ModelFallback,
     NativeCompaction,
     ProcessHistory,
     ReinjectSystemPrompt,
+    WebSearch,
 )
 from pydantic_ai.conversation_store import InMemoryConversationStore
+from pydantic_ai.messages import CompactionPart, ModelRequest
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.ui.vercel_ai import VercelAIAdapter
 
@@ -125,6 +129,35 @@ def test_the_first_update_does_not_outrank_later_ones(provider):
     items = provider.requests[-1].items
     assert [item["role"] for item in items if "Sandbox mode" in str(item)] == ["user", "user"]
     assert "" not in texts(provider.requests[-1])
+
+
+@pytest.mark.parametrize("placement", ["before", "inline"])
+def test_a_paused_turn_goes_back_as_it_came_in_a_later_run_too(provider, placement):
+    ours = TurnContextCapability(lambda ctx: ctx.deps, placement=placement)
+    agent = Agent(model_for("anthropic", provider.url), capabilities=[ours, WebSearch()])
+    provider.script += [Reply(searches=True), Reply(finds=True), Reply(finds=True)]
+    question, reply = talk(agent, PLANNING)
+    paused = replace(reply, parts=reply.parts[:2], state="suspended")
+    agent.run_sync(deps=WORKING, message_history=[question, paused])
+    first, continued, resumed = (request.body["messages"] for request in provider.requests)
+    assert continued[:-1] == resumed[:-1] == first
+
+
+@pytest.mark.parametrize("placement", ["before", "after", "inline"])
+def test_always_state_after_a_compaction_between_runs(provider, placement):
+    class Summary(AbstractCapability):
+        async def compact_history(self, ctx, request):
+            part = CompactionPart("We are in plan mode.")
+            return CompactionResult(messages=[ModelRequest([part])], part=part, handler="test")
+
+    ours = TurnContextCapability(lambda ctx: ctx.deps, placement=placement)
+    agent = Agent(model_for("chat", provider.url), capabilities=[ours, Summary()])
+    compacted = asyncio.run(agent.compact_history(talk(agent, PLANNING), deps=PLANNING))
+    context = WORKING.replace(always_state=["collaboration_mode"])
+    talk(agent, context, context, history=compacted.all_messages())
+    for request in provider.requests[1:]:
+        earlier, later = "".join(texts(request)).split("We are in plan mode.")
+        assert ("<collaboration_mode>" in earlier, later.count("<withdrawn/>")) == (False, 1)
 
 
 def test_a_retry_takes_an_inline_update(provider):

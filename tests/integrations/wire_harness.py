@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import json
+import threading
 from itertools import groupby
 
 from tests.checker import ANY_START, block, blocks, texts
@@ -13,6 +14,7 @@ from turncontext.testing import ModelError
 SYSTEM_PROMPT = "You are a coding agent."
 OPENAI_APIS = ("responses", "chat", "responses-elsewhere", "chat-elsewhere")
 APIS = (*OPENAI_APIS, "anthropic", "anthropic-system", "gemini")
+_ONE_TOOL_AT_A_TIME = threading.Lock()  # LangChain runs parallel calls in threads
 
 
 def as_read(request, role, user_extras=()):
@@ -74,6 +76,7 @@ class WireHarness:
     """
 
     lacks = frozenset()
+    runs_parallel_calls = False
 
     def __init__(self, provider, api, mode, folder):
         self.provider, self.api, self.mode, self.folder = provider, api, mode, folder
@@ -99,17 +102,20 @@ class WireHarness:
         extra = self.turn.context.extra
         user_extras = [section for section in extra if extra[section].role == "user"]
         try:
-            [output] = self.turn.respond(as_read(request, self.role, user_extras))
+            read = as_read(request, self.role, user_extras)
+            outputs = self.turn.respond(read, parallel=self.runs_parallel_calls)
         except ModelError:
             return FAILURE
-        return call(output["name"]) if "name" in output else Reply(output["content"][0]["text"])
+        names = [output["name"] for output in outputs if "name" in output]
+        return call(*names) if names else Reply(outputs[0]["content"][0]["text"])
 
     def current_context(self):
         return self.turn.context
 
     def run_tool(self):
-        output = self.turn.run_tool()
-        self.summary = self.turn.take_summary()
+        with _ONE_TOOL_AT_A_TIME:
+            output = self.turn.run_tool()
+            self.summary = self.turn.take_summary()
         return output
 
     def compact(self, summary):
