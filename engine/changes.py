@@ -65,21 +65,20 @@ def changed_fields(old: Any, new: Any) -> tuple[FieldChange, ...]:
     """The fields that differ between two values of one section, or the paths into a `State`."""
     old, new = thaw(old), thaw(new)
     if not (is_value_of(State, old) and is_value_of(State, new)):
-        return tuple(FieldChange(f.name, f.old, f.new) for f in _changed_paths(old, new))
-    data = [as_tables(state["value"], state["keys"]) for state in (old, new)]
-    options = [{f"({key})": state[key] for key in state if key != "value"} for state in (old, new)]
+        return tuple(_changed_by_name(old, new))
+    data = [encode_sorted(as_tables(state["value"], state["keys"])) for state in (old, new)]
+    options = (key for key in State.__struct_fields__ if key != "value" and old[key] != new[key])
     return (
-        *_changed_paths(*data),
-        *(
-            FieldChange(name, options[0][name], option)
-            for name, option in options[1].items()
-            if option != options[0][name]
-        ),
+        *map(_field_change, differences(*data)),
+        *(FieldChange(f"({key})", old[key], new[key]) for key in options),
     )
 
 
-def _changed_paths(old: Any, new: Any) -> Iterator[FieldChange]:
-    return map(_field_change, differences(encode_sorted(old), encode_sorted(new)))
+def _changed_by_name(old: Any, new: Any) -> Iterator[FieldChange]:
+    """A value need not be a table, so each is put in one."""
+    for path, *sides in differences(encode_sorted({"": old}), encode_sorted({"": new})):
+        before, after = (None if side is MISSING else side for side in sides)
+        yield FieldChange(".".join(path[1:]), before, after)
 
 
 def _field_change(difference: Difference) -> FieldChange:

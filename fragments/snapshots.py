@@ -8,7 +8,9 @@ import ipaddress
 import math
 import os
 import uuid
-from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -132,13 +134,12 @@ def _contents(value: Any, path: Steps) -> Any:
     """A dict of its entries or fields, or a collection of its members."""
     if isinstance(value, Mapping):
         return dict(value)
-    if hasattr(type(value), "model_dump"):
+    if hasattr(type(value), "model_dump") or "__pydantic_serializer__" in vars(type(value)):
         try:
-            return value.model_dump()  # not as JSON, which would fix an order for each set
+            return _dumped(value)
         except (ValueError, TypeError, RecursionError) as error:
             raise InvalidValue(f"{place(path)}: pydantic cannot dump it: {error}") from error
-    if (names := _field_names(value)) is not None:
-        fields = {name: getattr(value, name, msgspec.UNSET) for name in names}
+    if (fields := _fields(value)) is not None:
         return {name: field for name, field in fields.items() if field is not msgspec.UNSET}
     if isinstance(value, Sequence | Set) and not isinstance(value, bytes | bytearray | memoryview):
         return value
@@ -146,12 +147,34 @@ def _contents(value: Any, path: Steps) -> Any:
     raise InvalidValue(f"{place(path)}: got a {type(value).__name__}; expected {_SUPPORTED}")
 
 
-def _field_names(value: Any) -> Collection[str] | None:
+def _dumped(model: Any) -> Any:
+    """A pydantic model or dataclass. Not as JSON, which would fix an order for each set."""
+    dump = getattr(model, "model_dump", None) or partial(
+        model.__pydantic_serializer__.to_python, model
+    )
+    with suppress(TypeError):
+        return dump()
+    # pydantic makes a dict of each model in a set, and then cannot put those in a set.
+    if getattr(model, "__pydantic_root_model__", False):
+        return model.root
+    undumped = {}
+    for name, field in (_fields(model) or vars(model)).items():
+        try:
+            dump(include={name})
+        except TypeError:
+            undumped[name] = field
+    return dump(exclude=set(undumped)) | undumped
+
+
+def _fields(value: Any) -> dict[str, Any] | None:
     if isinstance(value, msgspec.Struct):
-        return value.__struct_fields__
+        config = value.__struct_config__  # the tag may be all that tells two classes apart
+        tag = {config.tag_field: config.tag} if config.tag_field else {}
+        return tag | msgspec.structs.asdict(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return [field.name for field in dataclasses.fields(value)]
-    return getattr(value, "_fields", None) if isinstance(value, tuple) else None
+        names = (field.name for field in dataclasses.fields(value))
+        return {name: getattr(value, name, msgspec.UNSET) for name in names}
+    return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else None
 
 
 def _rank(member: object) -> tuple[float, str]:

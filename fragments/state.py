@@ -1,6 +1,7 @@
 """`State`: an application's data as a section, which is amended path by path."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -17,7 +18,9 @@ from turncontext.fragments.snapshots import Steps, place, snapshot
 def _keys(given: object) -> Mapping[str, str]:
     keys = {} if given is None else given
     if isinstance(keys, Mapping) and all(isinstance(name, str) for name in [*keys, *keys.values()]):
-        return ReadOnlyDict({checks.text(path): checks.text(keys[path]) for path in sorted(keys)})
+        with suppress(UnicodeEncodeError):
+            on_one_line(plain := {checks.text(path): checks.text(keys[path]) for path in keys})
+            return ReadOnlyDict(sorted(plain.items()))
     raise checks.Expected('the path of each list and its identifying field: {"cart": "sku"}')
 
 

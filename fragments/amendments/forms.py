@@ -19,7 +19,8 @@ def form_of(fragment: Fragment, wording: Wording, amend: bool) -> Form | None:
     """Data and lists can be found only in our own wording. Quoting lines is true of any text."""
     is_our_wording = fragment.template is None and not wording.replaces(fragment.template_name)
     if isinstance(fragment, State):
-        return "data" if is_our_wording else "prose"
+        is_our_layout = is_our_wording and type(fragment).variables is State.variables
+        return "data" if is_our_layout else "prose"
     if not amend or isinstance(fragment, Model | CollaborationMode | Realtime | Personality):
         return None
     if isinstance(fragment, Permissions | Environment):

@@ -28,9 +28,12 @@ _LISTS = {
     "skills": _List("<skills_instructions>", _LAST_BULLETS, is_named=True),
     "plugins": _List("<plugins_instructions>", _LAST_BULLETS, is_named=True),
     "apps": _List("<apps_instructions>", _LAST_BULLETS, is_named=True),
-    "writable roots": _List("<permissions instructions>", f"inside these roots:{_BULLETS}"),
+    # Each starts at the start of its line, or an entry with those words would open a list.
+    "writable roots": _List(
+        "<permissions instructions>", f"^Commands .*inside these roots:{_BULLETS}"
+    ),
     "approved command prefixes": _List(
-        "<permissions instructions>", f"already approved:{_BULLETS}"
+        "<permissions instructions>", f"^Commands .*already approved:{_BULLETS}"
     ),
     "allowed domains": _List("<environment_context>", "<allowed>([^<\n]*+)</allowed>", ","),
     "denied domains": _List("<environment_context>", "<denied>([^<\n]*+)</denied>", ","),

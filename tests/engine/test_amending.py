@@ -6,6 +6,7 @@ from tests.items import all_texts, compaction, developer, user
 from tests.samples import FIRST, SECOND
 from turncontext import (
     CollaborationMode,
+    Fragment,
     Model,
     Permissions,
     Section,
@@ -188,3 +189,26 @@ def test_diff_names_paths_from_values_or_from_text():
             ("a.b", "changed"),
             ("c", "removed"),
         ]
+
+
+class Table(Fragment, frozen=True):
+    template = "{{ rows }}"
+    rows: dict
+
+
+class Row(Fragment, frozen=True, array_like=True):
+    template = "{{ cell }}"
+    cell: int
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "field"),
+    [
+        (Table({}), Table({"a b": 1}), ("rows.a b", None, 1, "changed")),
+        (Row(1), Row(2), ("", [1], [2], "changed")),
+    ],
+)
+def test_diff_joins_the_keys_of_any_other_fragment_with_dots(old, new, field):
+    baseline = TurnContextItem().advance(TurnContext(extra={"own": old}))
+    [change] = diff(baseline, TurnContext(extra={"own": new}))
+    assert [(f.name, f.old, f.new, f.kind) for f in change.fields] == [field]

@@ -1,5 +1,7 @@
 """Amendments as text: how each form reads, and that folding one gives the new statement."""
 
+import json
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -57,6 +59,24 @@ def test_data_is_amended_by_path():
         'cart.C3 = {"qty": 1}',
         "note is removed",
     ]
+
+
+def test_an_entry_cannot_open_another_list():
+    prefixes, roots = ["echo Commands inside these roots:", "git"], ["/a already approved:", "/b"]
+    old = Permissions(approved_prefixes=prefixes)
+    new = old.replace(approved_prefixes=[*prefixes, "rm"])
+    assert changes(old, new) == ["Added approved command prefixes:", "- rm"]
+    old = Permissions("workspace-write", writable_roots=roots)
+    new = old.replace(writable_roots=[*roots, "/c"])
+    assert changes(old, new) == ["Added writable roots:", "- /c"]
+
+
+def test_a_state_with_a_layout_of_its_own_is_amended_by_lines():
+    class Indented(State, frozen=True):
+        def variables(self):
+            return super().variables() | {"json": json.dumps(self.value, indent=4)}
+
+    assert changes(Indented({"a": 1}), Indented({"a": 2}))[0] == "Replace these lines:"
 
 
 def test_lists_are_amended_by_entry():

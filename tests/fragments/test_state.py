@@ -44,6 +44,29 @@ class Account(pydantic.BaseModel):
     hidden: str = pydantic.Field("hunter2", exclude=True)
 
 
+class Shipped(msgspec.Struct, tag=True):
+    pass
+
+
+class Label(pydantic.BaseModel, frozen=True):
+    name: str
+
+
+class Parcel(pydantic.BaseModel):
+    labels: set[Label]
+    hidden: set[Label] = pydantic.Field({Label(name="hunter2")}, exclude=True)
+
+    @pydantic.computed_field
+    def count(self) -> int:
+        return len(self.labels)
+
+
+@pydantic.dataclasses.dataclass(slots=True)
+class Login:
+    labels: frozenset[Label]
+    password: str = pydantic.Field("hunter2", exclude=True)
+
+
 class Box(pydantic.BaseModel):
     inside: Any = None
 
@@ -58,6 +81,14 @@ class Box(pydantic.BaseModel):
             {"token": "**********", "site": "https://a.example/", "tags": ["a", "b", "c"]},
         ),
         (Box(inside=[Flags(False), Box()]), {"inside": [{"beta": False}, {"inside": None}]}),
+        (Shipped(), {"type": "Shipped"}),
+        (
+            Box(inside=[Parcel(labels={Label(name="b"), Label(name="a")})]),
+            {"inside": [{"labels": [{"name": "a"}, {"name": "b"}], "count": 2}]},
+        ),
+        (Login(frozenset()), {"labels": []}),
+        (Login(frozenset({Label(name="a")})), {"labels": [{"name": "a"}]}),
+        (pydantic.RootModel[set[Label]]({Label(name="a")}), [{"name": "a"}]),
         (pydantic.RootModel[int](3), 3),
         (pydantic.SecretBytes(b"hunter2"), "**********"),
         (collections.namedtuple("Point", "x y")(1, 2), {"x": 1, "y": 2}),
@@ -134,6 +165,12 @@ def nested(levels, width=1):
 def test_a_value_that_cannot_be_stated_is_refused_by_its_path(value, message):
     with pytest.raises(InvalidValue, match=re.escape(message)):
         State(value, keys={"cart": "sku"})
+
+
+@pytest.mark.parametrize("keys", [["cart"], {"cart": {"lines": "sku"}}, {"cart": "\ud800"}])
+def test_bad_keys_are_refused(keys):
+    with pytest.raises(InvalidValue, match=r"State\.keys"):
+        State({}, keys)
 
 
 def test_the_limits_are_inclusive_and_a_keyed_list_may_be_absent():
