@@ -1,7 +1,7 @@
 """Short wordings of settings and sizes, which the commands and the page share."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from operator import eq
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from turncontext.reports.timeline import Mark, SettingChange, Timeline
 
 _LONGEST_VALUE = 48
-_MOST_FIELDS = 20
+_MOST_FIELDS = 20  # in a change
+_MOST_PATHS = 3  # in a lane
 _LEAD_IN = 16  # characters shown before the first that differs
 # A lane's label has these only if it has nothing else, or if nothing else has changed.
 _MINOR_FIELDS = ("instructions", "in_system_prompt", "role", "own_message", "keys", "description")
@@ -82,6 +83,12 @@ def lane_label(fields: dict[str, Any], unlike: dict[str, Any]) -> str:
     if major and major != {n: v for n, v in unlike.items() if v and n not in _MINOR_FIELDS}:
         shown = major
     return " · ".join(_words(shown, unlike)) or "off"
+
+
+def paths_label(paths: Sequence["FieldChange"]) -> str:
+    """For a later value of a `State`."""
+    more = ["…"] * (len(paths) > _MOST_PATHS)
+    return " · ".join([*map(describe_field, paths[:_MOST_PATHS]), *more])
 
 
 def _words(fields: dict[str, Any], unlike: dict[str, Any]) -> Iterator[str]:

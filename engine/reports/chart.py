@@ -96,17 +96,25 @@ class Chart:
         changes, lines = [], seen.settings_lines
         for section in {**new, **old}:
             before, after = old.get(section), new.get(section)
-            if not _is_same(before, after):
-                self._values.append(
-                    SettingValue(section, turn.number, len(turn.requests) + 1, after)
-                )
-            if afresh:
-                before = None
-            if not _is_same(before, after):
+            is_same = _is_same(before, after)
+            is_news = (after is not None) if afresh else not is_same
+            paths: tuple[FieldChange, ...] = ()
+            if is_news:
                 line = lines if isinstance(lines, int) else lines[section]
-                changes.append(_change(section, line, before, after))
-        # A keyed list in another order is another value, but no change.
-        return [change for change in changes if change.fields or change.kind != "changed"]
+                change = _change(section, line, None if afresh else before, after)
+                if change.kind == "changed" and _are_states(before, after):
+                    if not change.fields:
+                        continue  # a keyed list in another order
+                    paths, after = change.fields, {}
+                changes.append(change)
+            if not is_same:
+                request = len(turn.requests) + 1
+                self._values.append(SettingValue(section, turn.number, request, after, paths))
+        return changes
+
+
+def _are_states(one: SectionFields | None, other: SectionFields | None) -> bool:
+    return is_value_of(State, one) and is_value_of(State, other)
 
 
 def _is_same(one: SectionFields | None, other: SectionFields | None) -> bool:
@@ -131,7 +139,7 @@ def _change(
 
 def _changed(before: SectionFields, after: SectionFields) -> Iterator[FieldChange]:
     """In the order of the section's fields. deepdiff is slow, so it gets only unequal tables."""
-    if is_value_of(State, before) and is_value_of(State, after):
+    if _are_states(before, after):
         yield from changed_fields(before, after)
         return
     for name in {**after, **before}:

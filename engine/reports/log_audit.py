@@ -13,10 +13,10 @@ from turncontext.reports.findings import (
     describe_unpaired,
 )
 from turncontext.reports.log_lines import LogLine, dialect_of, turn_id
-from turncontext.reports.log_statements import StatementsInForce
-from turncontext.reports.timeline import RequestFault
+from turncontext.reports.log_statements import RunningFolds, StatementsInForce
+from turncontext.reports.timeline import RequestFault, Said
 from turncontext.session.state import SessionState
-from turncontext.settings_diff import Update
+from turncontext.settings_diff import Update, updates_needed
 
 _REOPEN = "Open the session. Its next request states what is true."
 
@@ -30,23 +30,26 @@ class _CallLine(NamedTuple):
 class LogAuditor:
     def __init__(self, start: SessionState, *, redact: bool) -> None:
         self.statements = StatementsInForce()
+        self._folds = RunningFolds()
         self._redact = redact
         self._findings = Findings()
         self._window = start.window
         self._call_lines: list[_CallLine] = []  # since the last time that no call was open
         self._turns = 0
+        self._has_met_damage = False
 
     def read(self, line: LogLine) -> list[RequestFault]:
         """Returns what is untrue in the request that the line completes."""
         number, self._turns = line.number, line.turn_number
         self.statements.read(line)
         if damage := line.step.damage:
+            self._has_met_damage = True
             message = f"Line {number} is damaged, so a resume goes on without it: {damage}."
             self._findings.add(number, Finding("damaged", None, number, message, cure=_REOPEN))
         for output in line.outputs_without_call():
             self._add_unpaired("output", output.label, number, self._turns)
         self._follow_calls(line)
-        return [self._add_untrue(update, number) for update in line.untrue()]
+        return [self._add_untrue(update, number) for update in self._untrue(line)]
 
     def report(self, name: str) -> FileReport:
         due = (one for queue in self._window.standing.calls.due.values() for one in queue)
@@ -68,24 +71,35 @@ class LogAuditor:
         if made > (known[-1].made if known else 0):
             known.append(_CallLine(made, line.number, self._turns))
 
+    def _untrue(self, line: LogLine) -> list[Update]:
+        """What the request still lacked. A sound log has none, and doubt is not falsehood."""
+        if (state := line.at_request()) is None:
+            return []
+        told = state.window.standing.told
+
+        def has_unfit_amendment(section: str) -> bool:
+            if section in told and told[section].amendments:
+                return True
+            return not self._has_met_damage and line.amends(section)  # with nothing to amend
+
+        updates = updates_needed(self._folds.of(told), state.settings)
+        return [u for u in updates if u.kind != "restated" or has_unfit_amendment(u.section)]
+
     def _add_untrue(self, update: Update, line: int) -> RequestFault:
         kind: FindingKind = "missing" if update.kind == "added" else "stale"
         said = self.statements.by_section.get(update.section) if kind == "stale" else None
-        finding = self._findings.running(kind, update.section, said, self._turns)
+        essence = update.kind, said and said.line  # later amendments leave the fault the same
+        finding = self._findings.running(kind, update.section, essence, self._turns)
         if finding is None:
             # The ids of extra sections are their author's words.
             is_hidden = self._redact and update.section not in SECTIONS
             name = "a section" if is_hidden else update.section
-            if said:
-                told = f"an outdated statement of {name} (told on line {said.line})"
-            else:
-                told = f"no statement of {name}" + " in force" * (kind == "stale")
             message = (
-                f"The model had {told} although line {line} logs another setting; "
+                f"The model had {_belief(update, name, said, line)}; "
                 "likely cause: something else wrote to this log."
             )
             finding = Finding(kind, None if is_hidden else name, line, message, cure=_REOPEN)
-            self._findings.start_run(line, finding, said, update.section)
+            self._findings.start_run(line, finding, essence, update.section)
         add_turn(finding, self._turns, turn_id(self._turns))
         return RequestFault(finding, (said,) if said else ())
 
@@ -95,3 +109,17 @@ class LogAuditor:
         if turn:
             add_turn(finding, turn, turn_id(turn))
         self._findings.add(line, finding)
+
+
+def _belief(update: Update, name: str, said: Said | None, line: int) -> str:
+    differs = f"although line {line} logs another setting"
+    if said is None:
+        if update.kind == "restated":
+            return f"an amendment of {name} on line {line}, but no statement for it to amend"
+        return f"no statement of {name} {differs}"
+    if not said.amendments:
+        return f"an outdated statement of {name} (told on line {said.line}) {differs}"
+    place = f"told on line {said.line}, last amended on line {said.amendments[-1].line}"
+    if update.kind == "restated":
+        return f"amendments that do not fit the statement of {name} ({place})"
+    return f"a statement of {name} whose amendments lead to a wrong value ({place}) {differs}"

@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 import msgspec
 
+from turncontext.fragments.amendments import is_amendment
+from turncontext.fragments.blocks import section_blocks
 from turncontext.fragments.wording import BUILT_IN_WORDING
+from turncontext.session.entries import messages_of
 from turncontext.session.errors import NoSuchTurn
 from turncontext.session.records import check_header, format_version
 from turncontext.session.replay import ReplayedLine, first_request, replay
 from turncontext.session.state import SessionState, apply
 from turncontext.session.window import Window, strays_among
-from turncontext.settings_diff import Update, updates_needed
 from turncontext.wire.delivery import Delivery
 from turncontext.wire.message import Result
 
@@ -30,18 +32,27 @@ class LogLine(NamedTuple):
         """How many turns have begun up to this line, even if they were later rolled back."""
         return self.step.after.started
 
-    def untrue(self) -> list[Update]:
-        """What the request that this line completes still lacked. A sound log has none."""
+    def at_request(self) -> SessionState | None:
+        """How things stand in the request that this line completes, if it can be judged."""
         record, damage, before = self.step.record, self.step.damage, self.step.before
         if record is None or damage or record.op not in ("turn", "prompt"):
-            return []
-        # A user's look-alike is answered by a later line, and doubt is not falsehood.
+            return None
+        # A user's look-alike is answered by a later line.
         ours = tuple(entry for entry in record.entries if entry.by != "user")
         state = apply(before, msgspec.structs.replace(record, entries=ours))
-        if state.window.standing.calls.due:
-            return []  # a turn that the server has paused can be told nothing
-        updates = updates_needed(state.window.standing.told, state.settings)
-        return [update for update in updates if update.kind != "restated"]
+        # A turn that the server has paused can be told nothing.
+        return None if state.window.standing.calls.due else state
+
+    def amends(self, section: str) -> bool:
+        """Whether this line holds an amendment of that section which the user did not type."""
+        entries = self.step.record.entries if self.step.record else ()
+        return any(
+            block.section == section and is_amendment(block.text)
+            for message in messages_of(self.step.after.window.delivery, entries)
+            if not message.is_typed
+            for text in message.texts
+            for block in section_blocks(text)
+        )
 
     def outputs_without_call(self) -> list[Result]:
         if self.step.record is None or self.step.record.op != "record":

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from turncontext.reports.log_lines import LogLine
 from turncontext.reports.timeline import Said
-from turncontext.settings_diff import Told
+from turncontext.settings_diff import Told, folded
 
 
 class StatementsInForce:
@@ -31,7 +33,35 @@ class StatementsInForce:
             }
 
 
+class RunningFolds:
+    """Folds each request's amendments onto the last request's result, and not from the start."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, tuple[Told, Told]] = {}  # as read, and as folded
+
+    def of(self, told: Mapping[str, Told]) -> dict[str, Told]:
+        self._last = {section: (now, self._folded(section, now)) for section, now in told.items()}
+        return {section: result for section, (_, result) in self._last.items()}
+
+    def _folded(self, section: str, now: Told) -> Told:
+        if now.amendments and section in self._last:
+            then, result = self._last[section]
+            count = len(then.amendments)
+            if result.text and then.text == now.text and now.amendments[:count] == then.amendments:
+                now = replace(now, text=result.text, amendments=now.amendments[count:])
+        return folded(now)
+
+
 def _said(section: str, told: Told, earlier: Said | None, line: int) -> Said:
-    if earlier and earlier.text == told.text:
-        return earlier
-    return Said(section, line, told.text or "")
+    """Whatever `earlier` does not account for came on `line`."""
+    said = earlier if earlier and _leads_to(earlier, told) else Said(section, line, told.text or "")
+    new = range(len(said.amendments), len(told.amendments))
+    added = (Said(section, line, told.amendments[at]) for at in new)
+    return replace(said, amendments=(*said.amendments, *added)) if new else said
+
+
+def _leads_to(earlier: Said, told: Told) -> bool:
+    count = len(earlier.amendments)
+    if earlier.text != told.text or count > len(told.amendments):
+        return False
+    return not count or earlier.amendments[-1].text == told.amendments[count - 1]

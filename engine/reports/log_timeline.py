@@ -125,11 +125,11 @@ def _in_send_order(settings: Mapping[str, Statement]) -> list[str]:
 
 def _fields(section: str, statement: Statement) -> SectionFields:
     """In the order of the class's fields, since a persistent map's differs from run to run."""
-    value = thaw(statement.value)
+    value = statement.value if statement.form else thaw(statement.value)
     if not isinstance(value, dict):
         return {"text": statement.text}
     if is_value_of(State, value):
-        return {name: _sorted(value[name]) for name in State.__struct_fields__}
+        return {name: value[name] for name in State.__struct_fields__}
     declared = SECTIONS.get(section, Section).__struct_fields__
     names = [*(name for name in declared if name in value), *sorted(value.keys() - declared)]
     return {name: _sorted(value[name]) for name in names if value[name] not in (None, [])}

@@ -24,6 +24,8 @@ class SettingValue(msgspec.Struct, frozen=True):
     turn: int  # 0 if it was inherited
     request: int  # the first that had it, counted from 1 within the turn; 0 if it was inherited
     fields: SectionFields | None  # None once it is withdrawn
+    # A `State` can be large and change on every turn, so a later value has these and no fields.
+    paths: tuple[FieldChange, ...] = ()
 
 
 class Said(msgspec.Struct, frozen=True, gc=False):
@@ -33,6 +35,7 @@ class Said(msgspec.Struct, frozen=True, gc=False):
     line: int
     text: str
     in_parent: bool = False
+    amendments: "tuple[Said, ...]" = ()  # those that followed it, oldest first
 
 
 class RequestFault(msgspec.Struct):

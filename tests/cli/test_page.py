@@ -10,7 +10,7 @@ import pytest
 from tests.codex import rollouts as r
 from tests.missing import lacking
 from tests.session import conftest as session_fixtures
-from turncontext import Permissions, Section, Session, TurnContext
+from turncontext import Permissions, Section, Session, State, TurnContext
 from turncontext.cli.main import main
 from turncontext.codex import timeline
 from turncontext.session.postgres import PostgresStore
@@ -286,6 +286,20 @@ def test_the_url_keeps_the_turn_and_a_turn_that_does_not_exist_is_refused(open_p
     page.goto(page.url.replace("turn=99", "turn=5"))
     playwright.expect(page.locator("#detail h2")).to_have_text("Turn 5")
     assert page.inner_text("#refusal") == ""
+
+
+def test_a_statement_is_shown_with_its_amendments(open_page, tmp_path):
+    with Session.open(tmp_path / "log.jsonl") as session:
+        for count in range(6):
+            stock = {f"item{n}": 0 for n in range(200)} | {"item7": count}
+            session.start_turn(TurnContext(extra={"shop": State(stock)}), "Go.")
+    page = open_page(tmp_path / "log.jsonl")
+    page.press("#viewport", "End")
+    assert page.inner_text("#detail > details > summary") == "shop · line 2, with 5 amendments"
+    assert settings(page)["shop"] == "item7 4 -> 5"
+    page.click(".earlier summary")
+    lines = [f"amended on line {line}" for line in range(3, 8)]
+    playwright.expect(page.locator("#detail details p")).to_have_text(lines)
 
 
 def test_the_page_of_a_session_in_a_database(open_page, database):

@@ -10,6 +10,7 @@ from turncontext.cli.labels import (
     describe_setting,
     describe_source,
     lane_label,
+    paths_label,
     size_label,
 )
 from turncontext.fragments.catalog import send_order
@@ -48,6 +49,7 @@ def page_data(timeline: Timeline) -> dict[str, Any]:
         "notJudged": timeline.not_judged,
         "turns": turns,
         "statements": statements,
+        "amendments": tables.amendments,
         "texts": list(tables.texts),
         "lanes": _lanes(timeline),
         "marks": [
@@ -71,6 +73,8 @@ class _Tables:
     def __init__(self, timeline: Timeline) -> None:
         self.statements: dict[Said, int] = {}
         self.texts: dict[str, int] = {}
+        self.amendments: list[list[int | None]] = []
+        self._amendment_rows: dict[int, int] = {}
         self._findings = {id(finding): at for at, finding in enumerate(timeline.findings)}
 
     def request(self, request: TimelineRequest) -> dict[str, Any]:
@@ -85,8 +89,19 @@ class _Tables:
         }
 
     def statement(self, said: Said) -> list[Any]:
-        is_base = said.section == BASE_INSTRUCTIONS
-        return [said.section, said.line, said.in_parent, is_base, _index(self.texts, said.text)]
+        text, is_base = _index(self.texts, said.text), said.section == BASE_INSTRUCTIONS
+        return [said.section, said.line, said.in_parent, is_base, text, self._last_amendment(said)]
+
+    def _last_amendment(self, said: Said) -> int | None:
+        """Each row points to the one before it, so the statements that share them stay small."""
+        known = len(said.amendments)
+        while known and id(said.amendments[known - 1]) not in self._amendment_rows:
+            known -= 1
+        row = self._amendment_rows[id(said.amendments[known - 1])] if known else None
+        for amendment in said.amendments[known:]:
+            self.amendments.append([amendment.line, _index(self.texts, amendment.text), row])
+            row = self._amendment_rows[id(amendment)] = len(self.amendments) - 1
+        return row
 
     def _indexes(self, statements: tuple[Said, ...]) -> list[int]:
         return [_index(self.statements, said) for said in statements]
@@ -128,6 +143,8 @@ def _lane(values: list[SettingValue]) -> list[list[Any]]:
         neighbour = values[at - 1] if at else values[1] if len(values) > 1 else None
         if value.fields is None:
             spans.append([value.turn, value.request, None, 0])
+        elif value.paths:
+            spans.append([value.turn, value.request, paths_label(value.paths), at])
         else:
             label = lane_label(value.fields, (neighbour and neighbour.fields) or {})
             spans.append([value.turn, value.request, label, _index(kinds, repr(value.fields))])

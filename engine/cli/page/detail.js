@@ -16,18 +16,41 @@ function addCure(parent, { cure }) {
   if (cure) add(parent, "span", "cure faint", `Cure: ${cure}`);
 }
 
-function addStatement(parent, index, className, isOpen) {
-  const [section, line, inParent, isBase, text] = data.statements[index];
+// A statement starts closed if it and its amendments all came before the line `newFrom`.
+function addStatement(parent, index, className, newFrom) {
+  const [section, line, inParent, isBase, text, last] = data.statements[index];
+  const amendments = [];
+  for (let at = last; at !== null; at = data.amendments[at][2]) amendments.push(data.amendments[at]);
   const box = add(parent, "details", className);
-  box.open = isOpen;
-  add(box, "summary", "", `${section} · line ${line}${inParent ? " of a parent rollout" : ""}`);
+  const place = `line ${line}${inParent ? " of a parent rollout" : ""}`;
+  const amended = amendments.length ? `, with ${counted(amendments.length, "amendment")}` : "";
+  box.open = !newFrom || (!inParent && (amendments[0]?.[0] ?? line) >= newFrom);
+  add(box, "summary", "", `${section} · ${place}${amended}`);
   if (isBase && !data.texts[text]) add(box, "p", "faint", "The file does not record their text.");
   else add(box, "pre", "", data.texts[text]);
+  addAmendments(box, amendments.reverse());
+}
+
+function addAmendments(parent, amendments) {
+  const LATEST = 3;
+  const addEach = (box, some) => {
+    for (const [line, text] of some) {
+      add(box, "p", "faint", `amended on line ${line}`);
+      add(box, "pre", "amendment", data.texts[text]);
+    }
+  };
+  const earlier = amendments.slice(0, -LATEST);
+  if (earlier.length) {
+    const box = add(parent, "details", "earlier");
+    add(box, "summary", "faint", counted(earlier.length, "earlier amendment"));
+    box.addEventListener("toggle", () => addEach(box, earlier), { once: true });
+  }
+  addEach(parent, amendments.slice(-LATEST));
 }
 
 function addFault(finding, cited) {
   const box = addFinding(detail, finding, "div");
-  cited.forEach((index) => addStatement(box, index, "cited", true));
+  cited.forEach((index) => addStatement(box, index, "cited"));
   if (finding.section === "personality" && cited.some((at) => data.statements[at][0] === "model")) {
     add(box, "p", "faint", "A model switch holds the personality of its time, if that model has any.");
   }
@@ -107,10 +130,7 @@ function showRequest(request, leading) {
   const others = request.said.filter((at) => !cited.has(at));
   add(detail, "h3", "", `${others.length < request.said.length ? "Other statements" : "Statements"} in force`);
   if (!others.length) add(detail, "p", "faint", "None.");
-  for (const at of others) {
-    const [, line, inParent] = data.statements[at];
-    addStatement(detail, at, "", !inParent && line >= turn.line);
-  }
+  others.forEach((at) => addStatement(detail, at, "", turn.line));
 }
 
 function addRequestButtons(shown) {
