@@ -1,0 +1,88 @@
+"""A provider's own message list, and the test kit's assertions on it."""
+
+from tests.benchmarks.growth.histories import (
+    CONTEXTS,
+    WIRES,
+    context_of_turn,
+    ids,
+    kept_history,
+    responses_history,
+)
+from tests.benchmarks.growth.rows import lines, row
+from tests.items import developer
+from turncontext.testing import (
+    assert_append_only,
+    assert_current,
+    assert_no_repeats,
+    assert_tool_calls_paired,
+)
+
+PLACED = {
+    f"{name}, {placement}": (wire, wire.dialect(placement=placement))
+    for name, wire in WIRES.items()
+    for placement in ("before", "inline")
+}
+
+
+@row(300, each=WIRES)
+def prepare_baseline_and_visible(size, wire):
+    history, dialect = kept_history(size, wire), wire.dialect()
+    return lambda: (
+        dialect.prepare(history, CONTEXTS[0]),
+        dialect.baseline(history, CONTEXTS[0]),
+        dialect.visible(history),
+    )
+
+
+@row(1000, each=WIRES)
+def convert(size, wire):
+    items = [developer(line) for line in lines(size).splitlines()]
+    return lambda: wire.dialect().convert(items)
+
+
+@row(300, each=PLACED)
+def request(size, placed):
+    wire, dialect = placed
+    history = kept_history(size, wire)
+    return lambda: dialect.request(history)
+
+
+@row(1000, each=PLACED)
+def request_with_many_calls_half_answered_backwards(size, placed):
+    wire, dialect = placed
+    history = [wire.user("Go."), *wire.calls(ids(size)), *wire.results(ids(size)[::-2])]
+    history = dialect.prepare([*history, wire.user("Stop.")], CONTEXTS[0])
+    return lambda: dialect.request(history)
+
+
+@row(1000, each=PLACED)
+def request_with_many_unanswered_messages(size, placed):
+    wire, dialect = placed
+    history = dialect.prepare(map(wire.user, lines(size).splitlines()), CONTEXTS[0])
+    return lambda: dialect.request(history)
+
+
+@row(100, each=WIRES)
+def assertions(size, wire):
+    dialect, context = wire.dialect(), context_of_turn(size - 1)
+    sent = dialect.request(dialect.prepare(kept_history(size, wire), context))
+
+    def work():
+        assert_current(sent, context, earlier=CONTEXTS, dialect=dialect)
+        assert_no_repeats(sent, contexts=CONTEXTS, dialect=dialect)
+        assert_tool_calls_paired(sent, dialect=dialect)
+        assert_append_only(sent[:-1], sent, dialect=dialect)
+
+    return work
+
+
+@row(1000, each=WIRES)
+def assertion_on_many_calls_answered_backwards(size, wire):
+    sent = [wire.user("Go."), *wire.calls(ids(size)), *wire.results(ids(size)[::-1])]
+    return lambda: assert_tool_calls_paired(sent, dialect=wire.dialect())
+
+
+@row(100)
+def assertion_on_many_requests(size):
+    requests = [responses_history(2) for _ in range(size)]
+    return lambda: assert_append_only(*requests)
