@@ -56,7 +56,7 @@ def after_items(
     """As `after_reading`, for a bare list. With no dialect, each message shows its own format."""
     items = require_items(items)
     if dialect is None:
-        messages = list(map(read_any, items))
+        messages = (m for m in map(read_any, items) if m.texts or m.compacts)
         stating = [m for m in messages if m.compacts or any(map(section_blocks, m.texts))]
         as_user_text = not told and all(map(_is_foreign_user_text, stating))
         return after_reading(told, stating, Delivery(role="user" if as_user_text else "developer"))
