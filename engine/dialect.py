@@ -13,11 +13,10 @@ from turncontext.reading import after_items
 from turncontext.settings_diff import messages_for, updates_needed
 from turncontext.statements import statements_of
 from turncontext.wire.chat import CHAT
-from turncontext.wire.delivery import PLACEMENTS, Delivery, Placement
+from turncontext.wire.delivery import Delivery, Placement
 from turncontext.wire.format import Format, WireRole
 from turncontext.wire.items import as_dict, require_items
 from turncontext.wire.message import Message
-from turncontext.wire.request import request_for
 from turncontext.wire.responses import RESPONSES, is_message
 from turncontext.wire.words import users_own
 
@@ -33,17 +32,20 @@ class Dialect(ABC):
     """
 
     # A subclass for another provider gives `_roles`, `_message` and `_open_calls`, and also `_said`
-    # and `_is_hidden` unless its messages read like those of Chat Completions.
+    # and `_is_hidden` unless its messages read like those of Chat Completions. Its `request` then
+    # changes nothing.
     _roles: ClassVar[tuple[WireRole, ...]]  # the first is the default
     _format: ClassVar[Format] = CHAT
+    _placements: ClassVar[tuple[Placement, ...]] = ("before", "after")
 
     placement: Placement = "before"
 
     def __init__(self, *, role: WireRole | None = None, placement: Placement = "before") -> None:
         if role is not None and role not in self._roles:
             raise invalid(f"{type(self).__name__}.role", role, " or ".join(self._roles))
-        if placement not in PLACEMENTS:
-            raise invalid(f"{type(self).__name__}.placement", placement, " or ".join(PLACEMENTS))
+        if placement not in self._placements:
+            expected = " or ".join(self._placements)
+            raise invalid(f"{type(self).__name__}.placement", placement, expected)
         self.role, self.placement = role or self._roles[0], placement
 
     def prepare(self, messages: Iterable[Any], context: TurnContext) -> list[Any]:
@@ -69,8 +71,7 @@ class Dialect(ABC):
         Updates are put in their place, open calls are answered as aborted, and results with no
         call and reasoning with nothing after it are left out.
         """
-        delivery = self._delivery
-        return request_for(delivery, delivery.read(require_items(messages)), kept="after")
+        return list(require_items(messages))  # the shape of another provider's is not known
 
     def baseline(self, messages: Iterable[Any], context: TurnContext) -> TurnContextItem:
         """What `messages` have told the model. `context` gives the roles of your own sections."""
@@ -82,7 +83,7 @@ class Dialect(ABC):
         converted = []
         for item in map(as_dict, require_items(items)):
             message = RESPONSES.read(item)
-            is_text = message.texts and len(message.texts) == len(RESPONSES.parts(item))
+            is_text = RESPONSES.is_only_text(message)
             if not (is_message(item) and message.speaker in ("developer", "user") and is_text):
                 raise invalid("item", item, "a developer or user message that holds only text")
             role = self.role if message.speaker == "developer" else "user"

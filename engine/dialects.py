@@ -7,16 +7,33 @@ from turncontext.context import TurnContext
 from turncontext.dialect import Dialect
 from turncontext.fragments.base import Item
 from turncontext.fragments.checks import invalid
+from turncontext.wire.accepting import require_format
 from turncontext.wire.anthropic import ANTHROPIC
 from turncontext.wire.chat import CHAT
-from turncontext.wire.delivery import Delivery, is_update
+from turncontext.wire.delivery import PLACEMENTS, Delivery, is_update
 from turncontext.wire.gemini import GEMINI
 from turncontext.wire.items import require_items
 from turncontext.wire.pairing import end_of
+from turncontext.wire.request import request_for
 from turncontext.wire.responses import RESPONSES
 
 
 class _BuiltIn(Dialect):
+    _placements = PLACEMENTS
+
+    def prepare(self, messages: Iterable[Any], context: TurnContext) -> list[Any]:
+        return super().prepare(self._checked(messages), context)
+
+    def request(self, messages: Iterable[Any]) -> list[Any]:
+        delivery = self._delivery
+        return request_for(delivery, delivery.read(self._checked(messages)), kept="after")
+
+    def _checked(self, messages: Iterable[Any]) -> list[Any]:
+        history = list(require_items(messages))
+        if type(self)._said is Dialect._said:  # or it reads a shape of its own
+            require_format(self._format, history)
+        return history
+
     def _message(self, role: str, texts: list[str]) -> Item:
         return self._format.of_texts(role, texts)
 

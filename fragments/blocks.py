@@ -56,7 +56,7 @@ def section_blocks(text: str) -> Sequence[Block]:
         _section_block(_KINDS[marker], text[start:end], start)
         for (start, marker), end in zip(starts, ends, strict=False)
     )
-    return [block for block in blocks if block]
+    return [block for block in blocks if block and (block.whole or _was_clipped(text, block))]
 
 
 def whole_blocks(text: str) -> list[Block]:
@@ -75,6 +75,19 @@ def only_blocks(text: str) -> Sequence[Block]:
         return ()
     blocks = whole_blocks(text)
     return () if without_blocks(text, blocks) else blocks
+
+
+def blocks_at_the_edges(text: str, blocks: Sequence[Block]) -> list[Block]:
+    """Those that a store can have joined to someone's words. The others are part of the words."""
+    if not without_blocks(text, blocks):
+        return list(blocks)
+    written = [b for b in blocks if b.text[: b.text.rfind("</")].endswith("\n")]  # as we write them
+    starts = [0, *(block.start + len(block.text) for block in written)]
+    ends = [*(block.start for block in written), len(text)]
+    words = [
+        at for at, gap in enumerate(zip(starts, ends, strict=True)) if text[slice(*gap)].strip()
+    ]
+    return written[: words[0]] + written[words[-1] :]
 
 
 def without_blocks(text: str, blocks: Sequence[Block]) -> str:
@@ -96,15 +109,21 @@ def _opens_a_block(text: str, marker: re.Match[str]) -> bool:
     return stands_apart(text, marker.start()) or bool(_REST_OF_OPENING.match(text, marker.end()))
 
 
+def _was_clipped(text: str, block: Block) -> bool:
+    """A later line of prose that only starts with a marker is a mention too."""
+    is_first = block.start == len(text) - len(text.lstrip())
+    return is_first or block.text[0] == "#" or block.text.partition("\n")[0].rstrip()[-1] == ">"
+
+
 def _section_block(kind: _Kind, text: str, start: int) -> Block | None:
-    """`text` runs to the next block. Codex leaves end markers inside one, so the last counts."""
+    """`text` runs to the next block. Codex mentions end markers inside one, and users after it."""
     section, end = kind.section, kind.markers.end
     if section is None:
         found = EXTRA_ID.match(text, len(EXTRA_MARKERS.start))
         if not found or not text.startswith('"', found.end()) or found[0] in SECTIONS:
             return None
         section = found[0]
-    if (at := text.rfind(end)) < 0:
+    if (at := text.find(f"\n{end}") + 1 or text.rfind(end)) < 0:
         at = max((found.start() for found in _any_of([end]).finditer(text)), default=-1)
     whole = at >= 0
     return Block(

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from turncontext.fragments.internal import not_inherited
 from turncontext.fragments.wording import Wording
 from turncontext.session import steps
-from turncontext.session.entries import entries_of, messages_of
+from turncontext.session.entries import active_sources, entries_of, messages_of
 from turncontext.session.given import from_fragment
 from turncontext.session.records import LoggedItem, Origin, Record, as_stored
 from turncontext.session.state import SessionState, apply
@@ -36,7 +36,8 @@ def spawned(
     history = [replace(old, durable=None, ends=None) for old in entries_of(settled)]
     empty = SessionState(settings=parent.settings, window=Window(delivery))
     start = steps.checkpoint(empty, history, standing.told, reason="adoption", origin=origin)
-    sources = sorted({*standing.durable, *standing.endings_owed})
+    adopted_goal = active_sources(delivery, history) & {"goal"}
+    sources = sorted({*standing.durable, *standing.endings_owed, *adopted_goal})
     disowned = [from_fragment(delivery, not_inherited(s, wording), wording) for s in sources]
     child = apply(empty, as_stored(start)[1])
     return [start, steps.start_turn(child, wanted, [*disowned, *given], wording)]

@@ -18,7 +18,7 @@ from turncontext.session.entries import (
     summary_entry,
     with_abandoned_calls_aborted,
 )
-from turncontext.session.records import LoggedItem, Reason, Record
+from turncontext.session.records import LoggedItem, Reason, Record, encode_item
 from turncontext.session.retention import Retention, recent_user_messages
 from turncontext.session.state import SessionState
 from turncontext.session.steps import checkpoint, ready_to_send, updates_for
@@ -29,6 +29,7 @@ from turncontext.wire.delivery import Delivery
 from turncontext.wire.message import UNSEEN, Answered
 from turncontext.wire.pairing import Exchange, pair
 from turncontext.wire.repair import aborted
+from turncontext.wire.request import merged_messages
 
 T = TypeVar("T")
 
@@ -59,19 +60,13 @@ def with_summary(
 
 
 def with_history(
-    state: SessionState, history: Sequence[LoggedItem], mid_turn: bool, wording: Wording
+    state: SessionState,
+    shown: Window,
+    history: Sequence[LoggedItem],
+    mid_turn: bool,
+    wording: Wording,
 ) -> Record:
-    # An item that the caller kept from the old history keeps its author.
-    durable = state.window.standing.durable
-    known = {
-        bytes(old.item): replace(old, durable=None, ends=None)
-        if (old.durable or old.ends) in durable
-        else old
-        for old in (*state.window.standing.held, *shown_to_summariser(state, wording).entries)
-    }
-    known |= {bytes(old.item): old for old in durable.values()}
-    history = with_abandoned_calls_aborted(state.window.delivery, history)
-    entries = [known.get(bytes(new.item), new) for new in history]
+    entries = _recognised(state.window, shown, history)
     return _replace_history(state, entries, _reason(mid_turn), wording)
 
 
@@ -95,7 +90,8 @@ def by_provider(
 def adopt(state: SessionState, history: Sequence[LoggedItem], wanted: Statements) -> Record:
     """Take over a history that is whole in itself, so only what it says has been told."""
     delivery = state.window.delivery
-    window = extend(Window(delivery), with_abandoned_calls_aborted(delivery, history))
+    history = _recognised(state.window, state.window, history)
+    window = extend(Window(delivery), history)
     # Nobody knows who wrote it, so what looks like the user's may have been an update.
     told = after_reading({}, delivery.read(items_of(window.entries)), delivery)
     return checkpoint(replace(state, settings=wanted), window.everything(), told, reason="adoption")
@@ -114,6 +110,22 @@ def checked_result(result: T) -> T:
     if not (result.strip() if isinstance(result, str) else result):
         raise invalid("the summariser's result", result, "a summary or a list of items")
     return result
+
+
+def _recognised(window: Window, shown: Window, history: Sequence[LoggedItem]) -> list[LoggedItem]:
+    """What the caller kept of the window, or of the request `shown`, keeps its form and author."""
+    delivery, durable = window.delivery, window.standing.durable
+
+    def as_carried(old: LoggedItem) -> LoggedItem:
+        is_outdated = (old.durable or old.ends) in durable and old not in durable.values()
+        return replace(old, durable=None, ends=None) if is_outdated else old
+
+    merged = merged_messages(delivery, messages_of(delivery, shown.entries), kept="before")
+    known = {encode_item(raw): entries_of(sources) for raw, sources in merged}
+    olds = (*shown.entries, *window.everything(), *durable.values())
+    known |= {bytes(old.item): [old] for old in olds}
+    entries = [as_carried(old) for new in history for old in known.get(bytes(new.item), [new])]
+    return with_abandoned_calls_aborted(delivery, entries)
 
 
 def _reason(mid_turn: bool) -> Reason:

@@ -6,6 +6,8 @@ import msgspec
 from msgspec.structs import replace
 
 from turncontext.fragments.base import Item
+from turncontext.fragments.blocks import whole_blocks
+from turncontext.fragments.internal import source_of
 from turncontext.fragments.markers import defuse
 from turncontext.fragments.wording import Wording
 from turncontext.session.records import Author, LoggedItem, encode_item
@@ -41,6 +43,14 @@ def entries_of(messages: Iterable[Message]) -> list[LoggedItem]:
     return [new if old is None else replace(old, item=new.item) for old, new in entries]
 
 
+def active_sources(delivery: Delivery, entries: Iterable[LoggedItem]) -> set[str]:
+    """The sources of internal context whose last word is no ending, durable or not."""
+    ours = messages_of(delivery, (old for old in entries if old.by == "harness"))
+    blocks = (block for message in ours for text in message.texts for block in whole_blocks(text))
+    ended = dict(filter(None, (source_of(block.text) for block in blocks)))
+    return {source for source in ended if not ended[source]}
+
+
 def with_abandoned_calls_aborted(
     delivery: Delivery, history: Sequence[LoggedItem]
 ) -> list[LoggedItem]:
@@ -60,9 +70,7 @@ def users_words(delivery: Delivery, message: Message) -> Item | None:
     by, format = message.origin.by, delivery.format
     if message.speaker != "user" or by not in ("user", "harness"):
         return None
-    if message.results:
-        unwanted = [(message, result.part) for result in message.results]
-        (message,) = repair.without(format, [message], unwanted)
+    message = repair.results_apart(format, message)[-1]
     own: Item | None = users_own(delivery, message)
     # With no marker in it, a message of the harness's is a fragment that has none.
     return None if by == "harness" and own is message.raw else own

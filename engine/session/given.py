@@ -1,6 +1,5 @@
 """Turns what callers pass into entries: text, parts, messages, whole responses and fragments."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,7 +15,7 @@ from turncontext.wire.accepting import accepted
 from turncontext.wire.delivery import Delivery
 from turncontext.wire.items import is_record, require_items
 from turncontext.wire.message import Message
-from turncontext.wire.repair import without
+from turncontext.wire.repair import results_apart
 from turncontext.wire.words import users_own
 
 
@@ -43,7 +42,7 @@ def from_input(delivery: Delivery, given: object, wording: Wording) -> list[Logg
             entries.append(from_fragment(delivery, group[0], wording))
             continue
         for message in map(delivery.format.read, accepted(delivery, group, "user")):
-            for one in _with_results_apart(delivery, message):
+            for one in results_apart(delivery.format, message):  # the turn's updates go between
                 by = "user" if one.speaker == "user" else _author(delivery, one)
                 entries.append(entry(by, one.raw))
     return entries
@@ -58,15 +57,6 @@ def from_items(delivery: Delivery, given: object) -> list[LoggedItem]:
 def _one_or_many(given: Any) -> list[Any]:
     is_one = isinstance(given, str | Fragment) or is_record(given)
     return [given] if is_one else list(require_items(given))
-
-
-def _with_results_apart(delivery: Delivery, message: Message) -> Iterable[Message]:
-    """A turn's updates go after the results, and before the user's words."""
-    if message.speaker != "user" or not message.results:
-        return [message]
-    format, parts = delivery.format, [result.part for result in message.results]
-    words = without(format, [message], [(message, part) for part in parts])
-    return [format.read(format.new("user", parts)), *words]
 
 
 def _author(delivery: Delivery, message: Message) -> Author:

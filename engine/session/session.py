@@ -202,7 +202,7 @@ class Session:
                 record = compaction.with_summary(state, summary, self._retention, mid_turn, wording)
             else:
                 history = given.from_items(self._delivery, summary)
-                record = compaction.with_history(state, history, mid_turn, wording)
+                record = compaction.with_history(state, shown, history, mid_turn, wording)
             self._commit(lambda _: record)
 
     def adopt(self, history: Iterable[Any], context: TurnContext) -> None:

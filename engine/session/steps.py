@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from turncontext.fragments.checks import invalid
 from turncontext.fragments.events import TurnAborted
 from turncontext.fragments.internal import Ending
 from turncontext.fragments.wording import Wording
-from turncontext.session.entries import entry, with_abandoned_calls_aborted
+from turncontext.session.entries import active_sources, entry, with_abandoned_calls_aborted
 from turncontext.session.given import from_fragment
 from turncontext.session.records import LoggedItem, Op, Record
 from turncontext.session.revisions import as_logged
@@ -64,8 +65,15 @@ def interrupt(state: SessionState, wording: Wording) -> Record:
 
 
 def release(state: SessionState, source: str) -> Record | None:
-    is_durable = source in state.window.standing.durable
-    return next_record(state, "release", released=(source,)) if is_durable else None
+    window = state.window
+    if not isinstance(source, str):
+        raise invalid("source", source, 'the source of an InternalContext, such as "goal"')
+    # An adopted history does not show what was durable, only what it last said.
+    is_active = source in window.standing.durable or (
+        source not in window.standing.endings_owed
+        and source in active_sources(window.delivery, window.everything())
+    )
+    return next_record(state, "release", released=(source,)) if is_active else None
 
 
 def rollback(state: SessionState, turns: int) -> Record:

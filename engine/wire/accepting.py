@@ -10,7 +10,10 @@ from turncontext.wire.chat import CHAT
 from turncontext.wire.delivery import Delivery
 from turncontext.wire.format import Format
 from turncontext.wire.formats import FORMATS, formats_of
-from turncontext.wire.items import fields_of, is_record
+from turncontext.wire.gemini import GEMINI
+from turncontext.wire.items import fields_of, is_record, refusing_malformed
+
+_SAMPLE = 8
 
 
 def accepted(
@@ -18,7 +21,8 @@ def accepted(
 ) -> Iterator[Item]:
     """The messages in `pieces`. Neighbouring parts make one, which is `speaker`'s or a tool's."""
     format = delivery.format
-    opened = [one for piece in pieces for one in _opened(delivery, piece)]
+    with refusing_malformed():
+        opened = [one for piece in pieces for one in _opened(delivery, piece)]
     for are_parts, group in groupby(opened, lambda one: _is_part(format, one)):
         run = list(group)
         if not are_parts:
@@ -31,6 +35,19 @@ def accepted(
             yield as_users if is_output else format.new(format.model_role, run)
         else:
             raise invalid("message", run[0], "a whole message, or the client's response")
+
+
+def require_format(format: Format, history: Sequence[Any]) -> None:
+    """Refuses a list that would be misread. Its two ends tell, and reading all would be slow."""
+    for raw in filter(is_record, [*history[:_SAMPLE], *history[-_SAMPLE:]]):
+        with refusing_malformed():
+            possible = formats_of(raw)
+            if format in possible:
+                continue
+            message = possible[0].read(raw)
+        # Some servers take another format's images or thinking, which is no concern of ours.
+        if message.calls or message.results or GEMINI in (format, *possible):
+            raise _wrong_format(format, raw, possible)
 
 
 def _opened(delivery: Delivery, piece: object) -> list[Any]:
@@ -51,6 +68,7 @@ def _checked(delivery: Delivery, item: Item) -> Item:
         raise _wrong_format(format, item, possible)
     if not format.is_part(item) and not format.is_message(item):
         raise invalid("message", item, f"a message of {format.dialect}, or the client's response")
+    format.read(item)  # a malformed message must fail now, and not when its log is read
     return item
 
 

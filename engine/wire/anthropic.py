@@ -9,6 +9,10 @@ from turncontext.wire.message import Call, Message, Result, Speaker
 
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 _THINKING = ("thinking", "redacted_thinking")
+_STREAM_EVENTS = (
+    *("message_start", "message_delta", "message_stop", "ping", "error"),
+    *("content_block_start", "content_block_delta", "content_block_stop"),
+)
 _OWN_TYPES = ("tool_use", "tool_result", "redacted_thinking", "container_upload", *_SERVER_CALLS)
 
 
@@ -60,6 +64,8 @@ class AnthropicFormat(Format):
             if thinking:
                 thinking = []
             if kind == "text":
+                if not fields.get("text") and len(blocks) == 1:
+                    return Message(raw, "model", unfinished=(raw,))
                 continue
             if kind == "tool_use":
                 calls.append(Call("tool", fields.get("id"), None, block))
@@ -80,7 +86,8 @@ class AnthropicFormat(Format):
             return True
         blocks = map(fields_of, self.as_parts(item.get("content")) if "role" in item else [item])
         return any(
-            "source" in block or "signature" in block or "tool_use_id" in block for block in blocks
+            "type" in block and not block.keys().isdisjoint(("source", "signature", "tool_use_id"))
+            for block in blocks
         ) or ("role" in item and "compaction" in part_types(item))
 
     def messages_in(self, response: Item) -> list[Any] | None:
@@ -89,7 +96,7 @@ class AnthropicFormat(Format):
         return [self.new("assistant", response.get("content") or [])]
 
     def is_part(self, item: Item) -> bool:
-        return "type" in item and "role" not in item
+        return "type" in item and "role" not in item and item["type"] not in _STREAM_EVENTS
 
     def data_fields(self, part: Item) -> tuple[str, ...]:
         kind, source = part.get("type"), part.get("source")

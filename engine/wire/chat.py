@@ -24,13 +24,14 @@ class ChatFormat(Format):
         if role == "user" or role == "developer" or role == "system":
             return Message(raw, role, self.texts_in(content))
         if role == "tool":
-            result = Result("tool", item.get("tool_call_id"), None, raw, content)
+            call_id = item.get("tool_call_id")  # some servers give calls no id
+            result = Result("tool", call_id, None if call_id else item.get("name"), raw, content)
             return Message(raw, "tool", (), (), (result,))
         if role == "function":
             result = Result("function", None, item.get("name"), raw, content)
             return Message(raw, "tool", (), (), (result,))
         if made := item.get("tool_calls"):
-            calls = [Call("tool", fields_of(call).get("id"), None, call) for call in made]
+            calls = list(map(_call, made))
             return Message(raw, "model", (), calls)
         if call := item.get("function_call"):
             name = fields_of(call).get("name")
@@ -70,6 +71,9 @@ class ChatFormat(Format):
     def thought_in(self, part: Item) -> str | None:
         return next((t for t in map(part.get, _REASONING_FIELDS) if t and isinstance(t, str)), None)
 
+    def author_of(self, raw: Any) -> object:
+        return fields_of(raw).get("name")
+
     def without(self, raw: Any, unwanted: Any) -> Item | None:
         """Calls are fields of a reply here, and not parts."""
         gone, fields = set(map(id, unwanted)), fields_of(raw)
@@ -81,3 +85,9 @@ class ChatFormat(Format):
 
 
 CHAT = ChatFormat()
+
+
+def _call(call: Any) -> Call:
+    fields = fields_of(call)
+    name = fields_of(fields.get("function") or fields.get("custom") or {}).get("name")
+    return Call("tool", fields.get("id"), name, call)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from turncontext.fragments.base import Item
 from turncontext.fragments.blocks import Block, only_blocks
 from turncontext.wire.format import Format, WireRole
+from turncontext.wire.items import refusing_malformed
 from turncontext.wire.message import Message
 from turncontext.wire.responses import RESPONSES
 
@@ -31,7 +32,8 @@ class Delivery(msgspec.Struct, frozen=True):
 
     def read(self, raws: Iterable[Any]) -> list[Message]:
         """A bare list, in which nothing says who wrote a message."""
-        messages = list(map(self.format.read, raws))
+        with refusing_malformed():
+            messages = list(map(self.format.read, raws))
         return with_typed_blocks_marked(messages) if self.placement == "inline" else messages
 
     def can_state(self, speaker: str, block: Block) -> bool:
@@ -53,7 +55,7 @@ class Delivery(msgspec.Struct, frozen=True):
 
 def is_update(format: Format, message: Message) -> bool:
     """Whether it holds sections and nothing else."""
-    return _holds_only_sections(message) and len(message.texts) == len(format.parts(message.raw))
+    return _holds_only_sections(message) and format.is_only_text(message)
 
 
 def _holds_only_sections(message: Message) -> bool:

@@ -29,6 +29,7 @@ class Format(ABC):
     whole_turns: ClassVar[bool] = True  # a reply is one message, and not a run of items
     results_are_parts: ClassVar[bool] = False  # of a user message, which holds all of a reply's
     results_come_together: ClassVar[bool] = False  # or the provider refuses the request
+    calls_follow_the_user: ClassVar[bool] = False  # directly, and in one turn
     system_turn_is_last: ClassVar[bool] = False  # one only, between a user turn and the reply
 
     @abstractmethod
@@ -90,6 +91,13 @@ class Format(ABC):
             return () if text is None else (text,)
         texts = map(self.text_in, self.as_parts(content))
         return [text for text in texts if text is not None]
+
+    def author_of(self, raw: Any) -> object:
+        """Which of several users wrote a message, in a format that can say."""
+        return None
+
+    def is_only_text(self, message: Message) -> bool:
+        return bool(message.texts) and len(message.texts) == len(self.parts(message.raw))
 
     def is_plain(self, raw: Any) -> bool:
         """Whether its content is a string, and not a list of parts."""

@@ -24,6 +24,7 @@ class GeminiFormat(Format):
     speaking_roles = (None, "user", "model", "tool", "function")  # old guides use the last two
     model_role = "model"
     results_are_parts = True
+    calls_follow_the_user = True
     results_come_together = True
 
     def read(self, raw: Any) -> Message:
@@ -93,7 +94,7 @@ class GeminiFormat(Format):
         name = "function_response" if part.get("function_response") else "functionResponse"
         closed = part | {name: as_dict(part[name]) | {"response": response}}
         parts = [closed if one is last.part else one for one in self.parts(message.raw)]
-        return self.with_content(message.raw, parts)
+        return self.new("user", parts)
 
     def thought_in(self, part: Item) -> str | None:
         return part.get("text") if part.get("thought") else None
@@ -123,7 +124,9 @@ class GeminiFormat(Format):
     def new(self, role: str, content: str | list[Any]) -> Item:
         return {"role": role, "parts": self.as_parts(content)}
 
-    def with_content(self, raw: Any, content: str | list[Any]) -> Item:
+    def with_content(self, raw: Any, content: str | list[Any]) -> Any:
+        if not all(is_record(part) and not _is_upload(part) for part in self.as_parts(content)):
+            return content  # only in a list does the client make parts of such things
         return self.new(_role_of(raw) or "user", content)
 
 
@@ -140,6 +143,11 @@ def _part_fields(part: object) -> Item:
     return fields_of(part) if is_record(part) else {}
 
 
+def _is_upload(value: object) -> bool:
+    """Whether it is the client's `File`."""
+    return hasattr(value, "uri") and hasattr(value, "mime_type")
+
+
 def _jsonable(value: Any) -> Any:
     """Signatures and media are bytes, which the client also takes as base64."""
     if isinstance(value, bytes):
@@ -148,6 +156,8 @@ def _jsonable(value: Any) -> Any:
         return list(map(_jsonable, value))
     if isinstance(value, Mapping):
         return {key: _jsonable(member) for key, member in value.items()}
+    if _is_upload(value):
+        return {"file_data": {"file_uri": value.uri, "mime_type": value.mime_type}}
     if hasattr(value, "model_dump"):  # `ModelContent` has a role that was never set
         return value.model_dump(mode="json", exclude_none=True)
     return value

@@ -10,7 +10,7 @@ from turncontext.wire.format import BETWEEN_TEXTS, Format
 from turncontext.wire.items import strings_in, with_strings
 from turncontext.wire.message import Message
 from turncontext.wire.placing import ahead
-from turncontext.wire.repair import rewritten, without
+from turncontext.wire.repair import results_apart, rewritten
 
 
 def inlined(
@@ -29,12 +29,19 @@ def inlined(
         run = ahead(format, run, only_the_last=only_the_last)
     words: list[Message] = []
     for message in run:
-        if message.speaker == "user" or _is_instruction(format, message):
-            words.append(message)
-        else:
-            sent = [*_joined(format, sent, words), message]
-            words = []
+        is_words = message.speaker == "user" or _is_instruction(format, message)
+        if end := _end_of_another_author(format, words, message) if is_words else len(words):
+            sent[-1:], words = _joined(format, sent[-1:], words[:end]), words[end:]
+        (words if is_words else sent).append(message)
     return [message.raw for message in _joined(format, sent, words)]
+
+
+def _end_of_another_author(format: Format, words: list[Message], message: Message) -> int:
+    """Merging two users' messages would put one's words in the other's mouth. 0 if there is one."""
+    for end in range(len(words), 0, -1) if _is_own(format, message) else ():
+        if _is_own(format, last := words[end - 1]):
+            return end if format.author_of(last.raw) != format.author_of(message.raw) else 0
+    return 0
 
 
 def _is_only_words(message: Message) -> bool:
@@ -58,20 +65,20 @@ def _split_system_prompt(
 
 
 def _is_instruction(format: Format, message: Message) -> bool:
-    is_text = bool(message.texts) and len(message.texts) == len(format.parts(message.raw))
-    return message.speaker in ("developer", "system") and is_text
+    return message.speaker in ("developer", "system") and format.is_only_text(message)
 
 
-def _is_injected(format: Format, message: Message) -> bool:
-    is_text = bool(message.texts) and len(message.texts) == len(format.parts(message.raw))
-    return is_text and not message.is_typed and all(map(only_blocks, message.texts))
+def _is_own(format: Format, message: Message) -> bool:
+    """Whether it is the user's, and not an update or an event in the user's role."""
+    is_injected = not message.is_typed and all(map(only_blocks, message.texts))
+    return message.speaker == "user" and not (is_injected and format.is_only_text(message))
 
 
 def _joined(format: Format, sent: list[Message], words: list[Message]) -> list[Message]:
     """`sent`, and `words` in its last tool result or else as one message of the user's."""
     if not words:
         return sent
-    users = [m for m in words if m.speaker == "user" and not _is_injected(format, m)]
+    users = [message for message in words if _is_own(format, message)]
     if sent and sent[-1].speaker == "tool":
         last = sent[-1]
         if not users and (closed := format.closed_with(last, _text_of(words))):
@@ -80,20 +87,10 @@ def _joined(format: Format, sent: list[Message], words: list[Message]) -> list[M
             sent, words, users = sent[:-1], [last, *words], [last, *users]
     if len(words) == 1 and users:
         return [*sent, *words]
-    if len(users) == 1 and users[0].results:
-        return _with_mixed_message_split(format, sent, words, users[0])
+    if len(users) == 1 and users[0].results:  # the updates go between those and the words
+        users = results_apart(format, mixed := users[0])
+        words = [users[0], *ahead(format, [*users[1:], *(m for m in words if m is not mixed)])]
     return [*sent, format.read(_merged(format, words, users))]
-
-
-def _with_mixed_message_split(
-    format: Format, sent: list[Message], words: list[Message], mixed: Message
-) -> list[Message]:
-    """Results and the user's words in one message: the updates go between the two."""
-    results = [result.part for result in mixed.results]
-    own = without(format, [mixed], [(mixed, part) for part in results])
-    ours = [message for message in words if message is not mixed]
-    words = [format.read(format.new("user", results)), *ahead(format, [*own, *ours])]
-    return [*sent, format.read(_merged(format, words, [words[0], *own]))]
 
 
 def _merged(format: Format, words: list[Message], users: list[Message]) -> Any:

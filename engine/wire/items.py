@@ -1,10 +1,12 @@
 """Accepts messages and their parts as callers have them: dicts, or the clients' own objects."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from turncontext.fragments.base import Item
 from turncontext.fragments.checks import invalid
+from turncontext.fragments.errors import InvalidValue
 
 
 def is_record(value: object) -> bool:
@@ -37,6 +39,15 @@ def require_items(items: Any) -> Iterable[Any]:
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
         raise invalid("items", items, "a list of items")
     return items
+
+
+@contextmanager
+def refusing_malformed() -> Iterator[None]:
+    """Surrounds the reading of a caller's messages, which takes each field's type on trust."""
+    try:
+        yield
+    except (TypeError, AttributeError) as error:
+        raise InvalidValue(f"message: a field has the wrong type ({error})") from error
 
 
 def strings_in(value: object) -> Iterator[str]:

@@ -28,7 +28,7 @@ class Call(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def label(self) -> str:
-        return self.id or self.name or ""
+        return str(self.id or self.name or "")
 
 
 class Result(msgspec.Struct, frozen=True, gc=False):
@@ -41,7 +41,7 @@ class Result(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def label(self) -> str:
-        return self.id or self.name or ""
+        return str(self.id or self.name or "")
 
 
 class Message(msgspec.Struct, frozen=True, gc=False):

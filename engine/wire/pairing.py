@@ -31,10 +31,10 @@ class OpenCalls:
         return [result for result in message.results if self.answer(result) is None]
 
     def answer(self, result: Result) -> Numbered | None:
-        """Close the oldest call with the result's id or, where either has none, with its name."""
+        """Close the oldest call with the result's id or, where either has none, that fits it."""
         for queues in (self.due, self.deferred):
-            key = (result.kind, result.id or result.name or "")
-            if key not in queues and result.name is not None:
+            key = (result.kind, result.label)
+            if key not in queues and (result.name is not None or result.id is None):
                 key = _by_name(queues, result)
             if key in queues:
                 found = _pop(queues, key)
@@ -63,7 +63,7 @@ class OpenCalls:
         self._add(self.due if is_due else self.deferred, call)
 
     def _add(self, queues: Queues, call: Call) -> None:
-        key = (call.kind, call.id or call.name or "")
+        key = (call.kind, call.label)
         earlier = () if call.kind == UNSEEN else queues.get(key, ())  # one stands for them all
         queues[key] = (*earlier, (self.made, call))
         self.made += 1
@@ -73,7 +73,8 @@ def _by_name(queues: Queues, result: Result) -> tuple[str, str]:
     key = (result.kind, result.name or "")
     if result.id is not None or key in queues:
         return key
-    named = (queue[0] for queue in queues.values() if queue[0][1].name == result.name)
+    firsts = (queue[0] for (kind, _), queue in queues.items() if kind == result.kind)
+    named = (first for first in firsts if result.name in (None, first[1].name))
     oldest = min(named, key=lambda numbered: numbered[0], default=None)
     return key if oldest is None else (result.kind, oldest[1].label)
 

@@ -66,7 +66,7 @@ def with_system_turn_last(format: Format, run: Sequence[Message]) -> list[Messag
 
 def _is_plain_text(format: Format, message: Message) -> bool:
     is_bare = fields_of(message.raw).keys() == {"role", "content"}
-    return is_bare and len(message.texts) == len(format.parts(message.raw))
+    return is_bare and format.is_only_text(message)
 
 
 def _can_be_passed(message: Message) -> bool:

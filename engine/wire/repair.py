@@ -11,6 +11,7 @@ from turncontext.wire.pairing import Exchange, OpenCalls, pair
 
 # Each message, with one of its parts that has to go.
 Removals = Iterable[tuple[Message, Any]]
+_LEFT_OUT = "(Earlier messages are left out.)"
 
 
 def repaired(format: Format, messages: Sequence[Message]) -> list[Exchange]:
@@ -29,7 +30,9 @@ def repaired(format: Format, messages: Sequence[Message]) -> list[Exchange]:
             exchanges += _completed(format, exchange)
         else:
             exchanges.append(exchange)
-    return exchanges
+    return (
+        _with_calls_after_the_user(format, exchanges) if format.calls_follow_the_user else exchanges
+    )
 
 
 def with_abandoned_calls(format: Format, messages: Sequence[Message]) -> list[Message]:
@@ -67,6 +70,15 @@ def without(format: Format, messages: Iterable[Message], unwanted: Removals) -> 
     return kept
 
 
+def results_apart(format: Format, message: Message) -> list[Message]:
+    """A message of results and the user's words as two, the results first."""
+    if message.speaker != "user" or not message.results:
+        return [message]
+    parts = [result.part for result in message.results]
+    words = without(format, [message], [(message, part) for part in parts])
+    return [format.read(format.new("user", parts)), *words]
+
+
 def rewritten(format: Format, message: Message, raw: Any) -> Message:
     return replace(format.read(raw), is_typed=message.is_typed, origin=message.origin)
 
@@ -94,6 +106,17 @@ def _without_unfinished(format: Format, messages: Sequence[Message]) -> Sequence
         else:
             followed = message.speaker == "model" and not message.compacts
     return without(format, messages, unwanted) if unwanted else messages
+
+
+def _with_calls_after_the_user(format: Format, exchanges: list[Exchange]) -> list[Exchange]:
+    """A stream leaves a reply in pieces, and a trimmer may leave it first."""
+    for exchange in exchanges:
+        if len(exchange.replies) > 1 and any(reply.calls for reply in exchange.replies[1:]):
+            parts = [part for reply in exchange.replies for part in format.parts(reply.raw)]
+            exchange.replies = [format.read(format.new(format.model_role, parts))]
+    if exchanges[0].replies and exchanges[0].replies[0].calls:
+        return [Exchange([], [], [format.read(format.of_input([_LEFT_OUT]))]), *exchanges]
+    return exchanges
 
 
 def _is_scattered(format: Format, exchange: Exchange) -> bool:
@@ -134,7 +157,6 @@ def _gathered(format: Format, exchange: Exchange) -> Exchange:
     results = [result for message in exchange.answers for result in message.results]
     order = {id(result): (calls.answer(result) or (calls.made,))[0] for result in results}
     parts = [result.part for result in sorted(results, key=lambda result: order[id(result)])]
-    mixed = [message for message in exchange.answers if message.speaker != "tool"]
-    words = without(format, mixed, [(m, result.part) for m in mixed for result in m.results])
+    words = [own for message in exchange.answers for own in results_apart(format, message)[1:]]
     together = format.read(format.new("user", parts))
     return Exchange(exchange.replies, [together], [*words, *exchange.inputs])

@@ -121,8 +121,11 @@ class ResponsesFormat(Format):
 
     def is_message(self, item: Item) -> bool:
         """Kinds of item that are not known pass too."""
-        if "role" not in item and item.get("type") == "output_text":
-            return False
+        kind = str(item.get("type"))
+        if "role" not in item and (
+            kind in ("output_text", "error") or kind.startswith("response.")
+        ):
+            return False  # a part, or an event of a stream
         is_reference = item.keys() <= {"id", "type"} and "id" in item
         return is_reference or isinstance(item.get("type") or item.get("role"), str)
 

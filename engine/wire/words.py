@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from turncontext.fragments.base import Fragment
-from turncontext.fragments.blocks import whole_blocks, without_blocks
+from turncontext.fragments.blocks import blocks_at_the_edges, whole_blocks, without_blocks
 from turncontext.fragments.recognition import is_contextual_user_fragment
 from turncontext.wire.delivery import Delivery
 from turncontext.wire.items import as_dict
@@ -33,5 +33,6 @@ def own_words(delivery: Delivery, text: str, also: Iterable[type[Fragment]] = ()
     """A text in the user's role without its injected blocks: `text` itself, if it has none."""
     falls_back = delivery.format.roles[0] == "user"  # to user text, where no other role fits
     ours = [b for b in whole_blocks(text) if falls_back or delivery.can_state("user", b)]
+    ours = ours and blocks_at_the_edges(text, ours)
     words = without_blocks(text, ours) if ours else text
     return "" if is_contextual_user_fragment(words, also) else words

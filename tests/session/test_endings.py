@@ -70,8 +70,6 @@ class TestAGoalEnds:
     @pytest.mark.parametrize("summary", ["Working on the goal.", lambda request: request])
     @pytest.mark.parametrize("turn_begun", [False, True])
     def test_after_a_compaction(self, w, session, summary, mid_turn, turn_begun):
-        if callable(summary) and session.dialect.placement == "inline":
-            summary = lambda _: session.history()  # noqa: E731  # an inline request is no history
         session.release("goal")
         if turn_begun:
             session.start_turn(BUILD, "Next.")
@@ -122,6 +120,15 @@ def test_any_source_ends_and_a_providers_compaction_does_not_swallow_that():
     session.record([compaction(), assistant()])
     assert session.prompt()[-1] == Ending.of("deadline").to_item()
     assert "Friday." not in str(session.prompt())
+
+
+def test_a_goal_in_an_adopted_history_ends_too_and_is_not_a_childs():
+    session = Session()
+    session.adopt([GOAL.continuation().to_item(), assistant()], BUILD)
+    assert "not your goal" in str(session.spawn(READING, "Look.").prompt())
+    for _ in range(2):
+        session.release("goal")
+        assert session.prompt().count(Ending.of("goal").to_item()) == 1
 
 
 def test_an_ending_needs_no_session():

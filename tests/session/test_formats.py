@@ -8,7 +8,7 @@ from google.genai import types as gemini
 from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
 
-from tests.formats import WRITERS, Heard, as_read, every_format
+from tests.formats import WRITERS, Heard, as_read, every_format, every_placement
 from tests.integrations import wire_replies
 from tests.integrations.loopback import Reply
 from turncontext import CollaborationMode, InvalidValue, Permissions, Session, TurnContext
@@ -181,3 +181,15 @@ class TestTheLog:
             session.start_turn(BUILD, "Two.")
             first, _, second = session.prompt()
         assert "mode is plan" in first["content"] and "<withdrawn/>" in second["content"]
+
+
+@every_format
+@every_placement
+def test_what_a_summariser_keeps_of_its_request_keeps_its_author(w, placement):
+    session = Session(dialect=w.kind(placement=placement))
+    session.start_turn(PLAN, "<skill>Typed.</skill>")
+    session.record([*w.calls("a", "b"), w.result("a", "<skill>"), w.result("b")])
+    request = session.prompt(BUILD)
+    session.compact(lambda request: request)
+    assert session.prompt() == request
+    assert [item.text for item in session.visible()] == ["<skill>Typed.</skill>"]

@@ -167,7 +167,13 @@ class Sessions(RuleBasedStateMachine):
     @rule()
     def release(self):
         self.session.release("goal")
-        self.model.ending_owed |= bool(self.model.goal)
+        said = [
+            item
+            for _, item in self.model.everything()
+            if 'source="goal"' in str(item.get("content"))
+        ]
+        ours = [item for item in said if "id" not in item and item["role"] == "user"]
+        self.model.ending_owed |= bool(self.model.goal) or ours[-1:] not in ([], [ENDING])
         self.model.goal = None
 
     @rule()

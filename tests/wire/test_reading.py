@@ -156,3 +156,65 @@ def test_a_subclass_of_a_built_in_dialect_keeps_working():
     assert [type(message["content"]) for message in messages] == [str] * 3
     assert Strings().prepare(messages, PLAN) == messages
     assert Strings().request(messages)[-1] == CHAT.user("Go.")
+
+
+def test_request_leaves_the_shape_of_another_provider_alone():
+    messages = Converse().prepare([{"from": "user", "says": ["Go."]}], PLAN)
+    assert Converse().request(messages) == messages
+    with pytest.raises(InvalidValue, match="expected before or after"):
+        Converse(placement="inline")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<order>\n  <external_id>42</external_id>\n</order>",
+        "My row:\n<external_id>42</external_id>",
+        "Mend this:\n<skill>\n<name>a</name>\n</skill>\nIt does not load.",
+        f"What is\n{PLAN.environment.render()}\nfor?",
+    ],
+)
+def test_blocks_among_the_users_words_are_the_users(text):
+    message, session = RESPONSES.user(text), Session()
+    assert parse_turn_item(message).text == text
+    assert RESPONSES.kind().visible([message]) == [message]
+    session.adopt([message], BUILD)
+    session.compact("Summary.")
+    assert session.history()[0] == message
+
+
+def test_the_users_words_after_a_joined_block_may_mention_its_end():
+    words = "What does </environment_context> mean?"
+    joined = RESPONSES.user(f"{PLAN.environment.render()}\n\n{words}")
+    assert parse_turn_item(joined).text == words
+
+
+def test_a_line_that_only_starts_with_a_marker_needs_no_answer():
+    typed, session = RESPONSES.user("What is\n<environment_context> for?"), Session()
+    session.start_turn(TurnContext(), typed)
+    assert session.prompt() == [typed] == RESPONSES.kind().prepare([typed], TurnContext())
+
+
+@pytest.mark.parametrize(("own", "other"), [(a, b) for a in WRITERS for b in WRITERS if a is not b])
+def test_a_list_in_another_format_names_its_dialect(own, other):
+    history = [*other.calls("a"), other.result("a")]
+    for call in (own.kind().request, lambda given: own.kind().prepare(given, PLAN)):
+        with pytest.raises(InvalidValue, match=rf"needs dialect={other.kind.__name__}\(\)"):
+            call(history)
+
+
+@pytest.mark.parametrize(
+    ("w", "given"),
+    [
+        (CHAT, {"role": "assistant", "tool_calls": 5}),
+        (GEMINI, {"candidates": 5}),
+        (ANTHROPIC, {"type": "message_start", "message": {}}),
+        (ANTHROPIC, {"type": "error", "error": {}}),
+        (RESPONSES, {"type": "response.created", "response": {}}),
+    ],
+)
+def test_a_malformed_message_or_a_streams_event_is_refused(w, given):
+    session = Session(dialect=w.kind())
+    with pytest.raises(InvalidValue):
+        session.record(given)
+    assert session.history() == []

@@ -317,3 +317,38 @@ def test_inline_keeps_a_structured_gemini_result_whole():
     )
     data, text = request[-1]["parts"][0]["function_response"]["response"]["output"]
     assert data == {"city": "Paris"} and "mode is plan" in text
+
+
+def test_a_gemini_call_comes_right_after_a_user_turn():
+    trimmed = [*GEMINI.calls("a"), GEMINI.result("a")]
+    assert outline(GEMINI, Gemini().request(trimmed))[1:] == ["call", "result"]
+    chunks = [GEMINI.user("Go."), *GEMINI.calls("a"), *GEMINI.calls("b"), *GEMINI.results("a", "b")]
+    assert Gemini().request(chunks) == [chunks[0], *GEMINI.calls("a", "b"), chunks[-1]]
+
+
+def test_a_file_that_was_uploaded_to_gemini_arrives():
+    file = gemini.File(uri="files/a", mime_type="application/pdf")
+    dialect = Gemini(placement="inline")
+    session = Session(dialect=dialect)
+    session.start_turn(BUILD, [file, "What is this?"])
+    (as_list,) = dialect.request(dialect.prepare([file, "What is this?"], BUILD))
+    for content in (gemini.UserContent(as_list), gemini.Content(**session.prompt()[0])):
+        assert [part.file_data.file_uri for part in content.parts if part.file_data] == ["files/a"]
+
+
+def test_inline_keeps_two_users_apart():
+    ann, bob = (CHAT.user("Hi.") | {"name": name} for name in ("ann", "bob"))
+    dialect = ChatCompletions(placement="inline")
+    first, second = dialect.request(dialect.prepare([ann, bob], BUILD))
+    assert first == ann and second["name"] == "bob" and second["content"].startswith("<permissions")
+
+
+@pytest.mark.parametrize("named", [{}, {"name": "f"}])
+def test_a_chat_result_with_no_id_answers_the_oldest_call(named):
+    history = [CHAT.user("Go."), *CHAT.calls("a"), {"role": "tool", "content": "ok"} | named]
+    assert ChatCompletions().request(history) == history
+
+
+def test_an_anthropic_reply_of_empty_text_is_left_out():
+    hello, empty = ANTHROPIC.user("Go."), ANTHROPIC.reply([{"type": "text", "text": ""}])
+    assert AnthropicMessages().request([hello, empty, hello]) == [hello, hello]
