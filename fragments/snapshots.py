@@ -22,6 +22,7 @@ from turncontext.fragments.read_only import ReadOnlyDict, ReadOnlyList
 
 MOST_DEPTH = 32
 MOST_VALUES = 1_000_000
+MOST_CHARACTERS = 64_000_000
 
 Steps = tuple[str | int, ...]
 
@@ -59,6 +60,7 @@ class _Copier:
     def __init__(self) -> None:
         self._enclosing: set[int] = set()
         self._values = 0  # one object may be held in many places, and is copied for each
+        self._characters = 0
 
     def copy(self, value: Any, path: Steps) -> Any:
         if type(value) not in (dict, list):
@@ -78,9 +80,7 @@ class _Copier:
     def _container(self, contents: Any, path: Steps) -> Any:
         if not isinstance(contents, dict | Sequence | Set) or isinstance(contents, str):
             return self.copy(contents, path)  # what a pydantic model chose to be dumped as
-        self._values += len(contents)
-        if self._values > MOST_VALUES:
-            raise InvalidValue(f"{place(path)}: a State holds at most {MOST_VALUES:,} values")
+        self._count(contents, path)
         if isinstance(contents, dict):
             return self._table(contents, path)
         members = [
@@ -88,7 +88,22 @@ class _Copier:
             for index, member in enumerate(contents)
         ]
         # A set's order differs from one process to the next.
-        return ReadOnlyList(sorted(members, key=_rank) if isinstance(contents, Set) else members)
+        if isinstance(contents, Set):
+            _check_encodes(members, path)  # ranking prints them
+            members.sort(key=_rank)
+        return ReadOnlyList(members)
+
+    def _count(self, contents: Any, path: Steps) -> None:
+        is_huge_range = isinstance(contents, range) and contents[MOST_VALUES:]  # len() overflows
+        self._values += MOST_VALUES + 1 if is_huge_range else len(contents)
+        if self._values > MOST_VALUES:
+            raise InvalidValue(f"{place(path)}: a State holds at most {MOST_VALUES:,} values")
+        members = contents.values() if isinstance(contents, dict) else contents
+        self._characters += sum([len(member) for member in members if type(member) is str])
+        if self._characters > MOST_CHARACTERS:
+            raise InvalidValue(
+                f"{place(path)}: a State holds at most {MOST_CHARACTERS:,} characters"
+            )
 
     def _table(self, contents: dict[Any, Any], path: Steps) -> ReadOnlyDict[Any]:
         table = {}
@@ -101,6 +116,7 @@ class _Copier:
 
     def _key(self, given: object, path: Steps) -> str:
         key = self.copy(given, path)
+        _check_encodes(key, path)
         if isinstance(key, dict | list):
             raise invalid(f"a key in {place(path)}", key, "text, or another single value")
         return key if isinstance(key, str) else encode_sorted(key).decode()

@@ -239,3 +239,17 @@ def test_changed_paths():
         ("cart.A.n", 1, True, "changed"),
         ("(role)", "developer", "user", "changed"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: ["x" * 10**5] * 10**4, "at most 64,000,000 characters"),
+        (lambda: range(10**30), "at most 1,000,000 values"),
+        (lambda: {10**5000: 1}, "JSON cannot hold it"),
+        (lambda: {10**5000, 1}, "JSON cannot hold it"),
+    ],
+)
+def test_what_is_far_too_large_is_refused_at_once(make, message):
+    with pytest.raises(InvalidValue, match=f"State.value at a.*{message}"):
+        State({"a": make()})
