@@ -32,7 +32,7 @@ QUESTION, ANSWER = "Please look at the next file. " * 5, "I have looked, and it 
 class LangChain:
     """Each framework has `load`, which makes a history the current one, `turn` and `history`."""
 
-    def __init__(self, adapted, setup, url):
+    def __init__(self, adapted, setup, url, **shape):
         from langchain.agents import create_agent
         from langchain_core.language_models import FakeListChatModel
         from langgraph.checkpoint.memory import InMemorySaver
@@ -46,7 +46,9 @@ class LangChain:
         self.agent = create_agent(
             model_for("responses", url) if setup == "client" else fake,
             system_prompt=None if adapted else PROMPT,
-            middleware=[TurnContextMiddleware(lambda r: r.runtime.context)] if adapted else [],
+            middleware=[TurnContextMiddleware(lambda r: r.runtime.context, **shape)]
+            if adapted
+            else [],
             checkpointer=self.saver,
         )
 
@@ -65,7 +67,7 @@ class LangChain:
 
 
 class AgentsSDK:
-    def __init__(self, adapted, setup, url):
+    def __init__(self, adapted, setup, url, **shape):
         from agents import Agent, Model, ModelResponse, Runner, SQLiteSession, Usage
         from openai.types.responses import ResponseOutputMessage, ResponseOutputText
 
@@ -84,7 +86,7 @@ class AgentsSDK:
 
         model = model_for("responses", url) if setup == "client" else Fake()
         self.agent = Agent("coder", model=model, instructions=None if adapted else PROMPT)
-        self.runner = TurnContextRunner(lambda call: call.context) if adapted else Runner
+        self.runner = TurnContextRunner(lambda call: call.context, **shape) if adapted else Runner
         self.session = None if setup == "bare" else SQLiteSession("1")
         self.options = {"session": self.session, "run_config": NO_TRACING}
 
@@ -103,7 +105,7 @@ class AgentsSDK:
 
 
 class PydanticAI:
-    def __init__(self, adapted, setup, url):
+    def __init__(self, adapted, setup, url, **shape):
         from pydantic_ai import Agent
         from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse, TextPart
         from pydantic_ai.models.function import FunctionModel
@@ -121,7 +123,7 @@ class PydanticAI:
             model_for("responses", url) if setup == "client" else FunctionModel(answer),
             # As `instructions` it would be stored again with every request.
             system_prompt=() if adapted else PROMPT,
-            capabilities=[TurnContextCapability(lambda ctx: ctx.deps)] if adapted else [],
+            capabilities=[TurnContextCapability(lambda ctx: ctx.deps, **shape)] if adapted else [],
         )
 
     async def load(self, history):
@@ -161,6 +163,7 @@ async def compare(kind, setup, url):
         (alone, own_history, CONTEXT),
         (adapted, history, CONTEXT),
         (adapted, history, CHANGED),
+        (kind(True, setup, url, placement="inline"), history, CHANGED),
     ]
     clock = time.thread_time if setup == "client" else time.process_time
     gc.collect()
@@ -168,7 +171,7 @@ async def compare(kind, setup, url):
     rounds = [[await seconds_for_a_turn(*case, clock) for case in cases] for _ in range(ROUNDS)]
     milliseconds = statistics.median(times[0] for times in rounds) * 1000
     print(f"{kind.__name__}, {setup}: {milliseconds:.1f} ms a turn alone")
-    for column, what in ((1, "nothing changed"), (2, "one change")):
+    for column, what in ((1, "nothing changed"), (2, "one change"), (3, "one change, inline")):
         ratio = statistics.median(times[column] / times[0] for times in rounds)
         report(f"  with the adapter, {what}", ratio, at_most=1.1)
 
