@@ -5,8 +5,8 @@ import json
 from tests.checker import blocks, texts
 from tests.items import developer, output, sections, user
 from tests.testing.dialect_loop import DialectLoop, KeepsResultsTogether
-from tests.testing.harnesses import KeepsBaseline, KeepsMessages, OwnWords
-from turncontext import TurnContextItem, build_initial_context, build_settings_update_items
+from tests.testing.harnesses import KeepsBaseline, KeepsMessages, OwnWords, PursuesGoals
+from turncontext import Ending, TurnContextItem, build_initial_context, build_settings_update_items
 from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini
 from turncontext.testing import ModelError, SessionHarness
 
@@ -419,6 +419,86 @@ class ReadsNoAmendments(KeepsMessages):
     def updates(self, context):
         whole = [item for item in self.messages if "<amended/>" not in str(item)]
         return build_settings_update_items(TurnContextItem.from_history(whole), context)
+
+
+class GoalEndsInSilence(PursuesGoals):
+    breaks = "P1"
+
+    def release(self, source):
+        self.goal = None
+
+
+class EndingLostAtCompaction(PursuesGoals):
+    breaks = "P1"
+
+    def release(self, source):
+        super().release(source)
+        self.goal = None
+
+
+class EndsTheGoalAgainOnResume(PursuesGoals):
+    breaks = "P2"
+
+    def resume(self):
+        super().resume()
+        if isinstance(self.goal, Ending):
+            self.inject(self.goal)
+
+
+class SubAgentTakesTheGoal(PursuesGoals):
+    breaks = "P1"
+
+    def sub_agent(self):
+        child = self.fork()
+        child.messages = self.messages[:-1]
+        return child
+
+
+class SubAgentIsAPlainFork(PursuesGoals):
+    breaks = "history"
+
+    def sub_agent(self):
+        child = self.fork()
+        child.resume()
+        child.release("goal")
+        return child
+
+
+class SubAgentKeepsItsParentsSettings(PursuesGoals):
+    breaks = "P1"
+
+    def sub_agent(self):
+        child, context = super().sub_agent(), self.contexts[-1]
+        child.updates = lambda _: PursuesGoals.updates(child, context)
+        return child
+
+
+class UndoBringsBackTheLatestSettings(PursuesGoals):
+    breaks = "P5"
+
+    def updates(self, context):
+        self.contexts = (*self.contexts[:-1], context)
+        return super().updates(context)
+
+
+class SummariserSeesWhatWasNeverSent(PursuesGoals):
+    breaks = "P1"
+
+    def updates(self, context):
+        self.latest = context
+        return super().updates(context)
+
+    def compact(self, summary):
+        if callable(summary):
+            summary = summary([*self.messages, *self.updates(self.latest)])
+        super().compact(summary)
+
+
+class DropsAlwaysState(PursuesGoals):
+    breaks = "P1"
+
+    def updates(self, context):
+        return super().updates(context.replace(always_state=()))
 
 
 FAULTY = [

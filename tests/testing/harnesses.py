@@ -5,6 +5,7 @@ from copy import copy
 
 from tests.items import developer, output, user
 from turncontext import (
+    Ending,
     Environment,
     Section,
     TurnContextItem,
@@ -213,3 +214,54 @@ class RebuildsItsPrefix(KeepsMessages):
 
     def ask(self, turn):
         return turn.respond([*build_initial_context(turn.context), *self.messages])
+
+
+class PursuesGoals(KeepsMessages):
+    """Does without a `Session` what that does for goals, sub-agents and undo."""
+
+    supports = {"always_state", "summariser"}
+    lacks = {"rewrite"}
+    goal, contexts, goals_before = None, (), ()
+
+    def run_turn(self, turn):
+        self.contexts += (turn.context,)
+        self.goals_before += (self.goal,)
+        super().run_turn(turn)
+
+    def ask(self, turn):
+        reply = super().ask(turn)
+        if isinstance(self.goal, Ending):  # which the model has now read
+            self.goal = None
+        return reply
+
+    def run_tool(self, turn, call_id):
+        result = turn.run_tool()
+        if task := turn.take_task():
+            self.sub_agent().run_turn(task)
+        self.add(output(call_id, result))
+
+    def sub_agent(self):
+        child = self.fork()
+        child.messages = self.messages[:-1]
+        child.release("goal")
+        return child
+
+    def inject(self, fragment):
+        self.add(fragment.to_item())
+        self.goal = fragment if fragment.source == "goal" else self.goal
+
+    def release(self, source):
+        if self.goal and not isinstance(self.goal, Ending):
+            self.inject(Ending.of(source))
+
+    def compact(self, summary):
+        super().compact(summary(self.messages) if callable(summary) else summary)
+        self.add(*[self.goal.to_item()] if self.goal else [])
+
+    def rollback(self, turns):
+        super().rollback(turns)
+        self.goal = self.goals_before[-turns]
+        self.contexts, self.goals_before = self.contexts[:-turns], self.goals_before[:-turns]
+
+    def context_at(self, turn):
+        return self.contexts[turn - 1]

@@ -21,7 +21,12 @@ LOOPS = [
     harnesses.QuotesTheUser,
     harnesses.RestatesEverything,
 ]
-PARTIAL_LOOPS = [harnesses.OwnWords, harnesses.HasSectionsOfItsOwn, harnesses.RebuildsItsPrefix]
+PARTIAL_LOOPS = [
+    harnesses.PursuesGoals,
+    harnesses.OwnWords,
+    harnesses.HasSectionsOfItsOwn,
+    harnesses.RebuildsItsPrefix,
+]
 
 
 def test_a_session_in_a_file(turncontext_scenario):
@@ -41,7 +46,10 @@ def test_a_hand_rolled_loop(loop):
     report = run_suite(loop)
     assert report, report
     lacking = {reason.removeprefix("the harness lacks ") for reason in report.skipped.values()}
-    assert lacking == {"inject", "saved_context", "parallel_calls", "mangling", "amendments"}
+    assert lacking == {
+        *("inject", "inject, release", "saved_context", "context_at", "spawn", "parallel_calls"),
+        *("mangling", "amendments", "always_state", "summariser"),
+    }
 
 
 @pytest.mark.parametrize("loop", PARTIAL_LOOPS)

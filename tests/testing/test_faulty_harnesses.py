@@ -33,8 +33,8 @@ def test_the_named_scenarios_catch_it(harness):
 @pytest.mark.parametrize("harness", faulty.FAULTY)
 def test_the_explorer_prints_a_few_steps_that_fail_when_pasted(harness):
     error, scenario = found_by_explorer(harness)
-    # An amendment takes two steps more: a change, and the turn that states its base.
-    assert len(scenario.steps) <= (7 if "amendments" in getattr(harness, "supports", ()) else 5)
+    # An amendment or a goal takes two steps to set up.
+    assert len(scenario.steps) <= (7 if hasattr(harness, "supports") else 5)
     with pytest.raises(BrokenPromise) as again:
         scenario.run(harness)
     assert str(again.value) == str(error)

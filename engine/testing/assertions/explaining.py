@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 
 from turncontext.changes import FieldChange, changed_fields, changed_in_text
 from turncontext.fragments.amendments import is_amendment
-from turncontext.fragments.base import Item
 from turncontext.statements import Statement
 from turncontext.testing.assertions.mentions import Mention
 from turncontext.testing.assertions.sent import SentRequest
@@ -21,7 +20,7 @@ def printable(text: str, width: int = _WIDTH) -> str:
     return shown + ("..." if len(text) > width else "")
 
 
-def as_json(item: Item, *, sort: bool = False) -> str:
+def as_json(item: object, *, sort: bool = False) -> str:
     return json.dumps(item, ensure_ascii=False, default=_jsonable, sort_keys=sort)
 
 

@@ -55,6 +55,10 @@ def latest(mentions: Iterable[Mention]) -> dict[str, Mention]:
     return {mention.section: mention for mention in mentions}
 
 
+def in_force(mentions: Iterable[Mention]) -> frozenset[str]:
+    return frozenset(section for section, last in latest(mentions).items() if not last.withdraws)
+
+
 def repeats(mentions: Iterable[Mention]) -> Iterator[tuple[Mention, Mention]]:
     """Each mention that says nothing new, after the one that it repeats."""
     last: dict[str, Mention] = {}

@@ -11,7 +11,7 @@ from turncontext.fragments.blocks import Block, section_blocks, stands_apart, wi
 from turncontext.fragments.wording import BUILT_IN_WORDING
 from turncontext.statements import Statement, is_withdrawal, notice_for, statements_of
 from turncontext.testing.assertions.mentions import WITHDRAWAL, Mention
-from turncontext.testing.assertions.sent import SentRequest, output_texts
+from turncontext.testing.assertions.sent import SentRequest
 from turncontext.wire.delivery import is_update
 from turncontext.wire.message import Message
 
@@ -44,7 +44,7 @@ class MarkerReader:
                 found.mentions.extend(told.values())
             if sent.is_inline:
                 doubted.update(_defused_sections(message))
-            for text in _texts_that_can_state(sent, message):
+            for text in sent.stating_texts(message):
                 for mention, counts in self._mentions_in(sent, at, text, told):
                     section = mention.section
                     if counts:
@@ -135,12 +135,6 @@ def _says(told: Mention | None, wanted: Statement | None) -> bool:
     if wanted is None or told.role not in (None, wanted.role):
         return False
     return wanted.text in told.meanings or wanted.is_told_by(told.believed)
-
-
-def _texts_that_can_state(sent: SentRequest, message: Message) -> Iterable[str]:
-    if sent.is_inline and message.speaker != "model":
-        return (*output_texts(message), *message.texts)
-    return message.texts
 
 
 def _defused_sections(message: Message) -> Iterator[str | None]:

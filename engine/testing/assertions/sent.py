@@ -39,6 +39,12 @@ class SentRequest(NamedTuple):
         is_system = self.delivery.role == "system" and not self.is_inline
         return is_system and self.delivery.format.system_turn_is_last
 
+    def stating_texts(self, message: Message) -> Iterable[str]:
+        """Those in which the harness can speak. Only inline is that a tool's output too."""
+        if self.is_inline and message.speaker != "model":
+            return (*output_texts(message), *message.texts)
+        return message.texts
+
     def all_texts(self, at: int) -> list[str]:
         """The words of one message, whether they are a person's, the model's or a tool's."""
         message = self.messages[at]

@@ -19,6 +19,8 @@ class Harness(Protocol):
         resume()           forget all that is in memory, and load what was stored
         rewrite(edit)      replace the history with `edit(history)`, as a foreign compactor does
         inject(fragment)   add an event fragment; a durable one must survive compaction
+        release(source)    end that source's durable context, and tell the model once
+        context_at(turn)   return the settings with which a turn began, counting from 1
         saved_context()    return the settings that were stored, after `resume`
         close()            release what the harness holds
         states(text, section, value)
@@ -29,9 +31,9 @@ class Harness(Protocol):
 
         dialect    the dialect of its requests, in which the model then replies
         lacks      operations to skip: the methods above, and "tool_call", "parallel_calls",
-                   "mid_turn_compaction", "steer", "model_error", "crash", "look_alike"
+                   "mid_turn_compaction", "steer", "spawn", "model_error", "crash", "look_alike"
         supports   abilities that are tried only on request: "mangling", "amendments",
-                   "always_state"
+                   "always_state", "summariser"
         sections   the `TurnContext` fields that it takes from the turn, if not all of them
         waives     promises not to check: "P2", "P3", "P4"
         strict     true to be held to all that a `Session` does after a compaction or rollback

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from turncontext.context import TurnContext
 from turncontext.dialect import Dialect
 from turncontext.testing.assertions.sent import SentRequest
-from turncontext.testing.scenarios.steps import Die, InTurn, ToolCall
+from turncontext.testing.scenarios.steps import Die, InTurn, Spawn, ToolCall
 
 
 @dataclass
@@ -28,13 +28,15 @@ class Script:
 
     steps: deque[InTurn]
     numbers: Iterator[int]  # makes every call id and text of a run unique
-    apply: Callable[[TurnContext, ToolCall], TurnContext]
+    apply: Callable[[TurnContext, ToolCall | Spawn], TurnContext]
     dialect: Dialect | None = None
     requests: list[ReceivedRequest] = field(default_factory=list)
     new_texts: list[str] = field(default_factory=list)
     done: int = 0
     calling: ToolCall | Die | None = None
     open_calls: int = 0
+    spawning: Spawn | None = None  # until the harness takes the sub-agent's task
+    sub_agents: dict[int, "Script"] = field(default_factory=dict)  # by the number of their step
     summary: str | None = None
     input: str | None = None
     rewritten: bool = False

@@ -31,23 +31,10 @@ class SessionHarness:
         self.session = Session.open(self.name, store=store, dialect=self.dialect)
 
     def run_turn(self, turn: Turn) -> None:
-        session, format = self.session, delivery_of(self.dialect).format
-        session.start_turn(turn.context, turn.text)
-        while True:
-            reply = turn.respond(session.prompt(turn.context), parallel=True)
-            session.record(reply)
-            if not (calls := [call for message in reply for call in format.read(message).calls]):
-                return
-            for call in calls:
-                result = result_message(format, call, turn.run_tool())
-                if text := turn.take_input():
-                    session.add_input(text)
-                session.record(result)
-            if summary := turn.take_summary():
-                session.update(turn.context)
-                session.compact(summary, mid_turn=True)
+        self.session.start_turn(turn.context, turn.text)
+        self._finish_turn(self.session, turn)
 
-    def compact(self, summary: str) -> None:
+    def compact(self, summary: str | Callable[[list[Item]], str]) -> None:
         self.session.compact(summary)
 
     def rewrite(self, edit: Callable[[list[Item]], list[Item]]) -> None:
@@ -58,6 +45,12 @@ class SessionHarness:
 
     def inject(self, fragment: Fragment) -> None:
         self.session.inject(fragment)
+
+    def release(self, source: str) -> None:
+        self.session.release(source)
+
+    def context_at(self, turn: int) -> TurnContext:
+        return self.session.context_at(turn)
 
     def fork(self) -> Self:
         branch = copy(self)
@@ -74,6 +67,25 @@ class SessionHarness:
 
     def close(self) -> None:
         self.session.close()
+
+    def _finish_turn(self, session: Session, turn: Turn) -> None:
+        format = delivery_of(session.dialect).format
+        while True:
+            reply = turn.respond(session.prompt(turn.context), parallel=True)
+            session.record(reply)
+            if not (calls := [call for message in reply for call in format.read(message).calls]):
+                return
+            for call in calls:
+                result = result_message(format, call, turn.run_tool())
+                if task := turn.take_task():
+                    with session.spawn(task.context, task.text) as sub_agent:
+                        self._finish_turn(sub_agent, task)
+                if text := turn.take_input():
+                    session.add_input(text)
+                session.record(result)
+            if summary := turn.take_summary():
+                session.update(turn.context)
+                session.compact(summary, mid_turn=True)
 
     def _new_name(self) -> str:
         name = uuid4().hex  # a store may outlive the folder

@@ -9,18 +9,29 @@ from turncontext.fragments.checks import invalid
 from turncontext.testing.assertions.readers import States
 
 # Operations that are methods of the same name, and those that happen within `run_turn`.
-METHODS = ("compact", "rollback", "fork", "resume", "rewrite", "inject", "saved_context")
+METHODS = (
+    "compact",
+    "rollback",
+    "fork",
+    "resume",
+    "rewrite",
+    "inject",
+    "release",
+    "saved_context",
+    "context_at",
+)
 IN_TURN = (
     "tool_call",
     "parallel_calls",
     "mid_turn_compaction",
     "steer",
+    "spawn",
     "model_error",
     "crash",
     "look_alike",
 )
 # A correct harness may lack these with nothing to show for it, so it has to claim them.
-ON_REQUEST = ("mangling", "amendments", "always_state")
+ON_REQUEST = ("mangling", "amendments", "always_state", "summariser")
 WAIVABLE = ("P2", "P3", "P4")
 
 

@@ -1,5 +1,6 @@
 """`Turn`: the user, the model, the tool and the settings, as a harness meets them in one turn."""
 
+from collections import deque
 from collections.abc import Iterable
 from copy import deepcopy
 
@@ -10,7 +11,7 @@ from turncontext.fragments.base import Item
 from turncontext.testing.assertions.sent import dialect_of, read_request, with_known_roles
 from turncontext.testing.errors import BrokenPromise, Crash, ModelError
 from turncontext.testing.harnesses.script import ReceivedRequest, Script
-from turncontext.testing.scenarios.steps import Die, FailRequest
+from turncontext.testing.scenarios.steps import Die, FailRequest, Spawn, ToolCall
 from turncontext.wire.items import require_items
 from turncontext.wire.replies import calls_reply, text_reply
 
@@ -58,6 +59,8 @@ class Turn:
             received.answered = False
             script.new_texts += received.new_texts  # a retry has to hold them too
             raise ModelError("the model is unavailable")
+        if isinstance(step, Spawn):
+            script.spawning, step = step, ToolCall()
         if step.calls > 1 and not parallel:
             script.ignored, step = "parallel_calls", replace(step, calls=1)
         script.calling, script.open_calls = step, step.calls
@@ -101,6 +104,18 @@ class Turn:
             script.new_texts.append(text)
         return text
 
+    def take_task(self) -> "Turn | None":
+        """Ask before you add each tool output. If there is a turn, run it in a sub-agent."""
+        script = self._script
+        step, script.spawning = script.spawning, None
+        if step is None:
+            return None
+        # What a sub-agent inherited by mistake shows most clearly once it has compacted.
+        own = Script(deque([ToolCall(compact=True)]), script.numbers, script.apply, script.dialect)
+        own.new_texts.append(task := f"Task {next(script.numbers)}.")
+        script.sub_agents[script.done] = own
+        return Turn(task, script.apply(self.context, step), own)
+
     def history_rewritten(self) -> None:
         """Say that the harness trimmed or summarised of its own accord before the next request."""
         self._script.rewritten = True
@@ -113,6 +128,8 @@ class Turn:
             script.ignored = "mid_turn_compaction"
         if script.input is not None:
             script.ignored = "steer"
+        if script.spawning is not None:
+            script.ignored = "spawn"
         unscripted = sum(request.step == script.done for request in script.requests)
         if script.finished and unscripted > _MOST_UNSCRIPTED_REQUESTS:
             raise BrokenPromise("harness", "the turn goes on after the model's last message")

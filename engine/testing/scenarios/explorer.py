@@ -61,6 +61,7 @@ def _probed(make_harness: MakeHarness) -> Traits:
         ("steer", talking.tool_call(steer=True)),
         ("mid_turn_compaction", talking.tool_call(compact=True)),
         ("parallel_calls", talking.tool_call(calls=2)),
+        ("spawn", talking.spawn()),
         ("provider_compaction", talking.rewrite(add_compaction_item)),
     ):
         with suppress(Exception):  # a failure is left for the stories to find and shrink

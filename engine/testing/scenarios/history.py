@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 
 from turncontext.fragments.blocks import section_blocks, without_blocks
 from turncontext.testing.assertions.explaining import as_json
-from turncontext.testing.assertions.sent import SentRequest
+from turncontext.testing.assertions.sent import SentRequest, output_texts
 from turncontext.testing.errors import BrokenPromise
 from turncontext.testing.scenarios.obligations import Obligations
-from turncontext.wire.format import BETWEEN_TEXTS
+from turncontext.wire.format import ABORTED, BETWEEN_TEXTS
 
 
 class HistoryCheck:
@@ -50,3 +50,14 @@ class HistoryCheck:
         sent = self._sent
         is_one_speaker = sent.messages[first].speaker == sent.messages[second].speaker
         return is_one_speaker and sent.all_texts(first) == sent.all_texts(second)
+
+
+def shown_as_aborted(sent: SentRequest, parent: Obligations) -> BrokenPromise | None:
+    """A plain fork aborts the open call, which is the one that runs the sub-agent."""
+    inherited = as_json(parent.binding)
+    for at, message in enumerate(sent.messages):
+        is_new = any(as_json(result.label) not in inherited for result in message.results)
+        if is_new and any(text.startswith(ABORTED) for text in output_texts(message)):
+            problem = f"item {at} tells the sub-agent that the call which started it was aborted"
+            return BrokenPromise("history", problem, None, at)
+    return None

@@ -6,7 +6,7 @@ from dataclasses import replace
 from turncontext.fragments.blocks import section_blocks
 from turncontext.statements import statements_of
 from turncontext.testing.assertions.explaining import printable
-from turncontext.testing.assertions.mentions import latest, repeats
+from turncontext.testing.assertions.mentions import in_force, latest, repeats
 from turncontext.testing.assertions.order import first_out_of_order
 from turncontext.testing.assertions.pairs import first_unpaired
 from turncontext.testing.assertions.prefix import first_rewrite
@@ -21,6 +21,7 @@ from turncontext.testing.assertions.truth import (
 from turncontext.testing.errors import BrokenPromise
 from turncontext.testing.harnesses.script import ReceivedRequest
 from turncontext.testing.harnesses.traits import Traits
+from turncontext.testing.scenarios.endings import ending_faults
 from turncontext.testing.scenarios.history import HistoryCheck
 from turncontext.testing.scenarios.obligations import Obligations
 
@@ -62,15 +63,20 @@ class Judge:
 
     def owed_afterwards(self) -> Obligations:
         owed, texts = self._owed, self._received.new_texts
-        in_force = frozenset(section for section, last in self._told.items() if not last.withdraws)
+        stated = in_force(self._mentions)
         if not self._received.answered:
-            summarised = owed.summarised.difference(self._told)
-            failed = replace(
-                owed, doubtful=self.request.items, in_force=in_force, summarised=summarised
+            unsaid = owed.summarised.difference(self._told)
+            failed = replace(owed, doubtful=self.request.items, in_force=stated, summarised=unsaid)
+            return replace(failed, previewed=owed.previewed.difference(self._told)).given(
+                texts, kept=()
             )
-            return failed.given(texts, kept=())
         answered = Obligations(
-            self.request.items, self._wanted, keeps=owed.keeps, in_force=in_force, turns=owed.turns
+            self.request.items,
+            self._wanted,
+            keeps=owed.keeps,
+            in_force=stated,
+            sources=owed.sources._replace(untold=frozenset()),
+            turns=owed.turns,
         )
         return answered.given(texts, kept=[text for text in texts if self._history.places(text)])
 
@@ -83,6 +89,10 @@ class Judge:
         for section in sorted(owed.summarised - self._told.keys()) if strict else ():
             problem = f"{section} was in force at the compaction, and nothing is said of it since"
             yield BrokenPromise("P1", problem, section)
+        for section in sorted(owed.previewed - self._told.keys()):
+            problem = f"{section} was shown to the summariser, and nothing is said of it since"
+            yield BrokenPromise("P1", problem, section)
+        yield from ending_faults(self.request, owed)
         if not owed.rewritten and (strict or not owed.rolled_back):
             yield first_rewrite(owed.binding, self.request.items)
         yield from self._repeats()
@@ -141,14 +151,11 @@ class Judge:
         """What need not be said, though it is no plain repeat."""
         new = [mention for mention in self._mentions if mention.at >= self._start]
         disturbed = {mention.section for mention in new if mention not in self.sent}
-        always = self._received.context.always_state
+        spoken_of = {mention.section for mention in self.said if mention.at < self._start}
+        overdue = set(self._received.context.always_state) - spoken_of
         for mention in self.sent:
             section = mention.section
-            if section in disturbed or mention.follows_doubt:
-                continue
-            if section in always and not any(
-                m.section == section for m in self.said if m not in new
-            ):
+            if section in disturbed or section in overdue or mention.follows_doubt:
                 continue
             if self._owed.settings.get(section) == self._wanted.get(section):
                 problem = f"{section} has not changed, but item {mention.at} speaks of it"

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from types import MappingProxyType
 
-from turncontext.fragments.internal import Goal, InternalContext
+from turncontext.fragments.internal import InternalContext
 from turncontext.fragments.settings import CollaborationMode, Personality
 from turncontext.fragments.workspace import Environment, UserInstructions
 from turncontext.testing.edits import (
@@ -28,9 +28,11 @@ from turncontext.testing.scenarios.samples import (
     FIRST_MODEL,
     FRIENDLY,
     FULL_ACCESS,
+    GOAL,
     OTHER_MODEL,
     PAIRS,
     PLAN,
+    READ_ONLY,
     SPACES,
     WRITABLE,
 )
@@ -43,7 +45,6 @@ _TALKING = _NEW.turn()
 _PLANNING = _NEW.change(collaboration_mode=PLAN).turn()
 _SWITCHED = _TALKING.change(model=OTHER_MODEL).turn()
 _WIDENED = _TALKING.change(permissions=WRITABLE).turn()
-_GOAL = Goal("Make the build pass.").continuation()
 
 
 def _changes() -> _Named:
@@ -122,7 +123,7 @@ def _compactions() -> _Named:
     reminder = InternalContext("reminder", "The disk is nearly full.")
     yield (
         "durable_context_survives_compaction",
-        _TALKING.inject(_GOAL)
+        _TALKING.inject(GOAL)
         .inject(reminder)
         .turn()
         .expect_text(reminder.text)
@@ -147,7 +148,7 @@ def _rollbacks() -> _Named:
     yield "rollback_of_a_steered_turn", _WIDENED.tool_call(steer=True).rollback().turn()
     yield (
         "rollback_of_a_goal_turn",
-        _TALKING.turn(_GOAL.render()).rollback().turn().expect_text("Make the build pass.", 0),
+        _TALKING.turn(GOAL.render()).rollback().turn().expect_text("Make the build pass.", 0),
     )
     yield (
         "rollback_does_not_count_injected_messages",
@@ -259,9 +260,31 @@ def _amendments() -> _Named:
         yield f"amendment_after_{name}", story.change(**third).turn().turn()
 
 
+def _endings() -> _Named:
+    pursuing = _TALKING.inject(GOAL).turn()
+    ended = pursuing.release("goal")
+    yield "goal_ends_once", ended.turn().tool_call().turn()
+    yield "goal_ends_across_a_resume", ended.resume().turn().resume().turn()
+    yield "goal_ends_across_a_compaction", ended.compact().turn().compact().turn()
+    yield "goal_ends_across_a_rollback", ended.turn().rollback().turn()
+    yield "goal_ends_across_a_failed_request", ended.turn().model_error().turn()
+    yield "sub_agent_has_its_own_settings", _WIDENED.spawn(permissions=READ_ONLY).turn()
+    yield "sub_agent_is_out_of_plan_mode", _PLANNING.spawn(collaboration_mode=None).turn()
+    yield "sub_agent_does_not_take_the_goal", pursuing.spawn().compact().turn()
+    yield "undo_brings_back_the_settings", _WIDENED.tool_call(permissions=FULL_ACCESS).undo().turn()
+    undone = _PLANNING.change(collaboration_mode=None).turn().compact().turn().resume().undo(3)
+    yield "undo_across_a_compaction_and_a_resume", undone.turn()
+    pending = _TALKING.change(collaboration_mode=PLAN).turn().rollback().compact(summariser=True)
+    yield "summary_saw_a_pending_update", pending.change(collaboration_mode=None).turn()
+    older = _NEW.requires("always_state").turn("From now on you are in plan mode.")
+    always = older.change(always_state=["collaboration_mode"])
+    yield "older_history_is_corrected", always.change(collaboration_mode=DEFAULT_MODE).turn().turn()
+    yield "always_state_outlasts_a_compaction", always.turn().compact().turn().turn()
+
+
 _GROUPS = (
     *(_changes, _tool_loops, _compactions, _rollbacks, _restarts, _look_alikes),
-    *(_parallel_calls, _mangling_stores, _amendments),
+    *(_parallel_calls, _mangling_stores, _amendments, _endings),
 )
 SCENARIOS: Mapping[str, Scenario] = MappingProxyType(
     {name: replace(scenario, name=name) for group in _GROUPS for name, scenario in group()}

@@ -32,7 +32,13 @@ def _needs(step: s.Step) -> Iterator[str]:
         case s.Rewrite(edit=edits.add_compaction_item):
             yield "provider_compaction"
         case s.ChangeSettings():
-            yield from step.settings
+            yield from (*step.settings, *step.settings.get("always_state", ()))
+        case s.Spawn():
+            yield from ("tool_call", *step.settings)
+        case s.Compact(summariser=True):
+            yield "summariser"
+        case s.Undo():
+            yield from ("rollback", "context_at")
         case s.StartTurn() if _is_look_alike(step.text):
             yield "look_alike"
         case s.ToolCall():

@@ -4,13 +4,37 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from turncontext.fragments.base import Item
+from turncontext.context import TurnContext
+from turncontext.fragments.base import Fragment, Item
+from turncontext.fragments.internal import Ending, InternalContext
 from turncontext.statements import Statement
 
 
 class PastTurn(NamedTuple):
     before: "Obligations"
-    texts: frozenset[str]
+    context: TurnContext  # of its first request
+    texts: frozenset[str] = frozenset()
+
+
+class DurableSources(NamedTuple):
+    """The sources of the durable contexts that were injected."""
+
+    active: frozenset[str] = frozenset()
+    ended: frozenset[str] = frozenset()
+    untold: frozenset[str] = frozenset()  # those of the ended that no answered request has ended
+
+    def after(self, fragment: Fragment) -> "DurableSources":
+        if isinstance(fragment, Ending):
+            return self.released(fragment.source)
+        if not isinstance(fragment, InternalContext):
+            return self
+        own = {fragment.source}
+        active = self.active | own if fragment.durable else self.active
+        return DurableSources(active, self.ended - own, self.untold - own)
+
+    def released(self, source: str) -> "DurableSources":
+        own = self.active & {source}
+        return DurableSources(self.active - own, self.ended | own, self.untold | own)
 
 
 @dataclass(frozen=True)
@@ -27,6 +51,8 @@ class Obligations:
     foreign: frozenset[str] = frozenset()  # nor these, which were said across a fork
     in_force: frozenset[str] = frozenset()  # sections that the last request stated
     summarised: frozenset[str] = frozenset()  # sections that a summary may still speak of
+    previewed: frozenset[str] = frozenset()  # those that only its writer was told of
+    sources: DurableSources = field(default_factory=DurableSources)
     turns: tuple[PastTurn, ...] = ()
 
     @property
@@ -37,13 +63,13 @@ class Obligations:
         summarised = self.summarised | self.in_force
         return replace(self, rewritten=True, keeps=frozenset(), summarised=summarised)
 
-    def starting_turn(self) -> "Obligations":
-        return replace(self, turns=(*self.turns, PastTurn(replace(self, turns=()), frozenset())))
+    def starting_turn(self, context: TurnContext) -> "Obligations":
+        return replace(self, turns=(*self.turns, PastTurn(replace(self, turns=()), context)))
 
     def given(self, texts: Sequence[str], *, kept: Sequence[str]) -> "Obligations":
         """The current turn brought `texts`, and later requests must hold the `kept` ones."""
         *earlier, current = self.turns
-        turns = (*earlier, PastTurn(current.before, current.texts.union(texts)))
+        turns = (*earlier, current._replace(texts=current.texts.union(texts)))
         return replace(self, keeps=self.keeps.union(kept), turns=turns)
 
     def turn_given_up(self, *, compacted: bool) -> "Obligations":
@@ -58,6 +84,11 @@ class Obligations:
         return replace(
             before, rolled_back=True, drops=drops, foreign=self.foreign, turns=self.turns[:-turns]
         )
+
+    def of_a_sub_agent(self) -> "Obligations":
+        """It may be given any part of this history, but no durable context is its own."""
+        sources = DurableSources(ended=self.sources.active | self.sources.ended)
+        return Obligations(doubtful=self.binding, rewritten=True, sources=sources)
 
     def beside(self, other: "Obligations") -> "Obligations":
         """`other` is the other side of a fork, whose own turns must not show up on this one."""

@@ -13,6 +13,9 @@ from turncontext.testing.scenarios import steps as s
 from turncontext.testing.scenarios.needs import unmet_needs
 from turncontext.testing.scenarios.scenario import Scenario, live_turns, why_not
 
+_AMEND = s.ChangeSettings({"amend": True})
+_PURSUE = s.Inject(samples.GOAL)
+
 
 def random_story(random: Random, traits: Traits, length: int) -> Scenario:
     """A fault needs one section and one operation to meet several times. So a story changes many
@@ -25,14 +28,10 @@ def random_story(random: Random, traits: Traits, length: int) -> Scenario:
         if (supported := [step for step in kind if not unmet_needs([step], traits)])
     ]
     chosen = random.sample(operations, min(len(operations), random.randint(1, 4)))
-    amends = "amendments" not in traits.lacks and random.random() < 0.4
-    values = {**samples.PAIRS, **samples.AMENDED} if amends else samples.PAIRS
-    steps: list[s.Step] = [s.ChangeSettings({"amend": True})] if amends else []
-    if "always_state" not in traits.lacks and sections and random.random() < 0.2:
-        named = [section for section in sections if section != "extra"]
-        steps.append(
-            s.ChangeSettings({"always_state": tuple(random.sample(named, len(named) // 2))})
-        )
+    steps = _opening(random, traits, sections)
+    values = {**samples.PAIRS, **(samples.AMENDED if _AMEND in steps else {})}
+    if _PURSUE in steps:
+        chosen.append([_PURSUE, s.Release(samples.GOAL.source)])
     while len(steps) < length:
         share = random.choice((0.15, 0.6))
         settings = {
@@ -42,7 +41,7 @@ def random_story(random: Random, traits: Traits, length: int) -> Scenario:
         }
         operation = random.choice(random.choice(chosen)) if chosen else s.StartTurn()
         step = random.choice([s.StartTurn(), s.ChangeSettings(settings), operation])
-        if isinstance(step, s.ToolCall) and random.random() < 0.5:
+        if isinstance(step, s.ToolCall | s.Spawn) and random.random() < 0.5:
             step = replace(step, settings=settings)
         steps.append(step)
     return _story(steps)
@@ -56,6 +55,19 @@ def shortened(scenario: Scenario, fails: Callable[[Scenario], bool]) -> Scenario
         if (found := next(filter(fails, smaller), None)) is None:
             return scenario
         scenario = found
+
+
+def _opening(random: Random, traits: Traits, sections: Sequence[str]) -> list[s.Step]:
+    """What holds for a whole story."""
+    steps: list[s.Step] = []
+    if "amendments" not in traits.lacks and random.random() < 0.4:
+        steps.append(_AMEND)
+    if "always_state" not in traits.lacks and random.random() < 0.2:
+        named = [section for section in sections if section != "extra"]
+        steps.append(s.ChangeSettings({"always_state": random.sample(named, len(named) // 2)}))
+    if traits.lacks.isdisjoint(("inject", "release")) and random.random() < 0.5:
+        steps += [s.StartTurn(), _PURSUE]
+    return steps
 
 
 def _operations(traits: Traits) -> list[list[s.Step]]:
@@ -75,6 +87,9 @@ def _operations(traits: Traits) -> list[list[s.Step]]:
         [s.ToolCall(calls=2), s.ToolCall(steer=True, calls=3), s.Die(calls=2)],
         [s.Rewrite(edit) for edit in stores if "mangling" not in traits.lacks],
         [s.Rewrite(edit) for edit in trimmers if "amendments" not in traits.lacks],
+        [s.Spawn()],
+        [s.Compact(summariser=True)],
+        [s.Undo()],
     ]
 
 
@@ -100,9 +115,11 @@ def _is_fair(steps: Sequence[s.Step], step: s.Step) -> bool:
     match step:
         case s.ChangeSettings():
             return bool(step.settings)
+        case s.Undo():  # turns are numbered from the first
+            return all(live_turns(steps))
         case s.Rollback():  # a turn that failed may or may not count
             return all(live_turns(steps)[-step.turns :])
-        case s.Compact() | s.Rewrite() | s.Resume():
+        case s.Compact() | s.Rewrite() | s.Resume() | s.Inject():
             return bool(live_turns(steps))
     return True
 
@@ -127,7 +144,7 @@ def _simpler(steps: Sequence[s.Step]) -> Iterator[list[s.Step]]:
 
 
 def _plainer(step: s.Step) -> Iterator[s.Step]:
-    if isinstance(step, s.ChangeSettings | s.ToolCall):
+    if isinstance(step, s.ChangeSettings | s.ToolCall | s.Spawn):
         settings = step.settings
         yield from (replace(step, settings={key: settings[key]}) for key in settings)
         for key in settings:

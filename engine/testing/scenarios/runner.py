@@ -1,9 +1,9 @@
 """Plays steps against a harness, and has every request judged."""
 
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from inspect import isfunction, signature
 from itertools import count
@@ -12,7 +12,9 @@ from typing import Any
 from turncontext.context import TurnContext, require_context
 from turncontext.dialect import Dialect
 from turncontext.statements import statements_of
+from turncontext.testing.assertions.mentions import in_force
 from turncontext.testing.assertions.readers import reader_for
+from turncontext.testing.assertions.sent import dialect_of, read_request
 from turncontext.testing.errors import BrokenPromise, Unsupported
 from turncontext.testing.harnesses.driver import Driver
 from turncontext.testing.harnesses.protocol import Harness, MakeHarness
@@ -20,10 +22,12 @@ from turncontext.testing.harnesses.script import ReceivedRequest, Script
 from turncontext.testing.harnesses.turn import Turn
 from turncontext.testing.scenarios import steps as s
 from turncontext.testing.scenarios.expectations import unmet
+from turncontext.testing.scenarios.history import shown_as_aborted
 from turncontext.testing.scenarios.judge import Judge
 from turncontext.testing.scenarios.needs import restricted, unmet_needs
 from turncontext.testing.scenarios.obligations import Obligations
 from turncontext.testing.scenarios.transcript import Transcript, sent_text, step_line
+from turncontext.wire.items import require_items
 
 
 def play(context: TurnContext, steps: Sequence[s.Step], make: MakeHarness) -> Transcript:
@@ -57,7 +61,7 @@ class _Performance:
         self._context = restricted(context, self._traits)
         contexts = [self._context]
         for step in steps:
-            if isinstance(step, s.ChangeSettings | s.ToolCall):
+            if isinstance(step, s.ChangeSettings | s.ToolCall | s.Spawn):
                 contexts.append(self._changed(contexts[-1], step.settings))
         self._reader = reader_for(contexts, self._traits.states)
         self._typed: set[str] = set()
@@ -75,12 +79,16 @@ class _Performance:
             case s.ChangeSettings():
                 self._context = self._changed(self._context, step.settings)
             case s.Compact():
-                self._call("compact", f"Summary {next(self._numbers)}.")
+                summary = f"Summary {next(self._numbers)}."
+                summariser = partial(self._summarised, summary)
+                self._call("compact", summariser if step.summariser else summary)
                 branch.owed = branch.owed.compacted()
             case s.Rewrite():
                 self._call("rewrite", _in_dialect(step.edit, self._traits.dialect))
                 branch.owed = branch.owed.compacted()
             case s.Rollback():
+                if isinstance(step, s.Undo):
+                    self._restore_settings(len(branch.owed.turns) - step.turns + 1)
                 self._call("rollback", step.turns)
                 # A harness that compacts just before a request may still have that to do.
                 is_due = branch.owed.rewritten and not self._traits.strict
@@ -88,6 +96,11 @@ class _Performance:
                 branch.owed = restored.compacted() if is_due else restored
             case s.Inject():
                 self._call("inject", step.fragment)
+                branch.owed = replace(branch.owed, sources=branch.owed.sources.after(step.fragment))
+            case s.Release():
+                self._call("release", step.source)
+                sources = branch.owed.sources.released(step.source)
+                branch.owed = replace(branch.owed, sources=sources)
             case s.Fork():
                 self._fork()
             case s.Switch():
@@ -95,8 +108,8 @@ class _Performance:
                 self._branch.owed = self._branch.owed.beside(branch.owed)
             case s.Resume():
                 self._call("resume")
-                if step.bare:
-                    self._check_saved_settings()
+                if step.bare and branch.context is not None:
+                    self._check_kept(branch.context, self._call("saved_context"), "a bare resume")
 
     def _call(self, method: str, *arguments: object) -> Any:
         __tracebackhide__ = True
@@ -112,17 +125,27 @@ class _Performance:
         self._other = parent
         self._branch = _Branch(self._driver.adopt(harness), parent.owed, parent.context)
 
-    def _check_saved_settings(self) -> None:
+    def _summarised(self, summary: str, request: Iterable[object]) -> str:
+        """The summariser. Its summary may repeat whatever it is shown."""
+        items, owed = list(require_items(request)), self._branch.owed
+        shown = self._reader.read(read_request(items, dialect_of(items, self._traits.dialect)))
+        previewed = filter(self._traits.covers, in_force(shown.mentions) - owed.in_force)
+        self._branch.owed = replace(owed, previewed=owed.previewed.union(previewed))
+        return summary
+
+    def _restore_settings(self, turn: int) -> None:
         __tracebackhide__ = True
-        given = self._branch.context
-        if given is None:
-            return
-        saved = restricted(require_context(self._call("saved_context")), self._traits)
+        self._context = self._branch.owed.turns[turn - 1].context
+        self._check_kept(self._context, self._call("context_at", turn), f"context_at({turn})")
+
+    def _check_kept(self, given: TurnContext, returned: object, by: str) -> None:
+        __tracebackhide__ = True
+        saved = restricted(require_context(returned), self._traits)
         before, after = statements_of(given), statements_of(saved.replace(wording=given.wording))
         for section in sorted({*before, *after}):
             was, now = before.get(section), after.get(section)
             if (was and was.text) != (now and now.text):
-                problem = f"{section} was {'changed' if now else 'lost'} by a bare resume"
+                problem = f"{section} was {'changed' if now else 'lost'} by {by}"
                 raise BrokenPromise("P5", problem, section)
 
     def _turn(self, start: s.StartTurn, rest: list[s.Step]) -> None:
@@ -145,13 +168,13 @@ class _Performance:
             raise
         except Exception as raised:
             error = raised
-        self._context = turn.context
-        if script.ignored:
-            raise Unsupported(f"the harness lacks {script.ignored}")
-        if script.misuse:
-            raise BrokenPromise("harness", script.misuse) from error
-        branch = self._branch
-        branch.owed = branch.owed.starting_turn()
+        began_with, self._context, branch = self._context, turn.context, self._branch
+        for one in (script, *script.sub_agents.values()):
+            if one.ignored:
+                raise Unsupported(f"the harness lacks {one.ignored}")
+            if one.misuse:
+                raise BrokenPromise("harness", one.misuse) from error
+        branch.owed = branch.owed.starting_turn(began_with)
         self._judge_turn(script, rest)
         if script.crashed or (script.requests and not script.requests[-1].answered):
             if not self._traits.strict:
@@ -159,7 +182,7 @@ class _Performance:
                 branch.owed = branch.owed.turn_given_up(compacted=compacted)
         elif error is not None:
             raise error
-        elif not script.finished:
+        elif not all(one.finished for one in (script, *script.sub_agents.values())):
             problem = "run_turn returned early: call turn.respond until it gives a message"
             raise BrokenPromise("harness", problem)
         else:
@@ -179,12 +202,25 @@ class _Performance:
                 if done > script.done:
                     return  # the harness gave the turn up
                 self.transcript.lines.append(step_line(step))
+                if done in script.sub_agents:
+                    self._judge_sub_agent(script.sub_agents[done])
             while requests and requests[0].step == done:
-                latest = self._judged(requests.popleft())
+                latest = self._judged(self._branch, requests.popleft())
 
-    def _judged(self, received: ReceivedRequest) -> Judge:
+    def _judge_sub_agent(self, script: Script) -> None:
         __tracebackhide__ = True
-        branch = self._branch
+        parent = self._branch
+        own = _Branch(parent.harness, parent.owed.of_a_sub_agent().starting_turn(self._context))
+        for received in script.requests:
+            self.transcript.lines.append("    sub-agent" + " compact" * received.rewritten)
+            self._judged(own, received)
+            if failure := shown_as_aborted(received.sent, parent.owed):
+                raise failure
+        parent.owed = parent.owed.beside(own.owed)
+        self.transcript.lines.append("    parent")
+
+    def _judged(self, branch: _Branch, received: ReceivedRequest) -> Judge:
+        __tracebackhide__ = True
         owed = branch.owed.compacted() if received.rewritten else branch.owed
         judge = Judge(self._reader, self._traits, self._typed, owed, received)
         self.transcript.requests.append(received.sent.items)

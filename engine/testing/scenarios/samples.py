@@ -9,6 +9,7 @@ from typing import Any
 
 from turncontext.context import TurnContext
 from turncontext.fragments.extras import Section
+from turncontext.fragments.internal import Goal
 from turncontext.fragments.listings import Apps, Plugins, Skills
 from turncontext.fragments.settings import (
     CollaborationMode,
@@ -33,6 +34,8 @@ TABS = UserInstructions("Indent with tabs.", "/repo")
 SPACES = UserInstructions("Indent with spaces.", "/repo")
 REPO = Environment("/repo", "bash", "2026-01-31")
 ELSEWHERE = Environment("/srv/site", "bash", "2026-01-31")
+
+GOAL = Goal("Make the build pass.").continuation()
 
 START = TurnContext(
     model=FIRST_MODEL, permissions=READ_ONLY, user_instructions=TABS, environment=REPO

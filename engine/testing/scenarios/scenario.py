@@ -8,6 +8,7 @@ from turncontext.context import TurnContext, require_context
 from turncontext.fragments.base import Fragment, Item
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
+from turncontext.fragments.internal import Ending
 from turncontext.testing.harnesses.protocol import MakeHarness
 from turncontext.testing.harnesses.session import SessionHarness
 from turncontext.testing.harnesses.traits import ON_REQUEST
@@ -68,6 +69,11 @@ class Scenario:
         output = _optional_text("output", output)
         return self._then(s.ToolCall(output, compact, steer, settings, _checked_calls(calls)))
 
+    def spawn(self, **settings: Any) -> Self:
+        """The model calls a tool that runs a sub-agent, whose settings differ by `settings`."""
+        s.changed(self.context, settings)
+        return self._then(s.Spawn(settings))
+
     def model_error(self) -> Self:
         """The latest request fails. The harness may retry it, or give the turn up."""
         return self._then(s.FailRequest())
@@ -80,9 +86,9 @@ class Scenario:
         """A new process loads the conversation. If `bare`, it must know the settings by itself."""
         return self._then(s.Resume(bare))
 
-    def compact(self) -> Self:
-        """The harness compacts between turns."""
-        return self._then(s.Compact())
+    def compact(self, *, summariser: bool = False) -> Self:
+        """The harness compacts between turns, given a summary or a `summariser(request)`."""
+        return self._then(s.Compact(summariser))
 
     def rewrite(self, edit: Callable[[list[Item]], list[Item]]) -> Self:
         """Something else replaces the history with `edit(history)`.
@@ -94,6 +100,10 @@ class Scenario:
     def rollback(self, turns: int = 1) -> Self:
         """The last turns are taken back. The settings stay as they are."""
         return self._then(s.Rollback(turns))
+
+    def undo(self, turns: int = 1) -> Self:
+        """A rollback that also brings back the settings with which the first of the turns began."""
+        return self._then(s.Undo(turns))
 
     def fork(self) -> Self:
         """The story goes on in a copy of the conversation."""
@@ -108,6 +118,10 @@ class Scenario:
         if not isinstance(fragment, Fragment):
             raise invalid("fragment", fragment, "a Fragment, such as InternalContext(…)")
         return self._then(s.Inject(fragment))
+
+    def release(self, source: str) -> Self:
+        """The durable context that was injected for `source`, such as a goal, ends."""
+        return self._then(s.Release(Ending.of(source).source))
 
     def expect_sent(self, section: str, *more: str) -> Self:
         """The latest request added statements or withdrawals of these sections and no others."""
@@ -153,7 +167,7 @@ def why_not(steps: Sequence[s.Step], step: s.Step) -> str | None:
     actions = [earlier for earlier in steps if not isinstance(earlier, s.Expectation)]
     last = actions[-1] if actions else None
     if isinstance(step, s.Expectation | s.InTurn):
-        if not isinstance(last, s.StartTurn | s.ToolCall | s.FailRequest):
+        if not isinstance(last, s.StartTurn | s.ToolCall | s.Spawn | s.FailRequest):
             return "it must follow turn(), tool_call() or model_error()"
     elif isinstance(last, s.Die) and not isinstance(step, s.Resume):
         return "after crash() comes resume()"

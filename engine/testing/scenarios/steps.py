@@ -35,6 +35,10 @@ class ToolCall(Step, frozen=True, tag="tool_call"):
     calls: int = 1
 
 
+class Spawn(Step, frozen=True, tag="spawn"):
+    settings: Mapping[str, Any] = {}
+
+
 class FailRequest(Step, frozen=True, tag="model_error"):
     pass
 
@@ -44,7 +48,7 @@ class Die(Step, frozen=True, tag="crash"):
 
 
 class Compact(Step, frozen=True, tag="compact"):
-    pass
+    summariser: bool = False
 
 
 class Rewrite(Step, frozen=True, tag="rewrite"):
@@ -53,6 +57,10 @@ class Rewrite(Step, frozen=True, tag="rewrite"):
 
 class Rollback(Step, frozen=True, tag="rollback"):
     turns: int = 1
+
+
+class Undo(Rollback, frozen=True, tag="undo"):
+    pass
 
 
 class Fork(Step, frozen=True, tag="fork"):
@@ -69,6 +77,10 @@ class Resume(Step, frozen=True, tag="resume"):
 
 class Inject(Step, frozen=True, tag="inject"):
     fragment: Fragment
+
+
+class Release(Step, frozen=True, tag="release"):
+    source: str
 
 
 class Expectation(Step, frozen=True):
@@ -94,7 +106,7 @@ class Expect(Expectation, frozen=True, tag="expect"):
 
 
 # What the scripted model does within a turn.
-InTurn = ToolCall | FailRequest | Die
+InTurn = ToolCall | Spawn | FailRequest | Die
 
 
 def changed(context: TurnContext, settings: Mapping[str, Any]) -> TurnContext:

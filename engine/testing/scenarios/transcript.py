@@ -8,7 +8,7 @@ from turncontext.fragments.base import Item
 from turncontext.testing.assertions.explaining import printable
 from turncontext.testing.assertions.mentions import Mention
 from turncontext.testing.scenarios.source import step_source
-from turncontext.testing.scenarios.steps import ChangeSettings, StartTurn, Step, ToolCall
+from turncontext.testing.scenarios.steps import ChangeSettings, Spawn, StartTurn, Step, ToolCall
 
 
 @dataclass
@@ -33,6 +33,8 @@ def step_line(step: Step) -> str:
         changes = ["change", *step.settings] if step.settings else []
         calls = [f"x{step.calls}"] if step.calls > 1 else []
         return " ".join(["  tool_call", *calls, *events, *changes])
+    if isinstance(step, Spawn):
+        return " ".join(["  spawn", *step.settings])
     if isinstance(step, StartTurn):
         return "turn" if step.text is None else f'turn "{printable(step.text, 40)}"'
     indent = "  " if step.name in ("model_error", "crash") else ""
