@@ -7,7 +7,7 @@ from typing import NamedTuple
 from turncontext.fragments.base import Role
 from turncontext.fragments.catalog import EVENTS, SECTIONS
 from turncontext.fragments.extras import EXTRA_ID, EXTRA_MARKERS
-from turncontext.fragments.markers import Markers
+from turncontext.fragments.markers import Markers, closes
 
 
 class Block(NamedTuple):
@@ -36,6 +36,7 @@ _KINDS = {
 } | {EXTRA_MARKERS.start: _Kind(EXTRA_MARKERS, None, None)}
 # A pattern whose alternatives share their first character is searched far more quickly.
 _SECTION_STARTS = tuple((first, _any_of(s for s in _KINDS if s[0] == first)) for first in "<#")
+_SECTION_START = _any_of(_KINDS)
 _EVENTS = {event.markers[0]: event for event in EVENTS if event.markers[0]}
 _EVENT_START = _any_of(_EVENTS)
 _EXTERNAL_NAME = re.compile(r"<(external_[\w-]*+>)")
@@ -57,6 +58,18 @@ def section_blocks(text: str) -> Sequence[Block]:
         for (start, marker), end in zip(starts, ends, strict=False)
     )
     return [block for block in blocks if block and (block.whole or _was_clipped(text, block))]
+
+
+def opening_block(role: str, text: str) -> Block | None:
+    """A text part taken as one block, as Codex takes it, if it opens with a marker of that role."""
+    text = text.strip()
+    if not (marker := _SECTION_START.match(text)):
+        return None
+    kind = _KINDS[marker[0].lower()]
+    section = kind.section or _extra_id(text)
+    if section is None or role not in ((kind.role,) if kind.role else ("developer", "user")):
+        return None
+    return Block(section, kind.role, text, closes(text, kind.markers.end), 0)
 
 
 def whole_blocks(text: str) -> list[Block]:
@@ -117,18 +130,21 @@ def _was_clipped(text: str, block: Block) -> bool:
 
 def _section_block(kind: _Kind, text: str, start: int) -> Block | None:
     """`text` runs to the next block. Codex mentions end markers inside one, and users after it."""
-    section, end = kind.section, kind.markers.end
+    section, end = kind.section or _extra_id(text), kind.markers.end
     if section is None:
-        found = EXTRA_ID.match(text, len(EXTRA_MARKERS.start))
-        if not found or not text.startswith('"', found.end()) or found[0] in SECTIONS:
-            return None
-        section = found[0]
+        return None
     if (at := text.find(f"\n{end}") + 1 or text.rfind(end)) < 0:
         at = max((found.start() for found in _any_of([end]).finditer(text)), default=-1)
     whole = at >= 0
     return Block(
         section, kind.role, text[: at + len(end)] if whole else text.rstrip(), whole, start
     )
+
+
+def _extra_id(text: str) -> str | None:
+    found = EXTRA_ID.match(text, len(EXTRA_MARKERS.start))
+    is_id = found and text.startswith('"', found.end()) and found[0] not in SECTIONS
+    return found[0] if found and is_id else None
 
 
 def _event_blocks(text: str, start: int, stop: int) -> Iterator[Block]:

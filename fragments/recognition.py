@@ -5,20 +5,11 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from turncontext.fragments.base import Fragment
+from turncontext.fragments.blocks import opening_block
 from turncontext.fragments.catalog import EVENTS, SECTIONS
 from turncontext.fragments.extras import EXTRA_ID, EXTRA_MARKERS
 from turncontext.fragments.markers import Markers, closes, enclosed, opens, tag
 
-_SECTION_MARKERS = tuple(
-    (section, kind.role, Markers(*markers))
-    for section, kind in SECTIONS.items()
-    for markers in (kind.markers, *kind.other_markers)
-)
-# One group for each entry above, so a match's group number finds the entry.
-_SECTION_START = re.compile(
-    "|".join(f"({re.escape(markers.start)})" for _, _, markers in _SECTION_MARKERS),
-    re.IGNORECASE | re.ASCII,
-)
 _USER_EVENTS = tuple(event for event in EVENTS if event.role == "user")
 _MESSAGE_BOARD = tag("agent_message_board_notification")
 
@@ -52,24 +43,6 @@ _OTHER_DEVELOPER_STARTS = (
 )
 
 
-class SectionText(NamedTuple):
-    section: str
-    whole: bool  # false if the start marker has no end
-
-
-def section_of(role: str, text: str) -> SectionText | None:
-    """The section that a text part speaks of, if it starts with a marker of that role."""
-    text = text.strip()
-    if (start := _SECTION_START.match(text)) and start.lastindex:
-        section, own_role, markers = _SECTION_MARKERS[start.lastindex - 1]
-        return SectionText(section, closes(text, markers.end)) if own_role == role else None
-    if role in ("developer", "user") and opens(text, EXTRA_MARKERS.start):
-        found = EXTRA_ID.match(text, len(EXTRA_MARKERS.start))
-        if found and text.startswith('"', found.end()) and found[0] not in SECTIONS:
-            return SectionText(found[0], closes(text, EXTRA_MARKERS.end))
-    return None
-
-
 def is_contextual_user_fragment(part: object, also: Iterable[type[Fragment]] = ()) -> bool:
     """Whether a part of a user message is injected context. `also` adds kinds of your own."""
     text = _input_text(part).strip()
@@ -77,7 +50,7 @@ def is_contextual_user_fragment(part: object, also: Iterable[type[Fragment]] = (
         return True
     if not text.startswith(("<", "#", "Warning: ")):
         return False
-    section = section_of("user", text)
+    section = opening_block("user", text)
     return (
         (section is not None and section.whole)
         or any(event.matches(text) for event in _USER_EVENTS)
@@ -89,7 +62,7 @@ def is_contextual_user_fragment(part: object, also: Iterable[type[Fragment]] = (
 def is_contextual_developer_fragment(part: object) -> bool:
     """Whether a part of a developer message is injected context. It needs no end marker."""
     text = _input_text(part).lstrip()
-    return section_of("developer", text) is not None or any(
+    return opening_block("developer", text) is not None or any(
         opens(text, start) for start in _OTHER_DEVELOPER_STARTS
     )
 

@@ -5,18 +5,29 @@ from pathlib import PurePosixPath
 
 import pytest
 
+from tests.checker import texts
 from tests.items import assistant, call, output, user
 from tests.loops import KeepsBaseline, KeepsMessages, KeepsSession
+from tests.testing.dialect_loop import DIALECTS, SHAPES
 from turncontext import (
     InternalContext,
     Permissions,
+    Session,
     TurnContext,
     TurnContextItem,
     build_settings_update_items,
     is_contextual_user_fragment,
 )
+from turncontext.codex import audit
 from turncontext.fragments import TurnAborted, UserShellCommand, is_contextual_developer_fragment
-from turncontext.fragments.recognition import section_of
+from turncontext.fragments.blocks import opening_block
+from turncontext.testing import (
+    assert_append_only,
+    assert_current,
+    assert_no_repeats,
+    assert_tool_calls_paired,
+)
+from turncontext.wire.replies import calls_reply, text_reply
 
 RELEASE = "0.177.3"
 WINDOW_FULL = 250_000
@@ -145,14 +156,68 @@ def applies(path, cwd):
     return PurePosixPath(path).parent.name == ".codex" or str(PurePosixPath(path).parent) == cwd
 
 
-@pytest.mark.parametrize("mode", [KeepsBaseline, KeepsMessages, KeepsSession])
-def test_every_request_of_every_recorded_sequence_keeps_p1_to_p4(corpus, tmp_path, mode):
+class SessionInDialect:
+    """A session in a file, given the player's items in its own format. The kit judges it."""
+
+    def __init__(self, folder, dialect):
+        self.dialect, self.path = dialect, folder / "thread.jsonl"
+        self.session = Session.open(self.path, dialect=dialect)
+        self.previous = []
+
+    def converted(self, item):
+        format, shapes = self.dialect._format, SHAPES[type(self.dialect)]
+        if item["type"] == "function_call":
+            return calls_reply(format, "work", [item["call_id"]])
+        if item["type"] == "function_call_output":
+            return [shapes.result(item["call_id"], item["output"])]
+        if item["role"] == "assistant":
+            return [text_reply(format, *texts(item))]
+        return self.dialect.convert([item])
+
+    def start_turn(self, settings, item):
+        self.session.start_turn(TurnContext.from_dict(settings), self.converted(item))
+        self.request(settings)
+
+    def add(self, *items):
+        self.session.record([message for item in items for message in self.converted(item)])
+
+    def request(self, settings):
+        context, dialect = TurnContext.from_dict(settings), self.dialect
+        request = self.session.prompt(context)
+        assert_current(request, context, dialect=dialect)
+        assert_no_repeats(request, dialect=dialect)
+        assert_append_only(self.previous, request, dialect=dialect)
+        assert_tool_calls_paired(request, dialect=dialect)
+        self.previous = request
+
+    def abort_call(self, call_id):
+        self.session.prompt()
+
+    def compact(self, settings, mid_turn=False):
+        self.session.compact("Summary.", mid_turn=mid_turn)
+        self.previous = []
+
+    def rollback(self, turns):
+        self.session.rollback(turns)
+        self.previous = []
+
+    def resume(self):
+        self.session.close()
+        self.session = Session.open(self.path)
+
+    def fork(self, drop):
+        self.path = self.path.with_stem(self.path.stem + "-fork")
+        with self.session as parent:
+            self.session = parent.fork(self.path, turn=parent.turns - drop)
+        self.previous = [] if drop else self.previous
+
+
+def play_every_sequence(corpus, folder, make_loop):
     sequences = sorted(corpus.glob(f"{RELEASE}/*/steps.json"))
     assert len(sequences) > 50
     for file in sequences:
-        folder = tmp_path / file.parent.name
-        folder.mkdir()
-        player = Player(mode(folder) if mode is KeepsSession else mode())
+        (own := folder / file.parent.name).mkdir()
+        player = Player(make_loop(own))
         try:
             for step in json.loads(file.read_text())["steps"]:
                 player.play(step)
@@ -160,6 +225,21 @@ def test_every_request_of_every_recorded_sequence_keeps_p1_to_p4(corpus, tmp_pat
             error.add_note(f"in {file.parent.name}, step {step['step']}")
             raise
         assert player.first_model, "no turn was played"
+
+
+@pytest.mark.parametrize("mode", [KeepsBaseline, KeepsMessages, KeepsSession])
+def test_every_request_of_every_recorded_sequence_keeps_p1_to_p4(corpus, tmp_path, mode):
+    play_every_sequence(corpus, tmp_path, mode if mode is KeepsSession else lambda _: mode())
+
+
+@pytest.mark.parametrize("dialect", DIALECTS, ids=repr)
+def test_they_pass_through_a_session_in_each_dialect_and_leave_clean_logs(
+    corpus, tmp_path, dialect
+):
+    play_every_sequence(corpus, tmp_path, lambda folder: SessionInDialect(folder, dialect))
+    logs = sorted(tmp_path.glob("*/*.jsonl"))
+    assert len(logs) > 50
+    assert {log: found for log in logs if (found := audit(log).findings)} == {}
 
 
 def labelled_parts(corpus):
@@ -186,8 +266,10 @@ def test_every_block_that_codex_injected_is_classified_as_codex_labelled_it(corp
             is_contextual_user_fragment if role == "user" else is_contextual_developer_fragment
         )
         assert is_contextual(part) == (label not in UNMARKED), label
-        found = section_of(role, part.get("text", ""))
-        assert found == ((SECTION_OF[label], True) if label in SECTION_OF else None), label
+        found = opening_block(role, part.get("text", ""))
+        assert (found and (found.section, found.whole)) == (
+            (SECTION_OF[label], True) if label in SECTION_OF else None
+        ), label
     assert seen >= set(SECTION_OF)
 
 

@@ -8,7 +8,7 @@ import msgspec
 
 from turncontext.codex.reading.records import Payload, RecordPart
 from turncontext.codex.reading.settings import CodexSettings
-from turncontext.fragments.recognition import section_of
+from turncontext.fragments.blocks import opening_block
 
 ENVIRONMENT_FACTS = ("cwd", "shell", "current_date", "timezone")
 
@@ -48,8 +48,8 @@ def statements_in(
     for index, part in enumerate(parts):
         if part.type != "input_text" or not (text := part.text):
             continue
-        found = section_of(item.role or "", text)
-        if found and (found.whole or item.role == "developer"):
+        found = opening_block(item.role or "", text)
+        if found and found.section and (found.whole or item.role == "developer"):
             section = found.section
         elif labels[index : index + 1] == ["model.base_instructions"]:
             section = "model"
