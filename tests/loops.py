@@ -120,6 +120,9 @@ class KeepsSession:
 
     def compact(self, settings, mid_turn=False):
         self.checker.rewritten(summarised=self.session.history())
+        owed = set(self.checker.owed)  # the summary's writer may have seen the pending updates too
+        self.checker.rewritten(summarised=self.session.pending_request())
+        self.checker.owed |= owed
         self.session.compact("Summary.", mid_turn=mid_turn)
 
     def rollback(self, turns):

@@ -8,8 +8,11 @@ from tests.integrations.clients import (
     gemini_client,
     openai_options,
 )
+from tests.integrations.loopback import FAILURE, Reply, call
 from tests.integrations.wire_harness import SYSTEM_PROMPT, WireHarness
 from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini, Responses
+from turncontext.testing import ModelError
+from turncontext.wire.bodies import body_of
 
 
 class ResponsesLoop:
@@ -42,6 +45,14 @@ class ChatLoop(ResponsesLoop):
 
     def result(self, call_id, output):
         return {"role": "tool", "tool_call_id": call_id, "content": output}
+
+
+class InlineResponsesLoop(ResponsesLoop):
+    dialect = Responses(placement="inline")
+
+
+class InlineChatLoop(ChatLoop):
+    dialect = ChatCompletions(placement="inline")
 
 
 class AnthropicLoop(ResponsesLoop):
@@ -91,6 +102,8 @@ class GeminiLoop:
 LOOPS = {
     "responses": ResponsesLoop,
     "chat": ChatLoop,
+    "responses-elsewhere": InlineResponsesLoop,
+    "chat-elsewhere": InlineChatLoop,
     "anthropic": AnthropicLoop,
     "anthropic-system": AnthropicSystemLoop,
     "gemini": GeminiLoop,
@@ -103,11 +116,24 @@ def loop_for(api, url):
 
 
 class DialectHarness(WireHarness):
+    """The kit is given each request in its own format, as the server received it."""
+
+    supports = frozenset({"mangling", "amendments", "always_state"})
     setups = [(api, "sync") for api in LOOPS]
 
     def start(self):
         self.loop = loop_for(self.api, self.provider.url)
+        self.dialect, self.waives = self.loop.dialect, set()
         self.messages, self.before_turns = [], []
+
+    def reply_to(self, request):
+        try:
+            reply = self.turn.respond(body_of(request.body).messages, parallel=True)
+        except ModelError:
+            return FAILURE
+        format = self.dialect._format
+        tools = [self.turn.TOOL for message in reply for _ in format.read(message).calls]
+        return call(*tools) if tools else Reply(format.shown(reply[0])[0].text)
 
     def send(self, text):
         loop = self.loop
@@ -119,7 +145,8 @@ class DialectHarness(WireHarness):
             self.messages += output
             if not calls:
                 return
-            self.messages.append(loop.result(calls[0], self.run_tool()))
+            for call_id in calls:
+                self.messages.append(loop.result(call_id, self.run_tool()))
             if typed := self.turn.take_input():
                 self.messages.append(loop.user(typed))
             if summary := self.take_summary():
@@ -127,6 +154,9 @@ class DialectHarness(WireHarness):
 
     def compact(self, summary):
         self.messages = [self.loop.user(summary)]
+
+    def rewrite(self, edit):
+        self.messages = edit(self.messages)
 
     def rollback(self, turns):
         self.messages, self.before_turns = self.before_turns[-turns], self.before_turns[:-turns]

@@ -53,6 +53,17 @@ def test_the_transcript():
     assert story.run() == transcript
 
 
+def test_the_transcript_of_a_sub_agent_and_of_an_amendment():
+    assert ONE_TURN.spawn(permissions=WRITE).run().lines[1:] == [
+        "  spawn permissions",
+        "    sub-agent -> +permissions",
+        "    sub-agent compact -> +permissions +user_instructions +environment",
+        "    parent -> nothing",
+    ]
+    lines = SCENARIOS["amendment_after_its_base_is_lost"].run().lines
+    assert "turn -> ~skills ~shop ~user_instructions" in lines
+
+
 def test_a_retry_shows_after_the_error():
     assert str(ONE_TURN.model_error().run(Retries)).endswith("\n  model_error -> nothing")
     assert str(ONE_TURN.model_error().tool_call().run()).endswith("\n  model_error")
@@ -117,6 +128,12 @@ def test_a_check_cannot_change_what_later_requests_are_held_to():
         (lambda: ONE_TURN.fork().turn().switch().rollback(2), "has 1 turn"),
         (lambda: ONE_TURN.crash().turn(), "comes resume"),
         (lambda: ONE_TURN.inject("text"), "a Fragment"),
+        (lambda: ONE_TURN.tool_call(calls=0), "1 to 100"),
+        (lambda: ONE_TURN.crash(calls="2"), "1 to 100"),
+        (lambda: ONE_TURN.requires("magic"), "mangling or amendments"),
+        (lambda: ONE_TURN.release("The Goal"), "The Goal"),
+        (lambda: ONE_TURN.undo(2), "has 1 turn"),
+        (lambda: ONE_TURN.spawn(permisions=WRITE), "permisions"),
         (lambda: ONE_TURN.switch(), "no fork"),
         (lambda: ONE_TURN.change(permisions=WRITE), "permisions"),
         (lambda: ONE_TURN.tool_call(permissions="read-only"), "expected Permissions"),

@@ -10,7 +10,8 @@ from turncontext.testing.errors import BrokenPromise
 from turncontext.testing.scenarios.obligations import Obligations
 
 
-def ending_faults(sent: SentRequest, owed: Obligations) -> Iterator[BrokenPromise]:
+def ending_faults(sent: SentRequest, owed: Obligations, start: int) -> Iterator[BrokenPromise]:
+    """The items from `start` on are new."""
     for source in sorted(owed.sources.ended):
         said = list(_said_of(source, sent))
         if said and not said[-1][1]:
@@ -22,7 +23,8 @@ def ending_faults(sent: SentRequest, owed: Obligations) -> Iterator[BrokenPromis
         if not said and source in owed.sources.untold:
             yield BrokenPromise("P1", f"{source} has ended, and the model was never told")
         for (first, ended), (at, ends) in pairwise(said):
-            if ended and ends:
+            may_be_unrecognised = owed.rewritten and first < start
+            if ended and ends and at >= start and not may_be_unrecognised:
                 problem = f"{source} is ended twice, at the items {first} and {at}"
                 yield BrokenPromise("P2", problem, None, at)
 

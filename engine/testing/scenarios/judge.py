@@ -92,7 +92,7 @@ class Judge:
         for section in sorted(owed.previewed - self._told.keys()):
             problem = f"{section} was shown to the summariser, and nothing is said of it since"
             yield BrokenPromise("P1", problem, section)
-        yield from ending_faults(self.request, owed)
+        yield from ending_faults(self.request, owed, self._start)
         if not owed.rewritten and (strict or not owed.rolled_back):
             yield first_rewrite(owed.binding, self.request.items)
         yield from self._repeats()
