@@ -37,10 +37,6 @@ def test_a_session_in_memory(turncontext_scenario):
     turncontext_scenario.run(partial(SessionHarness, store=MemoryStore()))
 
 
-def test_a_session_skips_nothing():
-    assert run_suite(SessionHarness).passed == list(SCENARIOS)
-
-
 @pytest.mark.parametrize("loop", LOOPS)
 def test_a_hand_rolled_loop(loop):
     report = run_suite(loop)

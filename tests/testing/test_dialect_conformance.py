@@ -13,10 +13,11 @@ from tests.testing.dialect_loop import (
     share_of,
 )
 from tests.testing.harnesses import KeepsMessages
-from turncontext import InvalidValue
+from turncontext import InvalidValue, Model
 from turncontext.codex import audit
 from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini, Responses
 from turncontext.testing import SCENARIOS, Scenario, SessionHarness, explore, run_suite
+from turncontext.testing.edits import merge_messages
 
 PARALLEL = [scenario for name, scenario in SCENARIOS.items() if "parallel" in name]
 each_dialect = pytest.mark.parametrize("dialect", DIALECTS, ids=repr)
@@ -49,6 +50,13 @@ def test_the_explorer_finds_nothing(harness, dialect):
     runs = 60 if FULL_MATRIX else 6
     assert (
         explore(partial(harness, dialect=dialect), runs=runs, seed=DIALECTS.index(dialect)) == runs
+    )
+
+
+def test_two_batches_that_a_store_merged_are_not_out_of_order():
+    failed = Scenario().turn().model_error().change(model=Model("other"))
+    assert (
+        failed.rewrite(merge_messages).turn().run(partial(DialectLoop, dialect=Gemini())).requests
     )
 
 

@@ -121,11 +121,11 @@ class Judge:
                 yield BrokenPromise("P1", problem, section, mention.at)
 
     def _may_be_merged(self) -> bool:
-        """Whether placing can have brought two batches of updates together."""
+        """Whether placing or a rewrite can have brought two batches of updates together."""
         request, owed = self.request, self._owed
         if request.is_inline or request.has_one_system_turn:
             return not owed.is_undisturbed or any(map(section_blocks, self._typed))
-        return request.delivery.placement == "after" and bool(owed.doubtful)
+        return bool(owed.doubtful) and (owed.rewritten or request.delivery.placement == "after")
 
     def _texts_owed(self) -> list[str]:
         # A compaction between turns came before the user's message, so it cannot account for it.
