@@ -16,7 +16,6 @@ import signal
 import sys
 import tempfile
 import threading
-import time
 from contextlib import chdir, contextmanager
 
 from tests.benchmarks import growth
@@ -49,8 +48,9 @@ def prepared(prepare, size):
 
 
 def processor_time():
-    children = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.process_time() + children.ru_utime + children.ru_stime
+    """Not `time.process_time`, which on Linux moves only by ticks while a timer is set."""
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
 
 
 def run_for_a_while(work):

@@ -17,6 +17,7 @@ from typing import NamedTuple
 NOTHING_TO_GROW = {
     "Harness.run_turn",  # a protocol's empty method
     "NetworkRuleSaved.variables",
+    "Scenario.requires",
     "SessionHarness.saved_context",
     "Wording.names",
     "current_environment",
