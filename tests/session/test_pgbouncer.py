@@ -49,6 +49,8 @@ def test_a_users_pool_needs_no_setting_and_keeps_its_own(pooled):
         assert list(threads.map(write, "abcd")) == [21] * 4
         with pool.connection() as connection:
             assert connection.prepare_threshold == 5
+    for _ in range(3):  # each of the pooler's connections to the server
+        assert execute(pooled, "SELECT name FROM pg_prepared_statements") == []
 
 
 def test_a_write_outlasts_a_crash_behind_the_pooler(cluster, pooled):
