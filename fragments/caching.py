@@ -1,5 +1,6 @@
 """A cache for pure functions that is bounded by bytes, since one section can be a megabyte."""
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -21,6 +22,10 @@ def cached_by_size(
     """
     entries: OrderedDict[Hashable, tuple[Result, int]] = OrderedDict()
     lock = threading.RLock()
+    if hasattr(os, "register_at_fork"):  # or a child could inherit the lock from another thread
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
     total = 0
 
     def cached(*arguments: *Arguments) -> Result:

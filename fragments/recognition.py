@@ -1,14 +1,11 @@
 """Tells injected text from what a person typed, by its markers alone."""
 
-import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
 from turncontext.fragments.base import Fragment
 from turncontext.fragments.blocks import opening_block
-from turncontext.fragments.catalog import EVENTS, SECTIONS
-from turncontext.fragments.extras import EXTRA_ID, EXTRA_MARKERS
-from turncontext.fragments.markers import Markers, closes, enclosed, opens, tag
+from turncontext.fragments.catalog import EVENTS
+from turncontext.fragments.markers import Markers, enclosed, opens, tag
 
 _USER_EVENTS = tuple(event for event in EVENTS if event.role == "user")
 _MESSAGE_BOARD = tag("agent_message_board_notification")

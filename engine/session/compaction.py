@@ -117,7 +117,7 @@ def _recognised(window: Window, shown: Window, history: Sequence[LoggedItem]) ->
     delivery, durable = window.delivery, window.standing.durable
 
     def as_carried(old: LoggedItem) -> LoggedItem:
-        is_outdated = (old.durable or old.ends) in durable and old not in durable.values()
+        is_outdated = durable.get(old.durable or old.ends or "", old) != old
         return replace(old, durable=None, ends=None) if is_outdated else old
 
     merged = merged_messages(delivery, messages_of(delivery, shown.entries), kept="before")
@@ -142,8 +142,10 @@ def _replace_history(
     told = _still_spoken_of(state.window, entries[start:]) | after_compaction(standing.told)
     empty = Window(delivery).amended(told=told, endings_owed=standing.endings_owed)
     unheard = [] if reason == "provider_compaction" else _unheard_endings(state.window)
-    carried = [old for old in (*standing.durable.values(), *unheard) if old not in entries[start:]]
-    entries = [new for new in entries if new not in carried]
+    kept = set(map(_identity, entries[start:]))
+    carried = [old for old in (*state.window.carried(), *unheard) if _identity(old) not in kept]
+    moved = set(map(_identity, carried))
+    entries = [new for new in entries if _identity(new) not in moved]
     if mid_turn:
         carried = [*updates_for(extend(empty, entries), state.settings, wording), *carried]
     at = _insertion_point(empty.delivery, entries, mid_turn)
@@ -154,6 +156,10 @@ def _replace_history(
     return checkpoint(
         state, window.everything(), window.standing.told, reason=reason, released=released
     )
+
+
+def _identity(old: LoggedItem) -> object:
+    return bytes(old.item), old.durable, old.ends
 
 
 def _still_spoken_of(window: Window, kept: Sequence[LoggedItem]) -> dict[str, Told]:

@@ -30,7 +30,8 @@ def items_of(entries: Iterable[LoggedItem]) -> list[Item]:
 
 def messages_of(delivery: Delivery, entries: Iterable[LoggedItem]) -> list[Message]:
     """Each has its entry as `origin`."""
-    entries = list(entries)
+    if not (entries := list(entries)):
+        return []
     return [
         replace(delivery.format.read(item), origin=old, is_typed=old.by == "user")
         for old, item in zip(entries, items_of(entries), strict=True)

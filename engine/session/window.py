@@ -1,8 +1,10 @@
 """The live history as an immutable value, and the one way in which it grows."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import reduce
 
 import msgspec
+from pyrsistent import PMap, pmap
 
 from turncontext.fragments.base import Item
 from turncontext.reading import after_reading
@@ -27,7 +29,7 @@ class Standing(msgspec.Struct, frozen=True):
     calls: FrozenCalls = FrozenCalls()
     # Messages that arrived while a call was due. They go in after its output (P4).
     held: Stack[LoggedItem] = _EMPTY
-    durable: Mapping[str, LoggedItem] = {}
+    durable: PMap[str, LoggedItem] = pmap()
     endings_owed: frozenset[str] = frozenset()  # released sources, until the history says so
 
 
@@ -55,11 +57,16 @@ class Window(msgspec.Struct, frozen=True):
         standing = msgspec.structs.replace(self.standing, **changes)
         return Window(self.delivery, self.entries, standing)
 
-    def released(self, sources: Iterable[str]) -> "Window":
-        gone, standing = set(sources), self.standing
+    def released(self, sources: Collection[str]) -> "Window":
+        durable, owed = self.standing.durable, self.standing.endings_owed
         return self.amended(
-            durable=_without(standing.durable, gone), endings_owed=standing.endings_owed | gone
+            durable=reduce(PMap.discard, sources, durable), endings_owed=owed.union(sources)
         )
+
+    def carried(self) -> list[LoggedItem]:
+        """The latest durable entry of each source, in the order of the history."""
+        durable = self.standing.durable
+        return [old for old in self.everything() if old.durable and durable.get(old.durable) is old]
 
     def rewound(self, earlier: Standing) -> "Window":
         return Window(self.delivery, self.entries.first(earlier.size), earlier)
@@ -74,9 +81,9 @@ def extend(window: Window, entries: Iterable[LoggedItem]) -> Window:
     for message in messages_of(delivery, entries):
         new: LoggedItem = message.origin
         if new.durable is not None:
-            durable, owed = {**durable, new.durable: new}, owed - {new.durable}
+            durable, owed = durable.set(new.durable, new), owed - {new.durable}
         elif new.ends is not None:
-            durable, owed = _without(durable, {new.ends}), owed - {new.ends}
+            durable, owed = durable.discard(new.ends), owed - {new.ends}
         if calls.due and new.by != "model" and not message.results:
             held = held.extended([new])
             continue
@@ -101,8 +108,8 @@ def extend(window: Window, entries: Iterable[LoggedItem]) -> Window:
 
 def strays_among(window: Window, entries: Iterable[LoggedItem]) -> list[Result]:
     """The results that would answer no call."""
-    calls = window.standing.calls.thawed()
-    return [lost for m in messages_of(window.delivery, entries) for lost in calls.take(m)]
+    calls, outputs = window.standing.calls.thawed(), (new for new in entries if new.by == "model")
+    return [lost for m in messages_of(window.delivery, outputs) for lost in calls.take(m)]
 
 
 def gone_on(window: Window) -> Window:
@@ -129,7 +136,3 @@ def split_answers(
         found = [calls.answer(result) for result in message.results]
         (answers if any(found) else rest).append(message.origin)
     return answers, rest
-
-
-def _without(durable: Mapping[str, LoggedItem], sources: set[str]) -> Mapping[str, LoggedItem]:
-    return {source: kept for source, kept in durable.items() if source not in sources}

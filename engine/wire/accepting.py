@@ -63,7 +63,8 @@ def _opened(delivery: Delivery, piece: object) -> list[Any]:
 
 
 def _checked(delivery: Delivery, item: Item) -> Item:
-    format, possible = delivery.format, formats_of(item)
+    format = delivery.format
+    possible = (format,) if format.recognises(item) else formats_of(item)
     if format not in possible and not _is_let_through(delivery, item, possible):
         raise _wrong_format(format, item, possible)
     if not format.is_part(item) and not format.is_message(item):

@@ -49,8 +49,9 @@ def _splits(format: Format, exchange: Exchange, places: _Places) -> _Faults:
     for message in sorted((*exchange.answers, *exchange.inputs), key=lambda m: places[id(m)]):
         if _opens_with_results(format, message):
             calls.take(message)
-        owed = [c for c in calls.waiting() if c.answered == "now" and id(c) not in lost]
-        if owed and (message.speaker != "tool" or format.results_come_together):
+        if message.speaker == "tool" and not format.results_come_together:
+            continue
+        if owed := [c for c in calls.waiting() if c.answered == "now" and id(c) not in lost]:
             at, call = places[id(message)], owed[0]
             problem = f"the {message.speaker} message at item {at} splits the call {call.label!r}"
             problem += f" at item {places[id(call)]} from its output"
