@@ -48,7 +48,7 @@ _OPENAI_CLIENTS = ("openai-chat", "azure-openai-chat")
 _GEMINI_CLIENT = "chat-google-generative-ai"
 
 
-class _State(AgentState[Any]):
+class _AgentStateInForce(AgentState[Any]):
     # Outlives the messages, so that a section is withdrawn even if only a summary speaks of it.
     turncontext_in_force: NotRequired[Annotated[dict[str, Role], PrivateStateAttr]]
 
@@ -74,7 +74,7 @@ class _Prepared(NamedTuple):
         return ExtendedModelResponse(response, command)
 
 
-class TurnContextMiddleware(AgentMiddleware[_State, Any, Any]):
+class TurnContextMiddleware(AgentMiddleware[_AgentStateInForce, Any, Any]):
     """Tells the model what has changed before each call. List it last, to see the final request.
 
     get_context: returns the current `TurnContext`. It may take the `ModelRequest`.
@@ -84,7 +84,7 @@ class TurnContextMiddleware(AgentMiddleware[_State, Any, Any]):
         "inline" for a server of open-weight models, unless you give a `role`.
     """
 
-    state_schema = _State
+    state_schema = _AgentStateInForce
 
     def __init__(
         self,
@@ -94,7 +94,7 @@ class TurnContextMiddleware(AgentMiddleware[_State, Any, Any]):
         placement: Placement | None = None,
     ) -> None:
         self._source = ContextSource[_Request](get_context)
-        self._shape = servers.Shape(role, placement).checked("developer", "system", "user")
+        self._shape = servers.ShapeOptions(role, placement).checked("developer", "system", "user")
 
     def wrap_model_call(
         self, request: _Request, handler: Callable[[_Request], _Response]

@@ -54,7 +54,7 @@ class TurnContextRunner:
         placement: Placement | None = None,
     ) -> None:
         self._source = ContextSource[CallModelData[Any]](get_context)
-        self._shape = servers.Shape(role, placement).checked(*RESPONSES.roles)
+        self._shape = servers.ShapeOptions(role, placement).checked(*RESPONSES.roles)
 
     async def run(self, starting_agent: Agent[Any], input: _Input, **options: Any) -> RunResult:
         run = _Run(self._source, self._shape, input, options)
@@ -89,7 +89,7 @@ class _Run:
     def __init__(
         self,
         source: ContextSource[CallModelData[Any]],
-        shape: servers.Shape,
+        shape: servers.ShapeOptions,
         input: _Input,
         options: dict[str, Any],
     ) -> None:

@@ -41,7 +41,7 @@ _OPENAI_PROVIDERS = ("openai", "azure")
 
 
 @dataclass
-class _Step:
+class _ModelCall:
     """One model request, over all the attempts at it."""
 
     context: TurnContext
@@ -84,7 +84,7 @@ class _Step:
 
 
 # `get_wrapper_model` is given no run context, and a copy of the capability for each run is slow.
-_STEP: ContextVar[_Step | None] = ContextVar("turncontext_step", default=None)
+_STEP: ContextVar[_ModelCall | None] = ContextVar("turncontext_step", default=None)
 
 
 class TurnContextCapability(AbstractCapability[Any]):
@@ -105,7 +105,7 @@ class TurnContextCapability(AbstractCapability[Any]):
     ) -> None:
         super().__init__()
         self._source = ContextSource[RunContext[Any]](get_context)
-        self._shape = servers.Shape(role, placement).checked("system", "user")
+        self._shape = servers.ShapeOptions(role, placement).checked("system", "user")
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -119,7 +119,7 @@ class TurnContextCapability(AbstractCapability[Any]):
         handler: WrapModelRequestHandler,
     ) -> ModelResponse:
         context = await self._source.aget(ctx)
-        token = _STEP.set(_Step(context, ctx.messages, parts.all_in(ctx.messages)))
+        token = _STEP.set(_ModelCall(context, ctx.messages, parts.all_in(ctx.messages)))
         try:
             return await handler(request_context)
         finally:
@@ -133,7 +133,7 @@ class TurnContextCapability(AbstractCapability[Any]):
 
 
 class _Updating(WrapperModel):
-    def __init__(self, wrapped: Model, step: _Step, shape: servers.Shape) -> None:
+    def __init__(self, wrapped: Model, step: _ModelCall, shape: servers.ShapeOptions) -> None:
         super().__init__(wrapped)
         self._step, self._has_prepared = step, False
         self._server = _server_of(wrapped)

@@ -33,13 +33,13 @@ _TEMPLATED_CLIENTS = (
 _OTHER_ROUTES = ("anthropic", "gemini", "vertex_ai", "vertex_ai_beta", "vertexai", "bedrock")
 
 
-class Shape(NamedTuple):
+class ShapeOptions(NamedTuple):
     """An adapter's `role` and `placement`. What is None follows from the server."""
 
     role: WireRole | None
     placement: Placement | None
 
-    def checked(self, *roles: WireRole) -> "Shape":
+    def checked(self, *roles: WireRole) -> "ShapeOptions":
         for name, given, allowed in zip(self._fields, self, (roles, PLACEMENTS), strict=True):
             if given is not None and given not in allowed:
                 raise invalid(name, given, " or ".join(allowed))
