@@ -377,3 +377,29 @@ def test_a_finding_ends_when_the_statement_that_it_cites_is_gone(findings):
     told, based = (finding for finding in findings(writer) if finding.section == "personality")
     assert (told.turns, based.turns) == ([3], [4])
     assert "(told on line 11)" in told.message and "base instructions" in based.message
+
+
+FACTS = {"cwd": "/repo", "current_date": "2026-03-02", "timezone": "Etc/GMT+1"}
+
+
+@pytest.mark.parametrize("placeholder", ["[removed]", "REDACTED", "***", "&lt;redacted&gt;"])
+@pytest.mark.parametrize("name", FACTS)
+def test_a_placeholder_is_never_taken_for_a_value(tmp_path, name, placeholder):
+    hidden = FACTS | {name: placeholder}
+    in_text = audit(r.Writer().turn(*r.bundle(**hidden), **FACTS).save(tmp_path))
+    assert (in_text.findings, in_text.not_judged) == ([], [])
+    in_settings = audit(r.Writer().turn(*r.bundle(**FACTS), **hidden).save(tmp_path))
+    assert in_settings.findings == []
+    assert in_settings.not_judged == [f"these recorded values look redacted: {name}"]
+
+
+def test_a_redacted_tag_stands_for_the_settings_that_follow_it(findings):
+    writer = r.Writer().turn(*r.bundle(timezone="[removed]"), timezone="Asia/Tokyo")
+    [finding] = findings(writer.turn(timezone="Europe/Oslo"))
+    assert finding.turns == [2] and 'believed timezone "Asia/Tokyo"' in finding.message
+
+
+@pytest.mark.parametrize(("told", "count"), [("[removed]", 0), ("*.a.test", 0), ("b.test", 1)])
+def test_a_redacted_domain_is_no_finding(findings, told, count):
+    network = {"allowed_domains": ["*.a.test"], "denied_domains": []}
+    assert len(findings(r.Writer().turn(*r.bundle(allowed=told), network=network))) == count

@@ -1,12 +1,12 @@
 """Compares what a history has told the model with the settings that were true."""
 
 import html
-import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
+from turncontext.codex.judging.placeholders import is_redacted
 from turncontext.codex.reading.header import RolloutHeader
 from turncontext.codex.reading.settings import CodexSettings
 from turncontext.codex.reading.statements import CodexStatement
@@ -14,7 +14,6 @@ from turncontext.codex.replaying.history import CodexHistory
 
 Fields = dict[str, Any]
 
-_ABSOLUTE_PATH = re.compile(r"[/\\]|[A-Za-z]:[/\\]")
 _BUILT_IN_DEFAULT_MODE = "# Collaboration Mode: Default"
 _FILE_SYSTEMS: Mapping[str | None, str] = MappingProxyType(
     {
@@ -215,7 +214,7 @@ def _stale_facts(
     for name, source in sources.items():
         value = source.facts.get(name)
         then = fields_of(source.stands_for)[name] if source.stands_for else None
-        value = then if value is None else value
+        value = then if value is None or is_redacted(name, value) else value
         if not _agree(name, value, actual[name], now):
             believed[name] = html.unescape(value) if isinstance(value, str) else value
             was_true = was_true or _agree(name, value, then, now)
@@ -230,11 +229,11 @@ def _stale_facts(
 def _agree(name: str, told: Any, actual: Any, now: CodexSettings) -> bool:
     if told == actual or told in (None, "") or actual is None:
         return True
+    if is_redacted(name, told) or is_redacted(name, actual):
+        return True
     if isinstance(told, list | tuple):
-        if name == "writable_roots" and not all(map(_ABSOLUTE_PATH.match, (*told, *actual))):
-            return True  # some are redacted
         return _members(told, now.cwd) == _members(actual, now.cwd)
-    return isinstance(told, str) and _may_be_same(name, told, actual)
+    return isinstance(told, str) and _is_same_text(told, actual)
 
 
 def _members(values: Iterable[str], cwd: str | None) -> set[str]:
@@ -242,9 +241,7 @@ def _members(values: Iterable[str], cwd: str | None) -> set[str]:
     return {_plain_path(html.unescape(value)) for value in values} - {_plain_path(cwd or "")}
 
 
-def _may_be_same(fact: str, told: str, actual: str) -> bool:
-    if fact == "cwd" and not (_ABSOLUTE_PATH.match(told) and _ABSOLUTE_PATH.match(actual)):
-        return True  # one of them is redacted
+def _is_same_text(told: str, actual: str) -> bool:
     return _plain_path(actual) in (_plain_path(told), _plain_path(html.unescape(told)))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from turncontext.codex.judging.placeholders import redacted_fields
 from turncontext.codex.judging.sentences import title
 from turncontext.codex.reading.settings import CodexSettings
 from turncontext.codex.reading.statements import CodexStatement
@@ -18,6 +19,8 @@ class Coverage:
 
     def __init__(self) -> None:
         self._shown: set[str] = set()  # the sections that the session states somewhere
+        self._redacted: set[str] = set()  # fields of the recorded settings
+        self._settings: CodexSettings | None = None  # of the last turn
         self._has_messages = False
         self._turns = self._turns_without_settings = 0
 
@@ -30,6 +33,9 @@ class Coverage:
         if turn.number:
             self._turns += 1
             self._turns_without_settings += turn.settings in (None, _NO_SETTINGS)
+            if turn.settings and turn.settings is not self._settings:
+                self._settings = turn.settings
+                self._redacted.update(redacted_fields(turn.settings))
 
     def admits(self, finding: Finding) -> bool:
         if finding.kind not in ("stale", "missing"):
@@ -55,6 +61,8 @@ class Coverage:
             return
         if self._turns_without_settings:
             yield "some turns record no settings"
+        if self._redacted:
+            yield f"these recorded values look redacted: {', '.join(sorted(self._redacted))}"
         if not self._has_developer_statements:
             yield "no developer message states a setting, as when text is redacted"
             return
