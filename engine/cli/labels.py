@@ -17,6 +17,13 @@ _MOST_PATHS = 3  # in a lane
 _LEAD_IN = 16  # characters shown before the first that differs
 # A lane's label has these only if it has nothing else, or if nothing else has changed.
 _MINOR_FIELDS = ("instructions", "in_system_prompt", "role", "own_message", "keys", "description")
+# What a section of the user's own has unless it says otherwise.
+_DEFAULTS: tuple[tuple[str, object], ...] = (
+    ("role", "developer"),
+    ("own_message", False),
+    ("keys", {}),
+    ("description", None),
+)
 
 
 def describe_setting(change: "SettingChange") -> str:
@@ -45,7 +52,12 @@ def describe_source(report: "FileReport | Timeline") -> list[str]:
 
 
 def describe_fields(section: str, fields: dict[str, Any]) -> str:
-    return f"{section}: " + "; ".join(f"{name} {brief(value)}" for name, value in fields.items())
+    shown = (f"{name} {brief(value)}" for name, value in _without_defaults(fields).items())
+    return f"{section}: {'; '.join(shown)}"
+
+
+def _without_defaults(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if (name, value) not in _DEFAULTS}
 
 
 def describe_mark(mark: "Mark") -> str:
@@ -78,7 +90,7 @@ def size_label(size: float) -> str:
 
 def lane_label(fields: dict[str, Any], unlike: dict[str, Any]) -> str:
     """A section's value in a few words, which tell it from its neighbour `unlike`."""
-    shown = {name: value for name, value in fields.items() if value}
+    shown = {n: v for n, v in _without_defaults(fields).items() if v or n == "value"}
     major = {name: value for name, value in shown.items() if name not in _MINOR_FIELDS}
     if major and major != {n: v for n, v in unlike.items() if v and n not in _MINOR_FIELDS}:
         shown = major

@@ -95,5 +95,7 @@ def _turn_lines(result: Timeline) -> Iterator[str]:
         name = f"turn {first.number}" if first is last else f"turns {first.number}-{last.number}"
         notes = " (inherited)" * first.inherited + " (rolled back)" * first.rolled_back
         yield f"{name}, line {first.line}{notes}" + ("" if first.changes else ": no change")
-        for change in first.changes:
+        for change in sorted(first.changes, key=lambda change: change.line):
+            while marks and marks[-1].turn == first.number and marks[-1].line < change.line:
+                yield f"-- {describe_mark(marks.pop())}"
             yield f"  line {change.line}: {describe_setting(change)}"

@@ -18,6 +18,7 @@ from turncontext.reports.timeline import (
     Said,
     SectionFields,
     Timeline,
+    TimelineRequest,
     TimelineTurn,
 )
 from turncontext.session.entries import items_of
@@ -34,6 +35,7 @@ class LogCharter:
         self._auditor = LogAuditor(start, redact=False)
         self._chart = Chart()
         self._surviving: list[TimelineTurn] = []
+        self._outliving: list[tuple[int, TimelineRequest]] = []  # by the turns that then survived
         self._settings: SettingsBySection = {}
         self._settings_lines: dict[str, int] = {}
         self._statements: tuple[Said, ...] = ()  # at the last request
@@ -50,7 +52,10 @@ class LogCharter:
         if what == "turn":
             number = line.turn_number
             self._surviving.append(self._chart.add_turn(number, turn_id(number), line.number))
-        if what in _COMPLETE_A_REQUEST and self._chart.turns:
+        if not self._chart.turns:
+            if record.origin or what in ("adoption", "prompt"):
+                self._chart.inherit(self._settings)
+        elif what in _COMPLETE_A_REQUEST:
             self._add_request(line.number, faults)
         if record.origin:
             self._mark_origin(line, record.origin)
@@ -71,6 +76,10 @@ class LogCharter:
         self._chart.add_request(
             SeenRequest(line, tokens, self._statements, self._settings, lines, faults)
         )
+        turn = self._chart.turns[-1]
+        if turn.rolled_back and turn.requests[-1].line == line:
+            turn.requests[-1].outlives_turn = True
+            self._outliving.append((len(self._surviving), turn.requests[-1]))
 
     def _follow_settings(self, line: LogLine) -> None:
         old, new = line.step.before.settings, line.step.after.settings
@@ -96,7 +105,6 @@ class LogCharter:
         """A fork's log copies its parent's lines, while a sub-agent's starts from a checkpoint."""
         parent = origin.session or "a session in memory"
         if origin.kind == "spawn":
-            self._chart.inherit(self._settings)
             detail = f"a sub-agent of {parent}, which had {origin.turn} turn(s)"
         else:
             for turn in takewhile(lambda turn: not turn.inherited, reversed(self._chart.turns)):
@@ -112,6 +120,8 @@ class LogCharter:
             marks.append(Mark("rollback", turn, line.number, f"{count} turn(s)"))
             while len(self._surviving) > line.step.after.turns:
                 self._surviving.pop().rolled_back = True
+            while self._outliving and self._outliving[-1][0] > len(self._surviving):
+                self._outliving.pop()[1].outlives_turn = False
         elif what == "adoption":
             marks.append(Mark("adoption", turn, line.number))
         elif what.endswith("compaction"):

@@ -51,6 +51,7 @@ class TimelineRequest(msgspec.Struct, gc=False):
     statements: tuple[Said, ...]
     changes: list[SettingChange] = []
     faults: list[RequestFault] = []
+    outlives_turn: bool = False  # made after its turn was rolled back, and not undone itself
 
 
 class TimelineTurn(msgspec.Struct, gc=False):

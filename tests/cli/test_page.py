@@ -338,3 +338,49 @@ def test_in_every_recording_a_finding_marks_what_it_cites_and_every_event_opens(
             f"{mark.kind}, line {mark.line}" for mark in result.marks
         )
     assert seen > 100
+
+
+def test_a_request_after_a_rollback_is_shown_after_it(open_page, tmp_path, capsys):
+    log, reading = tmp_path / "log.jsonl", TurnContext(permissions=Permissions("read-only"))
+    with Session.open(log) as session:
+        session.start_turn(reading, ["One.", r.assistant("Done.")])
+        session.start_turn(reading, "Two.")
+        session.rollback()
+        session.prompt(TurnContext(permissions=Permissions("danger-full-access")))
+    assert main(["timeline", str(log)]) == 0
+    assert re.search(r"-- rollback, line 4.*\n  line 5: permissions", capsys.readouterr().out)
+
+    page = open_page(log)
+    tracks, undone = (
+        page.locator(name).bounding_box() for name in ("#tracks", ".overlay.rolled-back")
+    )
+    assert undone["width"] == pytest.approx(tracks["width"] / 4, abs=1)
+    page.focus("#viewport")
+    page.keyboard.press("End")
+    assert "sent after this turn was rolled back" in page.inner_text("#detail")
+    page.keyboard.press("ArrowLeft")
+    assert chosen(page).startswith("Rollback") and "after turn 2" in page.inner_text("#detail")
+    assert settings(page)["permissions"].startswith("read-only")
+
+
+def test_an_empty_state_shows_its_value_and_no_default_is_listed(open_page, tmp_path):
+    with Session.open(tmp_path / "log.jsonl") as session:
+        extra = {"cart": State({}), "note": Section("Hi.", role="user")}
+        session.start_turn(TurnContext(extra=extra), "Go on.")
+    page = open_page(tmp_path / "log.jsonl")
+    assert settings(page) == {"cart": "{}", "note": "Hi."}
+    assert page.locator("#changes div").all_inner_texts() == [
+        "cart added: value {}",
+        'note added: text "Hi."; role "user"',
+    ]
+
+
+def test_a_zoom_button_keeps_the_focus_at_its_limit(open_page):
+    page = open_page(STUCK, width=700)
+    for button in ("zoom-in", "zoom-out"):
+        page.focus(f"#{button}")
+        for _ in range(4):
+            page.keyboard.press("Enter")
+        page.evaluate("new Promise(requestAnimationFrame)")
+        assert page.get_attribute(f"#{button}", "aria-disabled") == "true"
+        assert page.evaluate("document.activeElement.id") == button

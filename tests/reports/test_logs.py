@@ -213,3 +213,36 @@ def test_a_sub_agent_starts_from_its_parents_settings(session, log, tmp_path):
     ]
     assert [change.kind for change in result.turns[0].changes] == ["changed", "withdrawn"]
     assert result.findings == []
+
+
+@pytest.mark.parametrize("start", ["adoption", "fork"])
+def test_the_settings_before_the_first_turn_are_in_force_at_the_start(session, log, start):
+    if start == "adoption":
+        session.adopt([r.user("Hello."), r.assistant("Hello.")], PLANNING)
+        turn(session, BUILDING)
+    else:
+        turn(session, PLANNING)
+        log = log.with_name("fork.jsonl")
+        with session.fork(log, turn=0) as fork:
+            turn(fork, BUILDING)
+    result = timeline(log)
+    assert [(one.section, one.fields["name"]) for one in result.settings if not one.turn] == [
+        ("model", "model-a"),
+        ("collaboration_mode", "plan"),
+    ]
+    assert [change.kind for change in result.turns[0].changes] == ["changed", "withdrawn"]
+
+
+def test_a_request_after_a_rollback_stands_until_it_is_undone_itself(session, log):
+    def outliving():
+        return [request.outlives_turn for request in timeline(log).turns[1].requests]
+
+    turn(session, PLANNING)
+    turn(session, PLANNING)
+    session.rollback()
+    session.prompt(BUILDING)
+    turn(session, BUILDING)
+    session.rollback()
+    assert outliving() == [False, True]
+    session.rollback()
+    assert outliving() == [False, False]

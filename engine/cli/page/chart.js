@@ -139,11 +139,11 @@ function addContextSize() {
 
 function addRolledBack() {
   const spans = [];
-  turns.forEach((turn, at) => {
-    if (!turn.rolledBack) return;
-    if (spans.at(-1)?.to === at) spans.at(-1).to += 1;
-    else spans.push({ from: at, to: at + 1 });
-  });
+  for (const { rolledBack, from, to } of requests) {
+    if (!rolledBack) continue;
+    if (spans.at(-1)?.to === from) spans.at(-1).to = to;
+    else spans.push({ from, to });
+  }
   addSpans(tracks, spans, (layer) => add(layer, "div", "overlay rolled-back"), 2);
 }
 
@@ -174,8 +174,8 @@ function zoomBy(factor) {
   const most = Math.max(1, Math.min(WIDEST_CHART, extent * WIDEST_TURN) / viewport.clientWidth);
   zoom = Math.max(1, Math.min(most, zoom * factor));
   tracks.style.width = `${100 * zoom}%`;
-  byId("zoom-in").disabled = zoom >= most;
-  byId("zoom-out").disabled = zoom <= 1;
+  byId("zoom-in").ariaDisabled = zoom >= most; // `disabled` would drop the keyboard's focus
+  byId("zoom-out").ariaDisabled = zoom <= 1;
   centre();
   drawView();
 }

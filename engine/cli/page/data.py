@@ -79,6 +79,7 @@ class _Tables:
 
     def request(self, request: TimelineRequest) -> dict[str, Any]:
         return {
+            **({"outlivesTurn": True} if request.outlives_turn else {}),
             "line": request.line,
             "tokens": request.tokens,
             "said": self._indexes(request.statements),

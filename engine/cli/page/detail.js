@@ -85,9 +85,9 @@ function addSettings({ from }, isEvent) {
   }
 }
 
-function whenOf({ turn, before, finding }) {
+function whenOf({ kind, turn, before, finding }) {
   if (turn && finding && !finding.turns.length) return `during or after turn ${turn.number}`;
-  if (turn) return `during turn ${turn.number}`;
+  if (turn && kind !== "rollback") return `during turn ${turn.number}`;
   if (before) return `after turn ${turns[before - 1].number}`;
   return turns.length ? `before turn ${turns[0].number}` : "in a file with no turns";
 }
@@ -111,7 +111,7 @@ function showRequest(request, leading) {
   const facts = [
     `line ${turn.line}`,
     `about ${counted(request.tokens, "token")}`,
-    turn.rolledBack && "rolled back",
+    request.rolledBack ? "rolled back" : turn.rolledBack && "sent after this turn was rolled back",
     turn.inherited && "inherited",
     turn.id,
   ];

@@ -10,7 +10,8 @@ const isUntrue = (finding) => finding.kind === "stale" || finding.kind === "miss
 const requests = turns.flatMap((turn, at) =>
   turn.requests.map((request, index, all) => {
     const [from, to] = [at + index / all.length, at + (index + 1) / all.length];
-    return Object.assign(request, { turn, number: index + 1, from, to });
+    const rolledBack = turn.rolledBack && !request.outlivesTurn;
+    return Object.assign(request, { turn, number: index + 1, from, to, rolledBack });
   }),
 );
 const requestAt = (turn, number) => turns[indexOfTurn.get(turn)]?.requests[number - 1];
@@ -35,9 +36,10 @@ function countWhile(list, test) {
   return low;
 }
 
+const requestAfter = (turn, line) => turn?.requests.find((request) => request.number > 1 && request.line >= line);
+
 function placeWithin(turn, line) {
-  const next = turn.requests.find((request) => request.number > 1 && request.line >= line);
-  const last = turn.requests.at(-1);
+  const [next, last] = [requestAfter(turn, line), turn.requests.at(-1)];
   return next ? next.from : (last.from + last.to) / 2;
 }
 
@@ -45,7 +47,8 @@ function placeWithin(turn, line) {
 const events = [
   ...data.marks.map((mark) => {
     const before = countWhile(turns, (turn) => turn.number <= mark.turn);
-    const turn = mark.isWithin ? turns[indexOfTurn.get(mark.turn)] : undefined;
+    const last = turns[indexOfTurn.get(mark.turn)]; // a log may go on with no new turn
+    const turn = mark.isWithin || requestAfter(last, mark.line) ? last : undefined;
     return { ...mark, turn, before, at: turn ? placeWithin(turn, mark.line) : before };
   }),
   ...data.findings

@@ -62,7 +62,7 @@ function followUrl() {
   if (stop) show(stop);
   else if (event !== null) refuse("This file has no such event.");
   else if (requestAt(Number(turn), 1)) refuse(`Turn ${Number(turn)} has no such request.`);
-  else if (turn !== null) refuseTurn(turn);
+  else if (turn) refuseTurn(turn);
 }
 
 function listen() {
