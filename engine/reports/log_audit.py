@@ -45,6 +45,11 @@ class LogAuditor:
         if damage := line.step.damage:
             self._has_met_damage = True
             message = f"Line {number} is damaged, so a resume goes on without it: {damage}."
+            if line.step.record:  # some or all of the line itself is still read
+                message = (
+                    f"The log is damaged at line {number}: {damage}. "
+                    "A resume goes on without what was lost."
+                )
             self._findings.add(number, Finding("damaged", None, number, message, cure=_REOPEN))
         for output in line.outputs_without_call():
             self._add_unpaired("output", output.label, number, self._turns)

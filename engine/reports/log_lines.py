@@ -97,4 +97,6 @@ def request_of_turn(lines: Iterable[bytes], name: str, turn: str) -> Window:
         number, record = line.turn_number, line.step.record
         if record and record.op == "turn" and turn in (str(number), turn_id(number)):
             return first_request(line.step, lines, BUILT_IN_WORDING)
+        if number and turn in (str(number), turn_id(number)):
+            raise NoSuchTurn(f"{name} is damaged, and has lost the start of turn {number}")
     raise NoSuchTurn(f"{name} has no turn {turn!r}; it has {number} turn(s)")

@@ -34,8 +34,9 @@ class LogCharter:
     def __init__(self, start: SessionState) -> None:
         self._auditor = LogAuditor(start, redact=False)
         self._chart = Chart()
-        self._surviving: list[TimelineTurn] = []
-        self._outliving: list[tuple[int, TimelineRequest]] = []  # by the turns that then survived
+        # Each with the session's count of turns at the time, which a damaged line cannot shift.
+        self._surviving: list[tuple[int, TimelineTurn]] = []
+        self._outliving: list[tuple[int, TimelineRequest]] = []
         self._settings: SettingsBySection = {}
         self._settings_lines: dict[str, int] = {}
         self._statements: tuple[Said, ...] = ()  # at the last request
@@ -49,14 +50,12 @@ class LogCharter:
         what = record.reason or record.op
         self._follow_settings(line)
         self._follow_size(line, is_checkpoint=record.op == "checkpoint")
-        if what == "turn":
-            number = line.turn_number
-            self._surviving.append(self._chart.add_turn(number, turn_id(number), line.number))
+        self._follow_turns(line, what)
         if not self._chart.turns:
             if record.origin or what in ("adoption", "prompt"):
                 self._chart.inherit(self._settings)
         elif what in _COMPLETE_A_REQUEST:
-            self._add_request(line.number, faults)
+            self._add_request(line.number, line.step.after.turns, faults)
         if record.origin:
             self._mark_origin(line, record.origin)
         else:
@@ -67,7 +66,20 @@ class LogCharter:
             self._chart.inherit(self._settings)
         return self._chart.timeline(self._auditor.report(name))
 
-    def _add_request(self, line: int, faults: list[RequestFault]) -> None:
+    def _follow_turns(self, line: LogLine, what: str) -> None:
+        """Goes by the counts in each record, since a turn's start or a rollback may be lost."""
+        number, count, turns = line.turn_number, line.step.after.turns, self._chart.turns
+        kept = count - (what == "turn")
+        while self._surviving and self._surviving[-1][0] > kept:
+            self._surviving.pop()[1].rolled_back = True
+        while self._outliving and self._outliving[-1][0] > kept:
+            self._outliving.pop()[1].outlives_turn = False
+        is_new = number > (turns[-1].number if turns else 0)
+        if what == "turn" or (is_new and what in _COMPLETE_A_REQUEST):
+            turn = self._chart.add_turn(number, turn_id(number), line.number)
+            self._surviving.append((count, turn))
+
+    def _add_request(self, line: int, turns: int, faults: list[RequestFault]) -> None:
         in_force = self._auditor.statements.by_section.values()
         said = tuple(sorted(in_force, key=lambda one: one.line))
         if said != self._statements:
@@ -79,7 +91,7 @@ class LogCharter:
         turn = self._chart.turns[-1]
         if turn.rolled_back and turn.requests[-1].line == line:
             turn.requests[-1].outlives_turn = True
-            self._outliving.append((len(self._surviving), turn.requests[-1]))
+            self._outliving.append((turns, turn.requests[-1]))
 
     def _follow_settings(self, line: LogLine) -> None:
         old, new = line.step.before.settings, line.step.after.settings
@@ -118,10 +130,6 @@ class LogCharter:
         if what == "rollback":
             count = line.step.before.turns - line.step.after.turns
             marks.append(Mark("rollback", turn, line.number, f"{count} turn(s)"))
-            while len(self._surviving) > line.step.after.turns:
-                self._surviving.pop().rolled_back = True
-            while self._outliving and self._outliving[-1][0] > len(self._surviving):
-                self._outliving.pop()[1].outlives_turn = False
         elif what == "adoption":
             marks.append(Mark("adoption", turn, line.number))
         elif what.endswith("compaction"):

@@ -246,3 +246,33 @@ def test_a_request_after_a_rollback_stands_until_it_is_undone_itself(session, lo
     assert outliving() == [False, True]
     session.rollback()
     assert outliving() == [False, False]
+
+
+def without_line(session, log, number):
+    """Of a log whose turn 2 starts on line 4, and whose turn 3 is rolled back on line 9."""
+    turn(session, PLANNING)
+    turn(session, PLANNING)
+    session.prompt(BUILDING)
+    turn(session, BUILDING)
+    session.rollback()
+    turn(session, BUILDING)
+    lines = log.read_bytes().splitlines(keepends=True)
+    del lines[number - 1]
+    cut = log.with_name("cut.jsonl")
+    cut.write_bytes(b"".join(lines))
+    return cut
+
+
+@pytest.mark.parametrize("lost", [4, 9])
+def test_a_lost_turn_start_or_rollback_shifts_no_other_turn(session, log, lost):
+    result = timeline(without_line(session, log, lost))
+    assert [(t.number, t.rolled_back) for t in result.turns] == [(n, n == 3) for n in (1, 2, 3, 4)]
+    assert [change.kind for change in result.turns[1].changes] == ["changed", "withdrawn"]
+
+
+def test_a_gap_is_not_blamed_on_the_sound_line_after_it(session, log):
+    cut = without_line(session, log, 4)
+    [finding] = audit(cut).findings
+    assert finding.message.startswith("The log is damaged at line 4: records are missing before")
+    with pytest.raises(NoSuchTurn, match="has lost the start of turn 2"):
+        replay(cut, 2)
