@@ -1,5 +1,4 @@
 import os
-import re
 import tarfile
 from collections import Counter
 from pathlib import Path
@@ -7,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-_NOT_IN_A_FRAMEWORK = "a harness has no such operation; there is nothing to install"
+_NOT_APPLICABLE = "they do not apply to that framework or provider; -rs lists them"
 
 # Seeded, so that a failure in CI is the same failure on a laptop.
 settings.register_profile(
@@ -44,6 +43,6 @@ def pytest_terminal_summary(terminalreporter):
     """One line for each thing that is missing, in place of one for each test that needs it."""
     reports = terminalreporter.stats.get("skipped", ())
     reasons = (report.longrepr[-1].removeprefix("Skipped: ") for report in reports)
-    counts = Counter(re.sub("^the harness lacks .*", _NOT_IN_A_FRAMEWORK, one) for one in reasons)
+    counts = Counter(one if one.startswith("no ") else _NOT_APPLICABLE for one in reasons)
     for reason, count in counts.most_common():
         terminalreporter.write_line(f"{count} skipped: {reason}")

@@ -6,5 +6,5 @@ import pytest
 
 
 def lacking(reason):
-    """`reason` says how to get it. CI installs everything, so there the test fails."""
+    """`reason` starts with "no " and says how to get it. In CI, which has all, the test fails."""
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)

@@ -33,7 +33,7 @@ def wheel(source):
 
 def git_url(source):
     if not shutil.which("git"):
-        pytest.skip("git is not installed")
+        pytest.skip("no git; run `apt-get install git`")
     git = ("git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.invalid")
     run(*git, "init")
     run(*git, "add", ".")

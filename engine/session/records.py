@@ -198,7 +198,11 @@ def check_header(first_line: bytes, name: str) -> Delivery:
             for format in FORMATS:
                 if format.name == dialect.name and dialect.role in format.roles:
                     return Delivery(format, dialect.role, dialect.placement)
+        raise UnreadableLog(
+            f"{name} has log format {version}, but its first line names no dialect that this "
+            "release knows. If nobody has edited that line, upgrade turncontext"
+        )
     raise UnreadableLog(
-        f"{name} has log format {version}, and this release reads formats 1 and {VERSION}, the "
-        f"latter in the dialects {', '.join(known.name for known in FORMATS)}; upgrade turncontext"
+        f"{name} has log format {version}, and this release reads formats 1 and {VERSION}; "
+        "upgrade turncontext"
     )
