@@ -65,8 +65,9 @@ def blocks(text):
 def last_words(items, authors_known=False):
     """The last text about each section, or IN_DOUBT.
 
-    That is where a compaction item hid a statement, and where a block stands in a role that cannot
-    state it. It may once have been in the right role, unless its author is known.
+    That is where a compaction item hid a statement, where a developer's block stands in the middle
+    of a sentence, and where a block stands in a role that cannot state it.
+    It may once have been in the right role, unless its author is known.
     """
     said, roles = {}, {}
     for item in items:
@@ -74,11 +75,15 @@ def last_words(items, authors_known=False):
             said = {section: IN_DOUBT for section in said if not is_withdrawal(said[section])}
         role = item.get("role")
         for text in texts(item) if role in ("developer", "user") else ():
+            end = 0
             for section, own_role, piece in blocks(text):
+                start = text.index(piece, end)
+                end = start + len(piece)
+                is_quoted = role == "developer" and text[:start].rstrip(" ")[-1:] not in "\n>"
                 in_force = section in said and not is_withdrawal(said[section])
                 is_outranked = in_force and (roles[section], role) == ("developer", "user")
                 if own_role in (None, role) and not is_outranked:
-                    said[section], roles[section] = piece, role
+                    said[section], roles[section] = IN_DOUBT if is_quoted else piece, role
                 elif not authors_known:
                     said[section] = IN_DOUBT
                     roles[section] = own_role or roles[section]

@@ -65,8 +65,9 @@ class Conversation(RuleBasedStateMachine):
         assert self.request(context) == request, "P2"
         assert request[: len(self.answered)] == self.answered, "P3"
         self.checker.learn(self.wanted)
-        # Where Anthropic takes no system turn, the update is user text.
-        role = "user" if self.w.api == "anthropic" else self.dialect.role
+        # A list that has lost a user turn takes no system turn, and the update is user text.
+        falls_back = self.w.api == "anthropic" and isinstance(self, OnAList)
+        role = "user" if falls_back else self.dialect.role
         said = last_blocks(as_read(self.w, request), role, self.placement)
         wanted = flatten(self.wanted)
         for section in {*said, *wanted}:
