@@ -62,7 +62,7 @@ def blocks(text):
             yield extra[1], None, "".join(piece.rpartition("</context_section>")[:2]) or piece
 
 
-def last_words(items, authors_known=False):
+def last_words(items, authors_known=False, wanted=None):
     """The last text about each section, or IN_DOUBT.
 
     That is where a compaction item hid a statement, where a developer's block stands in the middle
@@ -87,6 +87,9 @@ def last_words(items, authors_known=False):
                 elif not authors_known:
                     said[section] = IN_DOUBT
                     roles[section] = own_role or roles[section]
+    for section, value in (wanted or {}).items():  # an extra section has the role that it is given
+        if section in said and roles[section] != value.get("role", roles[section]):
+            said[section] = IN_DOUBT
     return said
 
 
@@ -165,7 +168,8 @@ class Checker:
     def check(self, request, settings, injected):
         """`injected` gives the indexes of the messages that were added for this request."""
         self.learn(settings)
-        wanted, said = flatten(settings), last_words(request, self.authors_known)
+        wanted = flatten(settings)
+        said = last_words(request, self.authors_known, wanted)
         for section in {*said, *wanted, *self.owed}:
             assert self.is_true(section, said, wanted), f"P1: {section}: {said.get(section)!r}"
         self.check_updates(request, settings, injected)
@@ -192,7 +196,7 @@ class Checker:
         return is_whole(text) and present == facts(section, value)
 
     def check_needed(self, request, index, wanted):
-        said = last_words(request[:index], self.authors_known)
+        said = last_words(request[:index], self.authors_known, wanted)
         for text in texts(request[index]):
             section, whole = block(request[index]["role"], text)
             assert whole, f"P6: {text!r} is not one block"
