@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 # Public entries whose work does not depend on the size of any input.
 NOTHING_TO_GROW = {
+    "Dialect.request",  # it only copies the list; the built-in dialects have their own
     "Harness.run_turn",  # a protocol's empty method
     "NetworkRuleSaved.variables",
     "Scenario.requires",

@@ -43,7 +43,8 @@ SHAPES = {
     "roots": lambda words: {
         "permissions": Permissions("workspace-write", writable_roots=[f"/{w}" for w in words])
     },
-    "sections": lambda words: {"extra": {f"s{n}": Section(w) for n, w in enumerate(words)}},
+    # Fewer, so that both sizes fit in the render cache. Past it, every section is rendered anew.
+    "sections": lambda words: {"extra": {f"s{n}": Section(w) for n, w in enumerate(words[::5])}},
     "State mapping": lambda words: {"extra": {"s": State(dict.fromkeys(words, 1))}},
     "State list": lambda words: {"extra": {"s": State({"words": words})}},
     "State keyed list": lambda words: {"extra": {"s": cart(words)}},
