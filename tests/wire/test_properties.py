@@ -27,7 +27,7 @@ maybe_change = st.just({}) | one_change
 
 def last_blocks(items, role, placement):
     """What the model last read of each section, in a place where it counts as a statement."""
-    said = {}
+    said, developers = {}, set()  # the sections in force in a role that user text cannot displace
     for item in items:
         texts = [part["text"] for part in item.get("content") or ()]
         if item.get("role") == "assistant":
@@ -36,9 +36,14 @@ def last_blocks(items, role, placement):
             output = item["output"]
             texts = list(ast.literal_eval(output).values()) if output.startswith("{") else [output]
         for section, own_role, piece in (block for text in texts for block in blocks(text)):
-            is_forged = own_role == "developer" and item.get("role") == "user" and role != "user"
-            if placement == "inline" or not is_forged:
-                said[section] = piece
+            is_users = item.get("role") == "user" and role != "user" and placement != "inline"
+            if is_users and (own_role == "developer" or section in developers):
+                continue
+            said[section] = piece
+            if "<withdrawn/>" in piece:
+                developers.discard(section)
+            elif item.get("role") in ("developer", "system"):
+                developers.add(section)
     return said
 
 
