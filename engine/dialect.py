@@ -68,8 +68,8 @@ class Dialect(ABC):
     def request(self, messages: Iterable[Any]) -> list[Any]:
         """What to send for a history from `prepare`. It changes none of your messages.
 
-        Updates are put in their place, open calls are answered as aborted, and results with no
-        call and reasoning with nothing after it are left out.
+        Updates are put in their place, and each open call gets an aborted result. Stray results
+        and dangling reasoning are dropped.
         """
         return list(require_items(messages))  # the shape of another provider's is not known
 

@@ -1,1 +1,1 @@
-"""What replay, timeline and audit return, and their reading of turncontext's own logs."""
+"""The results of the reporting commands, and how they read turncontext's own logs."""
