@@ -39,6 +39,6 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/python
 # the links whenever a file was added to it or removed, and until then the hook finds a new one.
 $(VENV)/.links: engine Makefile | $(BIN)/python
 	@rm -rf $(LINKS) && mkdir -p $(LINKS)
-	@ln -s "$(CURDIR)"/engine/[a-z]* "$(CURDIR)"/engine/__*.py "$(CURDIR)"/fragments "$(CURDIR)"/templates $(LINKS)
+	@ln -s "$(CURDIR)"/engine/[a-z]* "$(CURDIR)"/engine/__*.py* "$(CURDIR)"/fragments "$(CURDIR)"/templates $(LINKS)
 	@cd $(LINKS)/.. && pwd > "$$(../bin/python -c 'import site; print(site.getsitepackages()[0])')/turncontext-links.pth"
 	@touch $@

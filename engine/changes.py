@@ -7,15 +7,15 @@ from typing import Any, Literal
 import msgspec
 from pyrsistent import thaw
 
-from turncontext.baseline import TurnContextItem, last_value, require_baseline, told_by
-from turncontext.context import TurnContext
-from turncontext.fragments.amendments.data import differences_in
-from turncontext.fragments.amendments.unfit import Unfit
-from turncontext.fragments.differences import MISSING, Difference, differences
+from turncontext.baseline import TurnContextItem, get_beliefs, get_last_value, require_baseline
+from turncontext.context import TurnContext, render_context
 from turncontext.fragments.json_text import encode_sorted, path_text
 from turncontext.fragments.state import State, as_tables
-from turncontext.settings_diff import ChangeKind, updates_needed
-from turncontext.statements import Statement, is_value_of, statements_of
+from turncontext.rules.amendments.data import differences_in
+from turncontext.rules.amendments.differences import MISSING, Difference, differences
+from turncontext.rules.amendments.unfit import Unfit
+from turncontext.rules.statements import Statement, is_value_of
+from turncontext.rules.updates import ChangeKind, find_updates
 
 
 class FieldChange(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
@@ -41,19 +41,19 @@ class Change(msgspec.Struct, frozen=True):
 def diff(baseline: TurnContextItem | None, context: TurnContext) -> list[Change]:
     """One change for each part that `build_settings_update_items` would send, in its order."""
     baseline = require_baseline(baseline)
-    told, changes = told_by(baseline), []
-    for section, _, kind, new, _ in updates_needed(told, statements_of(context)):
-        old = last_value(baseline, section)
+    told, changes = get_beliefs(baseline), []
+    for section, _, kind, new, _ in find_updates(told, render_context(context)):
+        old = get_last_value(baseline, section)
         if new is not None and new.value is not None and old is not None:
-            changes.append(Change(section, "changed", changed_fields(old, new.value)))
+            changes.append(Change(section, "changed", find_changed_fields(old, new.value)))
         elif new is not None and kind == "changed":
-            changes.append(Change(section, kind, changed_in_text(told[section].text, new)))
+            changes.append(Change(section, kind, find_changes_in_text(told[section].text, new)))
         else:
             changes.append(Change(section, kind))
     return changes
 
 
-def changed_in_text(told: str | None, wanted: Statement) -> tuple[FieldChange, ...]:
+def find_changes_in_text(told: str | None, wanted: Statement) -> tuple[FieldChange, ...]:
     """The paths at which a `State` differs from what was told, whose text holds its data."""
     if told is not None and wanted.form == "data":
         with suppress(Unfit):
@@ -61,7 +61,7 @@ def changed_in_text(told: str | None, wanted: Statement) -> tuple[FieldChange, .
     return ()
 
 
-def changed_fields(old: Any, new: Any) -> tuple[FieldChange, ...]:
+def find_changed_fields(old: Any, new: Any) -> tuple[FieldChange, ...]:
     """The fields that differ between two values of one section, or the paths into a `State`."""
     old, new = thaw(old), thaw(new)
     if not (is_value_of(State, old) and is_value_of(State, new)):

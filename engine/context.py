@@ -7,13 +7,14 @@ from operator import attrgetter
 from typing import Any
 
 import msgspec
+from pyrsistent import thaw
 
 from turncontext.fragments import checks
 from turncontext.fragments.base import Fragment
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.fragments.checks import from_mapping, invalid, refuse_unknown_keys
 from turncontext.fragments.errors import SectionTooLarge
-from turncontext.fragments.extras import EXTRA_ID, Section
+from turncontext.fragments.extras import EXTRA_ID, Section, extra_frame
 from turncontext.fragments.listings import Apps, Plugins, Skills
 from turncontext.fragments.read_only import ReadOnlyDict
 from turncontext.fragments.settings import (
@@ -27,6 +28,7 @@ from turncontext.fragments.settings import (
 from turncontext.fragments.state import State
 from turncontext.fragments.wording import BUILT_IN_WORDING, Wording
 from turncontext.fragments.workspace import Environment, UserInstructions
+from turncontext.rules.statements import Options, Statements, is_value_of, render_section
 
 _NO_EXTRAS: Mapping[str, Fragment] = ReadOnlyDict()
 _IDS = tuple(SECTIONS)
@@ -168,3 +170,34 @@ def require_context(context: object) -> TurnContext:
     if not isinstance(context, TurnContext):
         raise invalid("context", context, "a TurnContext")
     return context
+
+
+def render_context(context: TurnContext) -> Statements:
+    """The statement of each section that has something to say."""
+    statements = {}
+    for section, fragment in require_context(context).sections():
+        if rendered := render_section(section, fragment, context.wording, context.amend):
+            statements[section], size = rendered
+            context.check_size(section, size)
+    return Statements(statements, Options(context.amend, tuple(context.always_state)))
+
+
+def restore_context(statements: Statements) -> TurnContext:
+    """The values behind `statements`. A user's own fragment comes back as a `Section`."""
+    data: dict[str, Any] = {"extra": {}, **msgspec.structs.asdict(statements.options)}
+    for section, statement in statements.items():
+        value = thaw(statement.value)
+        if kind := SECTIONS.get(section):
+            # It has no value if that was lost with a damaged line of a log.
+            data[section] = value and {
+                key: value[key] for key in kind.__struct_fields__ if key in value
+            }
+        elif is_value_of(Section, value) or is_value_of(State, value):
+            data["extra"][section] = value
+        else:
+            body = statement.text[statement.body_at :].removesuffix(extra_frame(section)[1])
+            fields = (body, statement.role, statement.own_message)
+            data["extra"][section] = dict(zip(Section.__struct_fields__, fields, strict=True))
+    sizes = (len(statement.text.encode()) for statement in statements.values())
+    limit = max(TurnContext().max_section_bytes, max(sizes, default=0))
+    return TurnContext.from_dict({**data, "max_section_bytes": limit})

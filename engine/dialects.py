@@ -1,136 +1,194 @@
-"""The dialects of the four formats that the library knows."""
+"""Dialects: the settings diff, applied to a provider's own message list."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
-from turncontext.context import TurnContext
-from turncontext.dialect import Dialect
-from turncontext.fragments.base import Item
+from turncontext.baseline import TurnContextItem, settle_roles
+from turncontext.context import TurnContext, render_context, require_context
 from turncontext.fragments.checks import invalid
-from turncontext.wire.accepting import require_format
+from turncontext.fragments.errors import InvalidValue
+from turncontext.rules.reading import read_beliefs
+from turncontext.rules.updates import find_updates, render_updates
 from turncontext.wire.anthropic import ANTHROPIC
 from turncontext.wire.chat import CHAT
-from turncontext.wire.delivery import PLACEMENTS, Delivery, is_update
+from turncontext.wire.format import Format, WireRole
 from turncontext.wire.gemini import GEMINI
 from turncontext.wire.items import require_items
-from turncontext.wire.pairing import end_of
-from turncontext.wire.request import request_for
+from turncontext.wire.pairing import read_history_end
+from turncontext.wire.parsing import parse_fragment_item, require_format
+from turncontext.wire.placing import append_updates
+from turncontext.wire.request import build_request
 from turncontext.wire.responses import RESPONSES
+from turncontext.wire.shape import PLACEMENTS, Placement, Shape
+from turncontext.wire.words import strip_context
+
+MessageT = TypeVar("MessageT")
 
 
-class _BuiltIn(Dialect):
-    _placements = PLACEMENTS
+class Dialect:
+    """Reads and extends one provider's message list. Use one of the subclasses.
 
-    def prepare(self, messages: Iterable[Any], context: TurnContext) -> list[Any]:
-        return super().prepare(self._checked(messages), context)
+    A dialect holds no state and changes none of your messages, so share one freely.
 
-    def request(self, messages: Iterable[Any]) -> list[Any]:
-        delivery = self._delivery
-        return request_for(delivery, delivery.read(self._checked(messages)), kept="after")
+    Args:
+        role: The role in which developer sections are kept. "user" makes them marked user text.
+            The default is "developer" where the provider has that role, and otherwise "user".
+        placement: Where `request` puts a turn's updates: "before" the user's message (the
+            default), "after" it, or "inline", inside the user's text or the last tool result.
 
-    def _checked(self, messages: Iterable[Any]) -> list[Any]:
-        history = list(require_items(messages))
-        if type(self)._said is Dialect._said:  # or it reads a shape of its own
-            require_format(self._format, history)
-        return history
-
-    def _message(self, role: str, texts: list[str]) -> Item:
-        return self._format.of_texts(role, texts)
-
-    def _open_calls(self, messages: list[Any]) -> list[str]:
-        return [c.label for c in end_of(self._format, messages).waiting if c.answered == "now"]
-
-    def _with_updates(self, history: list[Any], updates: list[Item]) -> list[Any]:
-        format = self._format
-        ending = end_of(format, history)
-        if ending.waiting:
-            return history  # the server is in the middle of its own call, and takes no text
-        added = self.convert(updates)
-        if self.placement == "inline" and not ending.has_input:
-            # With nothing before it, user text would be taken for the user's own, and defused.
-            role = next((role for role in format.roles if role != "user"), "developer")
-            added = [self._message(role, list(format.read(new).texts)) for new in added]
-        end = len(history)
-        while end and format.read(history[end - 1]).must_be_last:
-            end -= 1
-        return [*history[:end], *added, *history[end:]]
-
-
-class Responses(_BuiltIn):
-    """The `input` list of OpenAI's Responses API. A `compaction` item hides what precedes it."""
-
-    _format, _roles = RESPONSES, RESPONSES.roles
-
-
-class ChatCompletions(_BuiltIn):
-    """The `messages` list of the Chat Completions API, which has no compaction of its own."""
-
-    _format, _roles = CHAT, CHAT.roles
-
-
-class Gemini(_BuiltIn):
-    """The `contents` list. It has only user and model turns, and no compaction of its own."""
-
-    _format, _roles = GEMINI, GEMINI.roles
-
-
-class AnthropicMessages(_BuiltIn):
-    """The `messages` list. Pass `role="system"` if your model takes system turns within it.
-
-    A system turn must follow a user turn, and be last or precede an assistant turn. `request` sees
-    to that. So does `prepare` where it can, for programs that send its result as it is.
+    Raises:
+        InvalidValue: The provider has no such role, or there is no such placement.
     """
 
-    _format, _roles = ANTHROPIC, ANTHROPIC.roles
+    _format: ClassVar[Format]
 
-    def prepare(self, messages: Iterable[Any], context: TurnContext) -> list[Any]:
-        history = list(require_items(messages))
-        if self._sends_system_turns:
-            # That of a failed call is dropped, and so is said again behind the user's next message.
-            start = end_of(self._format, history).start
-            unanswered = map(self._format.read, history[start:])
-            history[start:] = [
-                message.raw
-                for message in unanswered
-                if message.speaker != "system" or not is_update(self._format, message)
-            ]
-        return super().prepare(history, context)
-
-    def convert(self, items: Iterable[object]) -> list[Any]:
-        messages = super().convert(items)
-        if not self._sends_system_turns:
-            return messages
-        read = list(map(self._format.read, messages))
-        system = [text for m in read if m.speaker == "system" for text in m.texts]
-        user = [message.raw for message in read if message.speaker == "user"]
-        return [*user, self._message("system", system)] if system else user
-
-    def _with_updates(self, history: list[Any], updates: list[Item]) -> list[Any]:
-        prepared = super()._with_updates(history, updates)
-        is_alone = len(prepared) == len(history) + 1
-        if self._sends_system_turns and is_alone and not end_of(self._format, history).has_input:
-            # User text is true for this request. The next one restates it in the system role.
-            prepared[-1] = self._message("user", list(self._format.read(prepared[-1]).texts))
-        return prepared
+    def __init__(self, *, role: WireRole | None = None, placement: Placement | None = None) -> None:
+        name = type(self).__name__
+        if not hasattr(self, "_format"):
+            raise invalid("dialect", name, _list_dialects())
+        roles = self._format.roles
+        if role is not None and role not in roles:
+            raise invalid(f"{name}.role", role, " or ".join(roles))
+        if placement is not None and placement not in PLACEMENTS:
+            raise invalid(f"{name}.placement", placement, " or ".join(PLACEMENTS))
+        self._shape = Shape(self._format, role or roles[0], placement or "before")
+        self._names_shape = role is not None or placement is not None
 
     @property
-    def _sends_system_turns(self) -> bool:
-        return self.role == "system" and self.placement != "inline"
+    def role(self) -> WireRole:
+        """The role in which developer sections are kept."""
+        return self._shape.role
+
+    @property
+    def placement(self) -> Placement:
+        """Where `request` puts a turn's updates."""
+        return self._shape.placement
+
+    def prepare(self, messages: Iterable[Any], context: TurnContext) -> list[Any]:
+        """Return `messages`, followed by whatever the model has yet to be told.
+
+        Call it before every request, once the user's input or the tool results are in. Keep the
+        result as your history, and send `request` of it.
+
+        Raises:
+            InvalidValue: A message is in another format, or an update is due while a tool call
+                has no result.
+        """
+        history = self._require_history(messages)
+        beliefs = read_beliefs({}, self._shape.read(history), self._shape)
+        updates = find_updates(beliefs, render_context(context))
+        if not updates:
+            return history
+        ending = read_history_end(self._format, history)
+        open_calls = [call.label for call in ending.waiting if call.answered == "now"]
+        if open_calls:
+            raise InvalidValue(
+                f"messages: no result yet for the tool call {', '.join(open_calls)}; append the "
+                "results first, since an update may not come between a call and its result"
+            )
+        if ending.waiting:
+            return history  # The server is in the middle of its own call, and takes no text.
+        items = render_updates(updates, context.wording)
+        return append_updates(self._shape, history, items, has_input=ending.has_input)
+
+    def request(self, messages: Iterable[Any]) -> list[Any]:
+        """Return the messages to send for a history from `prepare`. Do not keep them.
+
+        Updates are put in their place, and each open call gets an aborted result. Stray results
+        and dangling reasoning are dropped.
+
+        Raises:
+            InvalidValue: A message is in another format.
+        """
+        history = self._shape.read(self._require_history(messages))
+        return build_request(self._shape, history, kept="after")
+
+    def baseline(self, messages: Iterable[Any], context: TurnContext) -> TurnContextItem:
+        """Return what `messages` have told the model, for `diff`.
+
+        `context` supplies the roles of your own sections, which user text does not show.
+        """
+        extras = require_context(context).extra
+        roles = {section: fragment.role for section, fragment in extras.items()}
+        return settle_roles(TurnContextItem.from_history(messages, dialect=self), roles)
+
+    def convert(self, items: Iterable[object]) -> list[Any]:
+        """Return items from `build_settings_update_items` or `Fragment.to_item` in this dialect.
+
+        Raises:
+            InvalidValue: An item is not a developer or user message that holds only text.
+        """
+        return [self._shape.convert(parse_fragment_item(item)) for item in require_items(items)]
+
+    def visible(self, messages: Iterable[MessageT]) -> list[MessageT]:
+        """Return `messages` without injected context, and without system and developer messages."""
+        history = self._shape.read(require_items(messages))
+        stripped = (strip_context(self._shape, message) for message in history)
+        return [raw for raw in stripped if raw is not None]
+
+    def __repr__(self) -> str:
+        arguments = f"role={self.role!r}"
+        if self.placement != "before":
+            arguments += f", placement={self.placement!r}"
+        return f"{type(self).__name__}({arguments})"
+
+    def _require_history(self, messages: Iterable[Any]) -> list[Any]:
+        history = list(require_items(messages))
+        require_format(self._format, history)
+        return history
+
+
+class Responses(Dialect):
+    """The `input` list of OpenAI's Responses API. A `compaction` item hides what precedes it."""
+
+    _format = RESPONSES
+
+
+class ChatCompletions(Dialect):
+    """The `messages` list of the Chat Completions API, which has no compaction of its own."""
+
+    _format = CHAT
+
+
+class AnthropicMessages(Dialect):
+    """The `messages` list of Anthropic's API. Pass `role="system"` if your model has system turns.
+
+    A system turn must follow a user turn, and be last or precede an assistant turn. `request` sees
+    to that.
+    """
+
+    _format = ANTHROPIC
+
+
+class Gemini(Dialect):
+    """Gemini's `contents` list. It has only user and model turns, and no compaction of its own."""
+
+    _format = GEMINI
 
 
 DIALECTS = (Responses, ChatCompletions, AnthropicMessages, Gemini)
 
 
-def delivery_of(dialect: object) -> Delivery:
-    """For code that needs a format that the library knows. None is the default, Responses."""
+def get_shape(dialect: object) -> Shape:
+    """Return the shape of a caller's `dialect=` argument. None stands for `Responses()`."""
     if dialect is None:
-        return Delivery()
-    if not isinstance(dialect, _BuiltIn):
-        expected = "Responses(), ChatCompletions(), AnthropicMessages() or Gemini()"
-        raise invalid("dialect", dialect, expected)
-    return dialect._delivery
+        return Shape()
+    if not isinstance(dialect, Dialect):
+        raise invalid("dialect", dialect, _list_dialects())
+    return dialect._shape
 
 
-def dialect_for(delivery: Delivery) -> Dialect:
-    kind = next(kind for kind in DIALECTS if kind._format is delivery.format)
-    return kind(role=delivery.role, placement=delivery.placement)
+def names_shape(dialect: Dialect | None) -> bool:
+    """Return whether the caller chose a role or a placement, and did not just take the defaults."""
+    return dialect is not None and dialect._names_shape
+
+
+def build_dialect(shape: Shape) -> Dialect:
+    """Return the dialect that has this shape."""
+    kind = next(kind for kind in DIALECTS if kind._format is shape.format)
+    return kind(role=shape.role, placement=shape.placement)
+
+
+def _list_dialects() -> str:
+    *others, last = (f"{kind.__name__}()" for kind in DIALECTS)
+    return f"{', '.join(others)} or {last}"

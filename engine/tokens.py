@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import msgspec
 
 from turncontext.fragments.errors import InvalidValue
-from turncontext.wire.attachments import attachments_in
-from turncontext.wire.items import as_dict, with_strings
+from turncontext.wire.attachments import find_attachments
+from turncontext.wire.items import as_dict, map_strings
 
 _BYTES_PER_TOKEN = 4
 # Providers charge for media by pixels, pages or seconds, not by the length of its base64.
@@ -17,7 +17,7 @@ def estimate_item_tokens(item: object) -> int:
     """A quarter of the item's size as JSON, with a flat rate for each image, file or sound."""
     item = as_dict(item)
     try:
-        size, attachments = _size(item), list(attachments_in(item))
+        size, attachments = _size(item), list(find_attachments(item))
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidValue(f"cannot count the tokens of this item: {error}") from None
     size -= sum(_size(data) for attachment in attachments for data in attachment)
@@ -32,4 +32,4 @@ def _size(value: object) -> int:
     try:
         return len(msgspec.json.encode(value, enc_hook=as_dict))
     except UnicodeEncodeError:  # a lone surrogate, as in a tool's output that was not UTF-8
-        return _size(with_strings(value, lambda text: text.encode(errors="replace").decode()))
+        return _size(map_strings(value, lambda text: text.encode(errors="replace").decode()))

@@ -4,11 +4,10 @@ from collections.abc import Iterable
 
 from turncontext.fragments.base import Fragment, Item
 from turncontext.fragments.events import HookPrompt
-from turncontext.wire.delivery import Delivery
 from turncontext.wire.format import Format
-from turncontext.wire.formats import format_of
+from turncontext.wire.formats import guess_format
 from turncontext.wire.items import as_dict
-from turncontext.wire.responses import RESPONSES
+from turncontext.wire.shape import Shape
 from turncontext.wire.shown import (
     AgentMessage,
     HookPrompts,
@@ -19,7 +18,7 @@ from turncontext.wire.shown import (
     UserMessage,
     WebSearch,
 )
-from turncontext.wire.words import own_words, users_own
+from turncontext.wire.words import strip_context, strip_context_from_text
 
 __all__ = [
     "AgentMessage",
@@ -31,7 +30,6 @@ __all__ = [
     "UserMessage",
     "WebSearch",
     "parse_turn_item",
-    "typed_by_user",
 ]
 
 
@@ -40,26 +38,23 @@ def parse_turn_item(item: object, also: Iterable[type[Fragment]] = ()) -> TurnIt
 
     `also` names fragment classes of your own to hide.
     """
-    format = format_of(item)
-    message, also = format.read(format.storable(item)), tuple(also)
+    format = guess_format(item)
+    message, also = format.read(format.to_json(item)), tuple(also)
     if message.speaker == "model":
-        return next(reversed(format.shown(message.raw)), None)  # the words, if it thought first
+        return next(reversed(format.show(message.raw)), None)  # the words, if it thought first
     if message.speaker != "user":
         return None
-    delivery = Delivery(format, format.roles[0])
-    injected = [text for text in message.texts if text and not own_words(delivery, text, also)]
+    shape = Shape(format, format.roles[0])
+    injected = [
+        text for text in message.texts if text and not strip_context_from_text(shape, text, also)
+    ]
     if not injected:
-        return typed_in(format, users_own(delivery, message) or message.raw)
+        return build_user_message(format, strip_context(shape, message) or message.raw)
     prompts = tuple(filter(None, map(HookPrompt.parse, injected)))
-    if prompts and len(injected) == len(format.parts(message.raw)):
+    if prompts and len(injected) == len(format.get_parts(message.raw)):
         return HookPrompts(prompts, message.raw.get("id"))
     return None
 
 
-def typed_by_user(item: Item) -> UserMessage:
-    """A user's message, whatever it looks like, without the labels around its media."""
-    return typed_in(format_of(item) if "role" in item else RESPONSES, item)
-
-
-def typed_in(format: Format, item: Item) -> UserMessage:
-    return UserMessage(tuple(map(as_dict, format.users_parts(item))), item.get("id"))
+def build_user_message(format: Format, item: Item) -> UserMessage:
+    return UserMessage(tuple(map(as_dict, format.get_user_parts(item))), item.get("id"))

@@ -8,21 +8,21 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-CORE = {"core", "wire", "fragments", "templates"}
+CORE = {"core", "rules", "wire", "fragments", "templates"}
 MAY_IMPORT = {
     "templates": set(),
     "fragments": {"fragments", "templates"},
     "wire": {"wire", "fragments"},
+    "rules": {"rules", "wire", "fragments"},
     "core": CORE,
     "session": {*CORE, "session"},
     "reports": {*CORE, "session", "reports"},
-    "codex": {*CORE, "session", "reports", "codex"},
     "integrations": {*CORE, "integrations"},
     "testing": {*CORE, "session", "testing"},
     "cli": {*CORE, "session", "reports", "codex", "integrations", "testing", "cli"},
 }
 # The package's front door and `python -m` name what lies behind them.
-ENTRY_POINTS = {"engine/__init__.py", "engine/__main__.py"}
+ENTRY_POINTS = {"engine/__init__.py", "engine/__main__.py", "engine/codex.py"}
 CORE_EDGE = {"engine/host.py", "engine/settings_file.py"}
 SOURCES = sorted(
     file.relative_to(ROOT).as_posix()
@@ -85,7 +85,7 @@ def test_the_core_reaches_for_no_file_clock_or_process():
         (
             "from turncontext.cli.main import main;"
             "main(['diff', '--json', 'examples/planning.toml', 'examples/building.json'])",
-            "rich turncontext.session turncontext.codex",
+            "rich turncontext.session turncontext.reports.codex",
         ),
     ],
 )

@@ -8,10 +8,10 @@ from turncontext.cli.database import add_store_option, not_a_url, store_at
 from turncontext.cli.findings import counted, finding_lines
 from turncontext.cli.labels import describe_source
 from turncontext.cli.output import one_line, print_json, print_problem
-from turncontext.codex import FileReport, NotARollout
-from turncontext.codex.judging.folders import FoundFile, audit_files, codex_folders, find_files
 from turncontext.fragments.errors import TurnContextError
-from turncontext.reports.findings import Unusable
+from turncontext.reports.codex.errors import NotARollout
+from turncontext.reports.findings import FileReport, Unusable
+from turncontext.reports.folders import FoundFile, audit_files, codex_folders, find_files
 
 _PATHS_FOR_A_REASON = 3
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from turncontext.changes import Change
 from turncontext.cli.labels import describe_field
 from turncontext.fragments.base import Item
-from turncontext.wire.responses import parts_of, texts_of
+from turncontext.wire.responses import get_parts, get_texts
 
 
 def describe_change(change: Change) -> str:
@@ -16,5 +16,5 @@ def describe_change(change: Change) -> str:
 def message_lines(items: Iterable[Item]) -> Iterator[str]:
     for item in items:
         yield f"[{item['role']}]"
-        for text in texts_of(parts_of(item)):
+        for text in get_texts(get_parts(item)):
             yield from (f"  {line}".rstrip() for line in text.split("\n"))

@@ -2,13 +2,12 @@
 
 import argparse
 
-from turncontext.baseline import TurnContextItem
+from turncontext.baseline import TurnContextItem, build_settings_update_items
 from turncontext.changes import diff
 from turncontext.cli.changes import describe_change, message_lines
 from turncontext.cli.output import print_json, printable
 from turncontext.fragments.wording import Wording
-from turncontext.settings_file import load_settings
-from turncontext.updates import build_settings_update_items
+from turncontext.host import load_settings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 
 from turncontext.cli.output import one_line
-from turncontext.codex import Finding
+from turncontext.reports.findings import Finding
 
 _WIDTH = 100
 

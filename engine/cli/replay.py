@@ -4,7 +4,7 @@ import argparse
 
 from turncontext.cli.database import add_source_arguments, store_at
 from turncontext.cli.output import print_json, print_problem
-from turncontext.codex import replay
+from turncontext.reports.sources import replay
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

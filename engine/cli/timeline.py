@@ -17,8 +17,9 @@ from turncontext.cli.labels import (
 )
 from turncontext.cli.output import one_line, print_json
 from turncontext.cli.page import render_page
-from turncontext.codex import Timeline, timeline
 from turncontext.fragments.errors import InvalidValue
+from turncontext.reports.sources import timeline
+from turncontext.reports.timeline import Timeline
 
 _FOR_THE_PAGE = ("statements", "requests")
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from turncontext import visibility
 from turncontext.cli.output import one_line, printable
-from turncontext.codex.reading.records import STAMP_KEY
 from turncontext.fragments.base import Item
+from turncontext.reports.codex.reading.records import STAMP_KEY
 from turncontext.wire.formats import FORMATS
-from turncontext.wire.outline import as_text, outline, part_as_text
+from turncontext.wire.outline import as_text, outline_message, part_as_text
 from turncontext.wire.responses import RESPONSES
 
 # Gemini's client uses the alphabet for URLs. A capital tells that from a long rule of dashes.
@@ -22,7 +22,7 @@ def print_items(items: Iterable[Item], dialect: str | None) -> None:
     format = next((known for known in FORMATS if known.name == dialect), RESPONSES)
     for item in items:
         unstamped = {key: value for key, value in item.items() if key != STAMP_KEY}
-        for heading, texts in outline(format, unstamped):
+        for heading, texts in outline_message(format, unstamped):
             _print_block(heading, texts)
 
 

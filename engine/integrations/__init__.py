@@ -2,7 +2,6 @@
 `pydantic_ai`, each of which needs its extra.
 """
 
-from turncontext.dialect import Dialect
-from turncontext.dialects import AnthropicMessages, ChatCompletions, Gemini, Responses
+from turncontext.dialects import AnthropicMessages, ChatCompletions, Dialect, Gemini, Responses
 
 __all__ = ["AnthropicMessages", "ChatCompletions", "Dialect", "Gemini", "Responses"]

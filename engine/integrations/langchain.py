@@ -14,9 +14,9 @@ from turncontext.fragments.base import Item, Role
 from turncontext.integrations import history, servers
 from turncontext.integrations.adapter import TAG, ContextSource, GetContext, needs_extra
 from turncontext.integrations.view import VIEW
-from turncontext.reading import after_reading
-from turncontext.wire.delivery import Placement
+from turncontext.rules.reading import read_beliefs
 from turncontext.wire.format import WireRole
+from turncontext.wire.shape import Placement
 
 with needs_extra("langchain"):
     from langchain.agents.middleware.types import (
@@ -94,7 +94,7 @@ class TurnContextMiddleware(AgentMiddleware[_AgentStateInForce, Any, Any]):
         placement: Placement | None = None,
     ) -> None:
         self._source = ContextSource[_Request](get_context)
-        self._shape = servers.ShapeOptions(role, placement).checked("developer", "system", "user")
+        self._options = servers.ShapeOptions(role, placement).checked("developer", "system", "user")
 
     def wrap_model_call(
         self, request: _Request, handler: Callable[[_Request], _Response]
@@ -109,26 +109,28 @@ class TurnContextMiddleware(AgentMiddleware[_AgentStateInForce, Any, Any]):
         return prepared.recorded(await handler(prepared.request))
 
     def _prepare(self, request: _Request, context: TurnContext) -> _Prepared:
-        models, shape = list(_models_in(request.model)), self._shape
-        if shape.role and _GEMINI_CLIENT in map(_client_of, models):
-            shape = shape._replace(role="user")  # LangChain may drop a system message unsent
+        models, shape_options = list(_models_in(request.model)), self._options
+        if shape_options.role and _GEMINI_CLIENT in map(_client_of, models):
+            shape_options = shape_options._replace(
+                role="user"
+            )  # LangChain may drop a system message unsent
         kinds = list(map(_server_of, models))
-        delivery = shape.delivery(VIEW, servers.common_to(kinds), "developer")
+        shape = shape_options.shape(VIEW, servers.common_to(kinds), "developer")
 
-        views = viewed(request.messages, delivery)
-        told = history.told_by(views, delivery, _earlier(request))
+        views = viewed(request.messages, shape)
+        told = history.told_by(views, shape, _earlier(request))
         updates = history.updates_for(told, context)
         if updates and history.takes_text(VIEW, views) and not is_paused(request.messages):
-            updates = [update | {"placement": history.side_for(delivery)} for update in updates]
-            added = viewed_updates(updates, delivery, views)
-            views, told = views + added, after_reading(told, added, delivery)
+            updates = [update | {"placement": history.side_for(shape)} for update in updates]
+            added = viewed_updates(updates, shape, views)
+            views, told = views + added, read_beliefs(told, added, shape)
         else:
             updates = []
 
         views = history.placed(views)
-        if delivery.role == "system" and "other" in kinds:
+        if shape.role == "system" and "other" in kinds:
             views = with_system_turns_last(views)
-        messages = list(map(restored, history.request_of(delivery, views)))
+        messages = list(map(restored, history.request_of(shape, views)))
         return _Prepared(request.override(messages=messages), updates, history.in_force(told))
 
 

@@ -9,23 +9,23 @@ from turncontext.fragments.base import Item
 from turncontext.integrations.adapter import TAG
 from turncontext.integrations.history import as_update, runs_in, texts_of
 from turncontext.integrations.view import VIEW, Original, view_of
-from turncontext.wire.delivery import Delivery
 from turncontext.wire.message import Call, Message, Result
-from turncontext.wire.placing import with_system_turn_last
+from turncontext.wire.placing import move_system_turn_last
+from turncontext.wire.shape import Shape
 
 _REPLIES = ("ai", "AIMessageChunk")
 # A client sends such a block in place of the output, and no text beside it.
 _WHOLE_RESULTS = ("tool_result", "computer_call_output", "custom_tool_call_output", "non_standard")
 
 
-def viewed(messages: Sequence[AnyMessage], delivery: Delivery) -> list[Message]:
+def viewed(messages: Sequence[AnyMessage], shape: Shape) -> list[Message]:
     """With each reply's updates in front of it. It goes by `type`, as `isinstance` is slow here."""
     views: list[Message] = []
     for message in messages:
         kind = message.type
         if kind in _REPLIES:
             if TAG in message.response_metadata:
-                views += viewed_updates(message.response_metadata[TAG], delivery, views)
+                views += viewed_updates(message.response_metadata[TAG], shape, views)
             views.append(_reply(message))
         elif kind == "human":
             is_summary = message.additional_kwargs.get("lc_source") == "summarization"
@@ -41,15 +41,15 @@ def viewed(messages: Sequence[AnyMessage], delivery: Delivery) -> list[Message]:
 
 
 def viewed_updates(
-    updates: Sequence[Item], delivery: Delivery, before: Sequence[Message]
+    updates: Sequence[Item], shape: Shape, before: Sequence[Message]
 ) -> list[Message]:
-    if delivery.role == "system" and "placement" not in updates[0]:
+    if shape.role == "system" and "placement" not in updates[0]:
         # Updates that were stored with no placement went to every model in Anthropic's order.
         updates = sorted(updates, key=lambda update: update["role"] == "developer")
         if updates[0]["role"] == "developer" and (not before or before[-1].speaker == "model"):
             updates = [updates[0] | {"role": "user"}, *updates[1:]]
     return [
-        as_update(delivery, update["role"], texts_of(update), update.get("placement", "after"))
+        as_update(shape, update["role"], texts_of(update), update.get("placement", "after"))
         for update in updates
     ]
 
@@ -77,10 +77,10 @@ def with_system_turns_last(views: Iterable[Message]) -> list[Message]:
         while run and not done and not waiting and _is_callers_system_turn(run[0]):
             done.append(run.pop(0))  # the system prompt
         waiting += run
-        if any(view.speaker == "system" and view.origin for view in waiting):
+        if any(view.speaker == "system" and view.side for view in waiting):
             if reply is not None and _is_empty(reply.raw):
                 continue
-            waiting = with_system_turn_last(VIEW, list(map(_bare, waiting)))
+            waiting = move_system_turn_last(VIEW, list(map(_bare, waiting)))
         done += waiting if reply is None else [*waiting, reply]
         waiting = []
     return done
@@ -132,19 +132,19 @@ def _takes_text(output: AnyMessage) -> bool:
 
 def _is_empty(reply: AnyMessage) -> bool:
     """Whether the client leaves it out. It drops blank text, and another provider's reasoning."""
-    blocks = VIEW.as_parts(reply.content)
+    blocks = VIEW.to_parts(reply.content)
     if reply.response_metadata.get("model_provider") != "anthropic":
         blocks = [block for block in blocks if block.get("type") != "reasoning"]
-    texts = map(VIEW.text_in, blocks)
+    texts = map(VIEW.get_text, blocks)
     is_blank = all(text is not None and not text.strip() for text in texts)
     return is_blank and not getattr(reply, "tool_calls", None)
 
 
 def _is_callers_system_turn(view: Message) -> bool:
-    return view.speaker == "system" and not view.origin
+    return view.speaker == "system" and not view.side
 
 
 def _bare(view: Message) -> Message:
     """The caller's own system turn as one that ours can join."""
     is_callers = _is_callers_system_turn(view)
-    return VIEW.read(VIEW.new("system", view.raw["content"])) if is_callers else view
+    return VIEW.read(VIEW.build_message("system", view.raw["content"])) if is_callers else view

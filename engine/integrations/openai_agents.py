@@ -18,9 +18,9 @@ from turncontext.integrations.adapter import ContextSource, GetContext, needs_ex
 from turncontext.integrations.insertions import Insertions, position_after
 from turncontext.integrations.openai_agents_items import FalseTurns, stored, viewed
 from turncontext.integrations.openai_agents_session import SavingSession, vouch_for
-from turncontext.wire.delivery import Delivery, Placement
 from turncontext.wire.format import WireRole
 from turncontext.wire.responses import RESPONSES
+from turncontext.wire.shape import Placement, Shape
 
 with needs_extra("openai-agents"):
     from agents import Agent, RunConfig, RunHooks, Runner, RunResult, RunResultStreaming, RunState
@@ -54,32 +54,32 @@ class TurnContextRunner:
         placement: Placement | None = None,
     ) -> None:
         self._source = ContextSource[CallModelData[Any]](get_context)
-        self._shape = servers.ShapeOptions(role, placement).checked(*RESPONSES.roles)
+        self._options = servers.ShapeOptions(role, placement).checked(*RESPONSES.roles)
 
     async def run(self, starting_agent: Agent[Any], input: _Input, **options: Any) -> RunResult:
-        run = _Run(self._source, self._shape, input, options)
+        run = _Run(self._source, self._options, input, options)
         return run.completed(await Runner.run(starting_agent, input, **run.options))
 
     def run_sync(self, starting_agent: Agent[Any], input: _Input, **options: Any) -> RunResult:
-        run = _Run(self._source, self._shape, input, options)
+        run = _Run(self._source, self._options, input, options)
         return run.completed(Runner.run_sync(starting_agent, input, **run.options))
 
     def run_streamed(
         self, starting_agent: Agent[Any], input: _Input, **options: Any
     ) -> RunResultStreaming:
-        run = _Run(self._source, self._shape, input, options)
+        run = _Run(self._source, self._options, input, options)
         return run.completed(Runner.run_streamed(starting_agent, input, **run.options))
 
     def visible(self, items: Iterable[Any]) -> list[Any]:
         """A session's items, or a result's input list, without injected context."""
-        return Responses(role=self._shape.role).visible(items)
+        return Responses(role=self._options.role).visible(items)
 
 
 class _Request(NamedTuple):
     agent: Agent[Any] | None = None
     insertions: Insertions = Insertions()
     updates: Sequence[Any] = ()  # those among the insertions that were new
-    delivery: Delivery = Delivery()
+    shape: Shape = Shape()
     kept: Sequence[Any] = ()  # its items, in the form and order in which they are stored
 
 
@@ -89,12 +89,12 @@ class _Run:
     def __init__(
         self,
         source: ContextSource[CallModelData[Any]],
-        shape: servers.ShapeOptions,
+        shape_options: servers.ShapeOptions,
         input: _Input,
         options: dict[str, Any],
     ) -> None:
         _refuse_server_held_history(options)
-        self._source, self._shape = source, shape
+        self._source, self._options = source, shape_options
         self._servers = ServerFinder(options.get("run_config"))
         config, self._users_filter = _with_filter(options.get("run_config"), self._filter)
         self._session = options.get("session")
@@ -124,7 +124,7 @@ class _Run:
         def to_input_list(**options: Any) -> list[Any]:
             items, insertions = plain(**options), self._own.insertions
             items = insertions.put_into(items) if insertions.fit(items) else items
-            return [view.raw for view in history.placed(viewed(items, self._own.delivery))]
+            return [view.raw for view in history.placed(viewed(items, self._own.shape))]
 
         result.to_input_list = to_input_list  # type: ignore[method-assign]
         return result
@@ -146,28 +146,28 @@ class _Run:
             request = ModelInputData(false_turns.brought_back(request.input), request.instructions)
         context = await self._source.aget(replace(data, model_data=request))
 
-        delivery = self._delivery_for(data.agent)
-        views = viewed(request.input, delivery)
-        in_force = history.in_force(history.told_by(viewed(earlier, delivery), delivery))
-        missing = history.updates_for(history.told_by(views, delivery, in_force), context)
+        shape = self._shape_for(data.agent)
+        views = viewed(request.input, shape)
+        in_force = history.in_force(history.told_by(viewed(earlier, shape), shape))
+        missing = history.updates_for(history.told_by(views, shape, in_force), context)
         updates = []
         if missing and history.takes_text(RESPONSES, views):
-            side = history.side_for(delivery)
+            side = history.side_for(shape)
             updates = [stored(new["role"], history.texts_of(new), side) for new in missing]
-            views += viewed(updates, delivery)
+            views += viewed(updates, shape)
         # It counts as a nested run's, unless `_on_request` follows.
         insertions = insertions.extended(given, updates)
         kept = [*request.input, *updates]
-        self._nested.append(_Request(data.agent, insertions, updates, delivery, kept))
+        self._nested.append(_Request(data.agent, insertions, updates, shape, kept))
         return ModelInputData(
-            history.request_of(delivery, history.placed(views)), request.instructions
+            history.request_of(shape, history.placed(views)), request.instructions
         )
 
-    def _delivery_for(self, agent: Agent[Any]) -> Delivery:
+    def _shape_for(self, agent: Agent[Any]) -> Shape:
         """The SDK's items are OpenAI's, so a model that cannot be told counts as one of those."""
-        is_settled = self._shape.role or self._shape.placement == "inline"
+        is_settled = self._options.role or self._options.placement == "inline"
         is_templated = not is_settled and self._servers.server_of(agent) == "templated"
-        return self._shape.delivery(
+        return self._options.shape(
             RESPONSES, "templated" if is_templated else "openai", "developer"
         )
 
@@ -182,7 +182,7 @@ class _Run:
                 return self._nested.pop(index).insertions
         if self._resumed and self._session is not None and own.agent is None:
             # A `RunState` lacks what was added before the interruption, but the session has it.
-            saved, dialect = await self._session.get_items(), Responses(role=self._shape.role)
+            saved, dialect = await self._session.get_items(), Responses(role=self._options.role)
             return Insertions.recovered(given, saved, lambda item: not dialect.visible([item]))
         return Insertions()
 

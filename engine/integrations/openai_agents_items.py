@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from turncontext.fragments.base import Item
 from turncontext.integrations.history import Side, as_update
-from turncontext.wire.delivery import Delivery, is_update, with_typed_blocks_marked
 from turncontext.wire.message import Message
 from turncontext.wire.responses import RESPONSES
+from turncontext.wire.shape import Shape, is_update, mark_typed_blocks
 
 _LABEL_START = "<context_section role="
 _LABEL = re.compile(_LABEL_START + r'"(developer|user)" placement="(before|after)"/>')
@@ -23,30 +23,30 @@ _LABEL = re.compile(_LABEL_START + r'"(developer|user)" placement="(before|after
 
 def stored(role: str, texts: Sequence[str], side: Side) -> Item:
     label = f'{_LABEL_START}"{role}" placement="{side}"/>'
-    return {"role": "developer", "content": list(map(RESPONSES.text_part, (label, *texts)))}
+    return {"role": "developer", "content": list(map(RESPONSES.build_text_part, (label, *texts)))}
 
 
-def viewed(items: Sequence[Any], delivery: Delivery) -> list[Message]:
+def viewed(items: Sequence[Any], shape: Shape) -> list[Message]:
     """An update with no label is from `to_input_list` or an earlier release, and stays in place."""
     views: list[Message] = []
     has_labels = False
-    for message in with_typed_blocks_marked(list(map(RESPONSES.read, items))):
+    for message in mark_typed_blocks(list(map(RESPONSES.read, items))):
         if not message.texts:
             views.append(message)
         elif message.speaker == "user":
             if not has_labels and is_update(RESPONSES, message):
-                views.append(replace(message, origin="after"))
+                views.append(replace(message, side="after"))
             else:
-                views.append(replace(message, is_typed=True))
+                views.append(replace(message, by_user=True))
         elif any(_LABEL_START in text for text in message.texts):
-            views += _labelled(message, delivery)
+            views += _labelled(message, shape)
             has_labels = True
         elif not is_update(RESPONSES, message):
             views.append(message)
-        elif message.speaker == delivery.role:
-            views.append(replace(message, origin="after"))
+        elif message.speaker == shape.role:
+            views.append(replace(message, side="after"))
         else:
-            views.append(as_update(delivery, "developer", message.texts, "after"))
+            views.append(as_update(shape, "developer", message.texts, "after"))
     return views
 
 
@@ -56,8 +56,8 @@ class FalseTurns:
     def __init__(self, items: Sequence[Any]) -> None:
         self._pairs = [
             (view.raw, stored("user", view.texts, "after"))
-            for view in viewed(items, Delivery())
-            if view.speaker == "user" and view.origin
+            for view in viewed(items, Shape())
+            if view.speaker == "user" and view.side
         ]
 
     def hidden(self, items: Iterable[Any]) -> list[Any]:
@@ -69,7 +69,7 @@ class FalseTurns:
         return [updates.get(id(item), item) for item in items]
 
 
-def _labelled(message: Message, delivery: Delivery) -> Iterator[Message]:
+def _labelled(message: Message, shape: Shape) -> Iterator[Message]:
     """A store may have joined its parts, or merged it with its neighbours."""
     groups: list[tuple[Any, Any, list[str]]] = [(None, None, [])]
     for text in message.texts:
@@ -81,6 +81,6 @@ def _labelled(message: Message, delivery: Delivery) -> Iterator[Message]:
         if not (texts := [piece.strip() for piece in pieces if piece.strip()]):
             continue
         if role is None:
-            yield RESPONSES.read(RESPONSES.of_texts(message.speaker, texts))
+            yield RESPONSES.read(RESPONSES.build_text_message(message.speaker, texts))
         else:
-            yield as_update(delivery, role, texts, side)
+            yield as_update(shape, role, texts, side)

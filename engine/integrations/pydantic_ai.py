@@ -16,8 +16,8 @@ from turncontext.fragments.base import Item
 from turncontext.integrations import history, servers
 from turncontext.integrations.adapter import ContextSource, GetContext, needs_extra
 from turncontext.integrations.view import VIEW
-from turncontext.wire.delivery import Delivery, Placement
 from turncontext.wire.format import WireRole
+from turncontext.wire.shape import Placement, Shape
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import RunContext
@@ -50,7 +50,7 @@ class _ModelCall:
     added: list[ModelRequestPart] = field(default_factory=list)  # by the latest attempt
 
     def updated(
-        self, messages: list[ModelMessage], delivery: Delivery, system_is_last: bool
+        self, messages: list[ModelMessage], shape: Shape, system_is_last: bool
     ) -> list[ModelMessage]:
         """`messages` with what they lack, which is added to the run's history too."""
         if not messages or not isinstance(last := messages[-1], ModelRequest):
@@ -58,7 +58,7 @@ class _ModelCall:
         if self.added:
             last = replace(last, parts=self._own_parts(last))
             messages = [*messages[:-1], last]
-        added = _as_stored(self._missing_from(messages, delivery), delivery, system_is_last)
+        added = _as_stored(self._missing_from(messages, shape), shape, system_is_last)
         if added:  # a new list makes pydantic-ai check the whole history again
             messages = [*messages[:-1], replace(last, parts=[*last.parts, *added])]
         # Now, and in place, as pydantic-ai records its own changes: `run_stream` copies the list
@@ -68,14 +68,14 @@ class _ModelCall:
         self.added = added
         return messages
 
-    def _missing_from(self, messages: list[ModelMessage], delivery: Delivery) -> list[Item]:
+    def _missing_from(self, messages: list[ModelMessage], shape: Shape) -> list[Item]:
         now, earlier = parts.all_in(messages), None
         if now != self.parts_before:
             # What this step trimmed or compacted may live on in a summary.
-            before = parts.said_in(self.parts_before, delivery)
-            earlier = history.in_force(history.told_by(before, delivery))
-        said = parts.said_in(now, delivery)
-        updates = history.updates_for(history.told_by(said, delivery, earlier), self.context)
+            before = parts.said_in(self.parts_before, shape)
+            earlier = history.in_force(history.told_by(before, shape))
+        said = parts.said_in(now, shape)
+        updates = history.updates_for(history.told_by(said, shape, earlier), self.context)
         return updates if updates and history.takes_text(VIEW, said) else []
 
     def _own_parts(self, request: ModelRequest) -> list[ModelRequestPart]:
@@ -105,7 +105,7 @@ class TurnContextCapability(AbstractCapability[Any]):
     ) -> None:
         super().__init__()
         self._source = ContextSource[RunContext[Any]](get_context)
-        self._shape = servers.ShapeOptions(role, placement).checked("system", "user")
+        self._options = servers.ShapeOptions(role, placement).checked("system", "user")
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -129,17 +129,19 @@ class TurnContextCapability(AbstractCapability[Any]):
         step = _STEP.get()
         if step is None:  # a durable execution's worker, which gets the finished request
             return None
-        return _Updating(model, step, self._shape)
+        return _Updating(model, step, self._options)
 
 
 class _Updating(WrapperModel):
-    def __init__(self, wrapped: Model, step: _ModelCall, shape: servers.ShapeOptions) -> None:
+    def __init__(
+        self, wrapped: Model, step: _ModelCall, shape_options: servers.ShapeOptions
+    ) -> None:
         super().__init__(wrapped)
         self._step, self._has_prepared = step, False
         self._server = _server_of(wrapped)
-        self._delivery = shape.delivery(VIEW, self._server, "system")
+        self._shape = shape_options.shape(VIEW, self._server, "system")
         # As Anthropic takes them: one only, between a user turn and a reply.
-        self._sends_system_turns = self._delivery.role == "system" and self._server == "other"
+        self._sends_system_turns = self._shape.role == "system" and self._server == "other"
 
     def prepare_messages(
         self,
@@ -147,17 +149,17 @@ class _Updating(WrapperModel):
         model_request_parameters: ModelRequestParameters | None = None,
     ) -> list[ModelMessage]:
         self._has_prepared = True
-        messages = self._step.updated(messages, self._delivery, self._sends_system_turns)
+        messages = self._step.updated(messages, self._shape, self._sends_system_turns)
         return self._projected(messages, model_request_parameters)
 
     def _projected(
         self, messages: list[ModelMessage], parameters: ModelRequestParameters | None
     ) -> list[ModelMessage]:
-        delivery = self._delivery
-        prepared = super().prepare_messages(parts.placed(messages, delivery), parameters)
-        if delivery.placement == "inline":
+        shape = self._shape
+        prepared = super().prepare_messages(parts.placed(messages, shape), parameters)
+        if shape.placement == "inline":
             # Only now have retries and pydantic-ai's own notes become text that can be joined.
-            return parts.inlined(prepared, delivery, flags_errors=self._server == "other")
+            return parts.inlined(prepared, shape, flags_errors=self._server == "other")
         if self._sends_system_turns:
             prepared = parts.without_empty_replies(prepared)
         return parts.without_spacer(prepared)
@@ -197,10 +199,8 @@ def visible(messages: Iterable[ModelMessage]) -> list[ModelMessage]:
     return list(map(parts.without_updates, messages))
 
 
-def _as_stored(
-    updates: list[Item], delivery: Delivery, system_is_last: bool
-) -> list[ModelRequestPart]:
-    side = history.side_for(delivery)
+def _as_stored(updates: list[Item], shape: Shape, system_is_last: bool) -> list[ModelRequestPart]:
+    side = history.side_for(shape)
     if not system_is_last:
         return [parts.stored(update, side) for update in updates]
     users = [parts.stored(update, side) for update in updates if update["role"] == "user"]

@@ -20,8 +20,8 @@ from turncontext.fragments.base import Item
 from turncontext.integrations import history
 from turncontext.integrations.adapter import TAG
 from turncontext.integrations.view import VIEW, Original, view_of
-from turncontext.wire.delivery import Delivery
 from turncontext.wire.message import Call, Message, Result
+from turncontext.wire.shape import Shape
 
 # pydantic-ai takes the system parts that open a history for its standing prompt, which outranks
 # later ones on some models and outlives a compaction. This keeps an update from counting as such.
@@ -37,15 +37,15 @@ def all_in(messages: Iterable[ModelMessage]) -> list[Any]:
     return [part for message in messages for part in message.parts]
 
 
-def said_in(parts: Iterable[Any], delivery: Delivery) -> list[Message]:
+def said_in(parts: Iterable[Any], shape: Shape) -> list[Message]:
     """Only the parts that bear on what was told, or on whether text may follow."""
     said: list[Message] = []
     for part in parts:
         kind = part.part_kind
         if kind == "user-prompt" and isinstance(part.content, str):
-            said.append(Message(None, "user", (part.content,), is_typed=True))
+            said.append(Message(None, "user", (part.content,), by_user=True))
         elif kind == "user-prompt" or kind == "system-prompt":
-            said += _viewed([part], delivery)
+            said += _viewed([part], shape)
         elif kind == "compaction" and (part.content or part.encrypted_content):
             said.append(Message(None, "model", compacts=True))
         elif kind == "builtin-tool-call" and part.provider_name == "anthropic":
@@ -57,16 +57,16 @@ def said_in(parts: Iterable[Any], delivery: Delivery) -> list[Message]:
     return said
 
 
-def placed(messages: list[ModelMessage], delivery: Delivery) -> list[ModelMessage]:
+def placed(messages: list[ModelMessage], shape: Shape) -> list[ModelMessage]:
     """With each update in its place and role. It is the same list if that is so already."""
     done = messages
     for at, message in enumerate(messages):
         if message.kind != "request" or not any(map(_holds_update, message.parts)):
             continue
         parts: list[Any] = []
-        for view in history.placed(_viewed(message.parts, delivery)):
-            part = view.raw["update"].value if view.origin else view.raw["original"].value
-            if view.origin and view.speaker == "system":
+        for view in history.placed(_viewed(message.parts, shape)):
+            part = view.raw["update"].value if view.side else view.raw["original"].value
+            if view.side and view.speaker == "system":
                 if not at and all(one.part_kind == "system-prompt" for one in parts):
                     parts.append(UserPromptPart([TextContent("", metadata=_SPACER_TAG)]))
                 parts += (SystemPromptPart(text, timestamp=part.timestamp) for text in view.texts)
@@ -96,13 +96,13 @@ def without_empty_replies(messages: list[ModelMessage]) -> list[ModelMessage]:
 
 
 def inlined(
-    messages: list[ModelMessage], delivery: Delivery, *, flags_errors: bool
+    messages: list[ModelMessage], shape: Shape, *, flags_errors: bool
 ) -> list[ModelMessage]:
     """`flags_errors` is whether the API has a field that says that a tool failed."""
     done: list[ModelMessage] = []
     for message in messages:
         if message.kind == "request":
-            raws = history.request_of(delivery, _viewed(message.parts, delivery), opens=not done)
+            raws = history.request_of(shape, _viewed(message.parts, shape), opens=not done)
             parts = [_restored(raw, flags_errors) for raw in raws]
             message = message if parts == message.parts else replace(message, parts=parts)
         done.append(message)
@@ -116,7 +116,7 @@ def without_updates(message: ModelMessage) -> ModelMessage:
     return replace(message, parts=own)
 
 
-def _viewed(parts: Iterable[Any], delivery: Delivery) -> list[Message]:
+def _viewed(parts: Iterable[Any], shape: Shape) -> list[Message]:
     views = []
     for whole in parts:
         for tag, part in _by_author(whole):
@@ -124,7 +124,7 @@ def _viewed(parts: Iterable[Any], delivery: Delivery) -> list[Message]:
                 views.append(_view_of(part))
                 continue
             texts = [item.content for item in part.content]
-            view = history.as_update(delivery, tag[TAG], texts, tag.get("placement", "after"))
+            view = history.as_update(shape, tag[TAG], texts, tag.get("placement", "after"))
             view.raw["update"] = Original(part, None)
             views.append(view)
     return views
@@ -150,7 +150,7 @@ def _as_content(content: str | Sequence[Any]) -> str | list[Item]:
 
 def _as_block(item: object) -> Item:
     text = item.content if isinstance(item, TextContent) else item
-    block = VIEW.text_part(text) if isinstance(text, str) else {}
+    block = VIEW.build_text_part(text) if isinstance(text, str) else {}
     return block | {"original": Original(item, block.get("text"))}
 
 

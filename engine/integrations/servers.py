@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from turncontext.fragments.checks import invalid
-from turncontext.wire.delivery import PLACEMENTS, Delivery, Placement
 from turncontext.wire.format import Format, WireRole
+from turncontext.wire.shape import PLACEMENTS, Placement, Shape
 
 #   openai     takes instructions anywhere in a conversation
 #   templated  renders a chat template, which may drop or refuse any message that is added
@@ -45,12 +45,12 @@ class ShapeOptions(NamedTuple):
                 raise invalid(name, given, " or ".join(allowed))
         return self
 
-    def delivery(self, format: Format, server: Server, openai_role: WireRole) -> Delivery:
+    def shape(self, format: Format, server: Server, openai_role: WireRole) -> Shape:
         """A role asks for messages in that role, so only a placement can then make it inline."""
         if self.placement == "inline" or (server == "templated" and not any(self)):
-            return Delivery(format, "developer", "inline")
+            return Shape(format, "developer", "inline")
         role = self.role or (openai_role if server == "openai" else "user")
-        return Delivery(format, role, self.placement or "before")
+        return Shape(format, role, self.placement or "before")
 
 
 def common_to(servers: Iterable[Server]) -> Server:

@@ -26,13 +26,15 @@ class ViewFormat(ChatFormat):
         role, original = raw["role"], raw.get("original")
         if role == "tool":
             return super().read(raw)
-        texts = self.texts_in(raw["content"])
+        texts = self.get_texts(raw["content"])
         if original is None:
             return Message(raw, role, texts)
-        return Message(raw, role, texts, compacts=original.is_summary, is_typed=role == "user")
+        return Message(raw, role, texts, compacts=original.is_summary, by_user=role == "user")
 
-    def closed_with(self, message: Message, text: str) -> Item | None:  # type: ignore[override]
-        return super().closed_with(message, text) if message.raw["original"].takes_text else None
+    def append_to_result(self, message: Message, text: str) -> Item | None:  # type: ignore[override]
+        return (
+            super().append_to_result(message, text) if message.raw["original"].takes_text else None
+        )
 
 
 VIEW = ViewFormat()

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 
 import msgspec
 
-from turncontext.changes import FieldChange, changed_fields
+from turncontext.changes import FieldChange, find_changed_fields
 from turncontext.fragments.state import State
 from turncontext.reports.findings import FileReport
 from turncontext.reports.timeline import (
+    Citation,
     Mark,
     RequestFault,
-    Said,
     SectionFields,
     SettingChange,
     SettingValue,
@@ -19,7 +19,7 @@ from turncontext.reports.timeline import (
     TimelineRequest,
     TimelineTurn,
 )
-from turncontext.statements import is_value_of
+from turncontext.rules.statements import is_value_of
 
 SettingsBySection = Mapping[str, SectionFields]
 
@@ -27,7 +27,7 @@ SettingsBySection = Mapping[str, SectionFields]
 class SeenRequest(msgspec.Struct):
     line: int
     tokens: int
-    statements: tuple[Said, ...]
+    statements: tuple[Citation, ...]
     settings: SettingsBySection | None  # None if the file does not say
     settings_lines: Mapping[str, int] | int  # where each section, or all, got its value
     faults: list[RequestFault] = []
@@ -140,13 +140,13 @@ def _change(
 def _changed(before: SectionFields, after: SectionFields) -> Iterator[FieldChange]:
     """In the order of the section's fields. deepdiff is slow, so it gets only unequal tables."""
     if _are_states(before, after):
-        yield from changed_fields(before, after)
+        yield from find_changed_fields(before, after)
         return
     for name in {**after, **before}:
         old, new = before.get(name), after.get(name)
         if old == new:
             continue
         if isinstance(old, dict) and isinstance(new, dict):
-            yield from changed_fields({name: old}, {name: new})
+            yield from find_changed_fields({name: old}, {name: new})
         else:
             yield FieldChange(name, old, new)

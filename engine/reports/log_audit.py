@@ -14,9 +14,9 @@ from turncontext.reports.findings import (
 )
 from turncontext.reports.log_lines import LogLine, dialect_of, turn_id
 from turncontext.reports.log_statements import RunningFolds, StatementsInForce
-from turncontext.reports.timeline import RequestFault, Said
+from turncontext.reports.timeline import Citation, RequestFault
+from turncontext.rules.updates import Update, find_updates
 from turncontext.session.state import SessionState
-from turncontext.settings_diff import Update, updates_needed
 
 _REOPEN = "Open the session. Its next request states what is true."
 
@@ -87,7 +87,7 @@ class LogAuditor:
                 return True
             return not self._has_met_damage and line.amends(section)  # with nothing to amend
 
-        updates = updates_needed(self._folds.of(told), state.settings)
+        updates = find_updates(self._folds.of(told), state.settings)
         return [u for u in updates if u.kind != "restated" or has_unfit_amendment(u.section)]
 
     def _add_untrue(self, update: Update, line: int) -> RequestFault:
@@ -116,7 +116,7 @@ class LogAuditor:
         self._findings.add(line, finding)
 
 
-def _belief(update: Update, name: str, said: Said | None, line: int) -> str:
+def _belief(update: Update, name: str, said: Citation | None, line: int) -> str:
     differs = f"although line {line} logs another setting"
     if said is None:
         if update.kind == "restated":

@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 import msgspec
 
-from turncontext.fragments.amendments import is_amendment
 from turncontext.fragments.blocks import section_blocks
 from turncontext.fragments.wording import BUILT_IN_WORDING
+from turncontext.rules.amendments import is_amendment
 from turncontext.session.entries import messages_of
 from turncontext.session.errors import NoSuchTurn
 from turncontext.session.records import check_header, format_version
 from turncontext.session.replay import ReplayedLine, first_request, replay
 from turncontext.session.state import SessionState, apply
-from turncontext.session.window import Window, strays_among
-from turncontext.wire.delivery import Delivery
+from turncontext.session.window import History, find_stray_results
 from turncontext.wire.message import Result
+from turncontext.wire.shape import Shape
 
 
 class LogLine(NamedTuple):
@@ -48,8 +48,8 @@ class LogLine(NamedTuple):
         entries = self.step.record.entries if self.step.record else ()
         return any(
             block.section == section and is_amendment(block.text)
-            for message in messages_of(self.step.after.window.delivery, entries)
-            if not message.is_typed
+            for message in messages_of(self.step.after.window.shape, entries)
+            if not message.by_user
             for text in message.texts
             for block in section_blocks(text)
         )
@@ -57,16 +57,16 @@ class LogLine(NamedTuple):
     def outputs_without_call(self) -> list[Result]:
         if self.step.record is None or self.step.record.op != "record":
             return []
-        return strays_among(self.step.before.window, self.step.record.entries)
+        return find_stray_results(self.step.before.window, self.step.record.entries)
 
 
 def is_log(first_line: bytes) -> bool:
     return format_version(first_line) is not None
 
 
-def dialect_of(window: Window) -> str | None:
+def dialect_of(window: History) -> str | None:
     """None for a log that was begun without one."""
-    return None if window.delivery == Delivery() else window.delivery.format.name
+    return None if window.shape == Shape() else window.shape.format.name
 
 
 def turn_id(number: int) -> str:
@@ -76,13 +76,13 @@ def turn_id(number: int) -> str:
 def read_log(lines: Iterable[bytes], name: str) -> tuple[SessionState, Iterator[LogLine]]:
     """The state that the header gives, and the lines after it."""
     lines = iter(lines)
-    delivery = check_header(next(lines, b""), name)
-    steps = replay(delivery, enumerate((line.removesuffix(b"\n") for line in lines), start=1))
-    start = SessionState(window=Window(delivery))
+    shape = check_header(next(lines, b""), name)
+    steps = replay(shape, enumerate((line.removesuffix(b"\n") for line in lines), start=1))
+    start = SessionState(window=History(shape))
     return start, (LogLine(step.position + 1, step) for step in steps)
 
 
-def final_window(lines: Iterable[bytes], name: str) -> tuple[Window, int]:
+def final_window(lines: Iterable[bytes], name: str) -> tuple[History, int]:
     """What a resume starts from, and how many lines are damaged."""
     (state, later), damaged = read_log(lines, name), 0
     for line in later:
@@ -90,7 +90,7 @@ def final_window(lines: Iterable[bytes], name: str) -> tuple[Window, int]:
     return state.window, damaged
 
 
-def request_of_turn(lines: Iterable[bytes], name: str, turn: str) -> Window:
+def request_of_turn(lines: Iterable[bytes], name: str, turn: str) -> History:
     """The first request of the turn with that file-order number or id."""
     lines, number = iter(lines), 0
     for line in read_log(lines, name)[1]:

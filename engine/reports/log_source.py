@@ -42,7 +42,7 @@ class LogSource:
             else:
                 window, damaged = request_of_turn(lines, self._name, turn), 0
                 history = window.request()
-            visible = visible_items(window.delivery, window.everything())
+            visible = visible_items(window.shape, window.everything())
             return Replay(history, damaged, visible, dialect_of(window))
 
     def audit(self, redact: bool) -> FileReport:

@@ -13,18 +13,18 @@ from turncontext.reports.log_audit import LogAuditor
 from turncontext.reports.log_lines import LogLine, turn_id
 from turncontext.reports.timeline import (
     WITHIN_THE_TURN,
+    Citation,
     Mark,
     RequestFault,
-    Said,
     SectionFields,
     Timeline,
     TimelineRequest,
     TimelineTurn,
 )
+from turncontext.rules.statements import Statement, is_value_of
 from turncontext.session.entries import items_of
 from turncontext.session.records import Origin
 from turncontext.session.state import SessionState
-from turncontext.statements import Statement, is_value_of
 from turncontext.tokens import estimate_item_tokens
 
 _COMPLETE_A_REQUEST = ("turn", "prompt", "mid_turn_compaction")
@@ -39,7 +39,7 @@ class LogCharter:
         self._outliving: list[tuple[int, TimelineRequest]] = []
         self._settings: SettingsBySection = {}
         self._settings_lines: dict[str, int] = {}
-        self._statements: tuple[Said, ...] = ()  # at the last request
+        self._statements: tuple[Citation, ...] = ()  # at the last request
         self._sizes = [0]  # the tokens of the window's first 0, 1, 2… entries
 
     def read(self, line: LogLine) -> None:

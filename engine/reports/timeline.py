@@ -28,27 +28,27 @@ class SettingValue(msgspec.Struct, frozen=True):
     paths: tuple[FieldChange, ...] = ()
 
 
-class Said(msgspec.Struct, frozen=True, gc=False):
+class Citation(msgspec.Struct, frozen=True, gc=False):
     """A statement in a request, and the line that holds it."""
 
     section: str
     line: int
     text: str
     in_parent: bool = False
-    amendments: "tuple[Said, ...]" = ()  # those that followed it, oldest first
+    amendments: "tuple[Citation, ...]" = ()  # those that followed it, oldest first
 
 
 class RequestFault(msgspec.Struct):
     """A finding that holds in a request. It cites nothing if nothing was in force."""
 
     finding: Finding
-    cited: tuple[Said, ...]
+    cited: tuple[Citation, ...]
 
 
 class TimelineRequest(msgspec.Struct, gc=False):
     line: int  # the turn's own or, for a later request, the last line that made it differ
     tokens: int  # an estimate
-    statements: tuple[Said, ...]
+    statements: tuple[Citation, ...]
     changes: list[SettingChange] = []
     faults: list[RequestFault] = []
     outlives_turn: bool = False  # made after its turn was rolled back, and not undone itself
@@ -60,7 +60,7 @@ class TimelineTurn(msgspec.Struct, gc=False):
     line: int
     changes: list[SettingChange] = []  # of all its requests
     tokens: int = 0  # an estimate of the first request
-    statements: tuple[Said, ...] = ()  # those in force at the first request
+    statements: tuple[Citation, ...] = ()  # those in force at the first request
     rolled_back: bool = False
     inherited: bool = False  # copied from the thread that this one was forked from
     requests: list[TimelineRequest] = []  # the first, and each that differs from the one before

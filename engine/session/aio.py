@@ -11,14 +11,14 @@ from typing import Any, Generic, Self, TypeVar
 
 from turncontext.baseline import TurnContextItem
 from turncontext.context import TurnContext
-from turncontext.dialect import Dialect
+from turncontext.dialects import Dialect
 from turncontext.fragments.base import Fragment, Item
 from turncontext.session.compaction import checked_result
 from turncontext.session.session import Input, Replacement, Session, TokenCounter
 from turncontext.session.stores.forks import after_fork
 from turncontext.session.stores.interface import Store
 from turncontext.session.stores.locating import Name
-from turncontext.session.window import Window
+from turncontext.session.window import History
 from turncontext.tokens import estimate_item_tokens
 from turncontext.visibility import TurnItem
 
@@ -221,7 +221,7 @@ class AsyncSession:
         async with contextlib.nullcontext() if self._compaction in _WITHIN.get() else self._lock:
             yield
 
-    async def _summarise(self, summariser: Summariser, shown: Window) -> Replacement:
+    async def _summarise(self, summariser: Summariser, shown: History) -> Replacement:
         request = await _in_thread(shown.request)
         outer, self._compaction = self._compaction, object()
         token = _WITHIN.set((*_WITHIN.get(), self._compaction))

@@ -6,14 +6,14 @@ from msgspec.structs import replace
 
 from turncontext.fragments.internal import not_inherited
 from turncontext.fragments.wording import Wording
+from turncontext.rules.statements import Statements
 from turncontext.session import steps
 from turncontext.session.entries import active_sources, entries_of, messages_of
 from turncontext.session.given import from_fragment
-from turncontext.session.records import LoggedItem, Origin, Record, as_stored
+from turncontext.session.records import LogEntry, Origin, Record, as_stored
 from turncontext.session.state import SessionState, apply
-from turncontext.session.window import Window
-from turncontext.statements import Statements
-from turncontext.wire.repair import without_open_calls
+from turncontext.session.window import History
+from turncontext.wire.mending import drop_open_calls
 
 
 def forked(state: SessionState, wanted: Statements, origin: Origin) -> Record:
@@ -26,18 +26,18 @@ def forked(state: SessionState, wanted: Statements, origin: Origin) -> Record:
 def spawned(
     parent: SessionState,
     wanted: Statements,
-    given: Sequence[LoggedItem],
+    given: Sequence[LogEntry],
     wording: Wording,
     origin: Origin,
 ) -> list[Record]:
     """A whole log. The parent's turns are history to it, so no rollback can revive their goal."""
-    delivery, standing = parent.window.delivery, parent.window.standing
-    settled = without_open_calls(delivery.format, messages_of(delivery, parent.window.entries))
+    shape, standing = parent.window.shape, parent.window.standing
+    settled = drop_open_calls(shape.format, messages_of(shape, parent.window.entries))
     history = [replace(old, durable=None, ends=None) for old in entries_of(settled)]
-    empty = SessionState(settings=parent.settings, window=Window(delivery))
+    empty = SessionState(settings=parent.settings, window=History(shape))
     start = steps.checkpoint(empty, history, standing.told, reason="adoption", origin=origin)
-    adopted_goal = active_sources(delivery, history) & {"goal"}
+    adopted_goal = active_sources(shape, history) & {"goal"}
     sources = sorted({*standing.durable, *standing.endings_owed, *adopted_goal})
-    disowned = [from_fragment(delivery, not_inherited(s, wording), wording) for s in sources]
+    disowned = [from_fragment(shape, not_inherited(s, wording), wording) for s in sources]
     child = apply(empty, as_stored(start)[1])
     return [start, steps.start_turn(child, wanted, [*disowned, *given], wording)]

@@ -13,13 +13,13 @@ from pyrsistent import PVector
 
 from turncontext.fragments.base import Item, Role
 from turncontext.fragments.errors import InvalidValue
+from turncontext.rules.statements import Options, Statement
 from turncontext.session.errors import UnreadableLog
 from turncontext.session.revisions import Revision
-from turncontext.statements import Options, Statement
-from turncontext.wire.delivery import Delivery, Placement
 from turncontext.wire.format import WireRole
 from turncontext.wire.formats import FORMATS
 from turncontext.wire.items import as_dict
+from turncontext.wire.shape import Placement, Shape
 
 # Format 2 is format 1 with a dialect in its header, so a reader that knows none refuses it.
 VERSION = 2
@@ -48,7 +48,7 @@ Op = Literal[
 ]
 
 
-class LoggedItem(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+class LogEntry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """An item and who wrote it. It stays encoded, so no caller can reach in and change it."""
 
     by: Author
@@ -75,7 +75,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     started: int  # turns ever started, rolled-back ones included
     reason: Reason | None = None
     settings: dict[str, Statement | None] = {}
-    entries: tuple[LoggedItem, ...] = ()
+    entries: tuple[LogEntry, ...] = ()
     released: tuple[str, ...] = ()
     unknown: dict[str, Role] = {}
     origin: Origin | None = None
@@ -175,29 +175,29 @@ def format_version(first_line: bytes) -> int | None:
         return None
 
 
-def header_for(delivery: Delivery) -> bytes:
-    if delivery == Delivery():
+def header_for(shape: Shape) -> bytes:
+    if shape == Shape():
         return HEADER
-    dialect = _LoggedDialect(delivery.format.name, delivery.role, delivery.placement)
+    dialect = _LoggedDialect(shape.format.name, shape.role, shape.placement)
     return msgspec.json.encode(_HeaderWithDialect("turncontext", VERSION, dialect))
 
 
-def check_header(first_line: bytes, name: str) -> Delivery:
-    """The delivery that the log was begun with."""
+def check_header(first_line: bytes, name: str) -> Shape:
+    """The shape that the log was begun with."""
     version = format_version(first_line)
     if version is None:
         raise UnreadableLog(
             f"{name} is not a turncontext log: its first line should be {HEADER.decode()}, in UTF-8"
         )
     if version == 1:
-        return Delivery()
+        return Shape()
     if version == VERSION:
         with suppress(ValueError):
             line = first_line.removeprefix(codecs.BOM_UTF8)
             dialect = msgspec.json.decode(line, type=_HeaderWithDialect).dialect
             for format in FORMATS:
                 if format.name == dialect.name and dialect.role in format.roles:
-                    return Delivery(format, dialect.role, dialect.placement)
+                    return Shape(format, dialect.role, dialect.placement)
         raise UnreadableLog(
             f"{name} has log format {version}, but its first line names no dialect that this "
             "release knows. If nobody has edited that line, upgrade turncontext"

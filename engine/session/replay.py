@@ -11,8 +11,8 @@ from turncontext.session.state import SessionState, after_damage, apply
 from turncontext.session.steps import ready_to_send
 from turncontext.session.stores.bookmarks import BookmarkedLog
 from turncontext.session.stores.interface import Log
-from turncontext.session.window import Window
-from turncontext.wire.delivery import Delivery
+from turncontext.session.window import History
+from turncontext.wire.shape import Shape
 
 _PREPARE_A_REQUEST = (
     "input",
@@ -42,10 +42,10 @@ class ReplayedLine(NamedTuple):
 
 
 def replay(
-    delivery: Delivery, lines: Iterable[tuple[int, bytes]], start: SessionState | None = None
+    shape: Shape, lines: Iterable[tuple[int, bytes]], start: SessionState | None = None
 ) -> Iterator[ReplayedLine]:
     """Apply lines that start at the header or at a checkpoint, or that follow `start`."""
-    state, was_damaged = start or SessionState(window=Window(delivery)), False
+    state, was_damaged = start or SessionState(window=History(shape)), False
     for position, line in lines:
         if position == 0 or not line.strip():
             continue
@@ -66,16 +66,16 @@ def replay(
         yield ReplayedLine(position, len(line) + 1, record, damage, before, state)
 
 
-def latest(log: Log, delivery: Delivery) -> tuple[SessionState, list[Damage]]:
+def latest(log: Log, shape: Shape) -> tuple[SessionState, list[Damage]]:
     """The state at the end, and any damage since the last checkpoint."""
     match log:
         case BookmarkedLog(bookmark=(SessionState() as state, position)) if (
-            state.window.delivery == delivery
+            state.window.shape == shape
         ):
-            steps = replay(delivery, log.read(position), state)
+            steps = replay(shape, log.read(position), state)
         case _:
-            state = SessionState(window=Window(delivery))
-            steps = _last_segment(log, delivery, before_turn=None)
+            state = SessionState(window=History(shape))
+            steps = _last_segment(log, shape, before_turn=None)
     damage = []
     for step in steps:
         state = step.after
@@ -84,10 +84,10 @@ def latest(log: Log, delivery: Delivery) -> tuple[SessionState, list[Damage]]:
     return state, damage
 
 
-def start_of_turn(log: Log, delivery: Delivery, turn: int) -> tuple[ReplayedLine, list[Damage]]:
+def start_of_turn(log: Log, shape: Shape, turn: int) -> tuple[ReplayedLine, list[Damage]]:
     """The line on which the surviving turn of that number began, and the damage that led to it."""
     found, damage = None, []
-    for step in _last_segment(log, delivery, before_turn=turn):
+    for step in _last_segment(log, shape, before_turn=turn):
         restarts = step.record and step.record.op == "turn" and step.record.turns == turn
         if restarts or step.before.turns < turn <= step.after.turns:
             found = step
@@ -98,7 +98,7 @@ def start_of_turn(log: Log, delivery: Delivery, turn: int) -> tuple[ReplayedLine
     return found, [one for one in damage if one.position <= found.position]
 
 
-def first_request(start: ReplayedLine, later_lines: Iterable[bytes], wording: Wording) -> Window:
+def first_request(start: ReplayedLine, later_lines: Iterable[bytes], wording: Wording) -> History:
     sent = at_first_request(start, later_lines)
     return ready_to_send(sent, sent.settings, wording)
 
@@ -120,7 +120,7 @@ def at_first_request(start: ReplayedLine, later_lines: Iterable[bytes]) -> Sessi
     return sent
 
 
-def _last_segment(log: Log, delivery: Delivery, before_turn: int | None) -> Iterator[ReplayedLine]:
+def _last_segment(log: Log, shape: Shape, before_turn: int | None) -> Iterator[ReplayedLine]:
     """The steps from the newest intact checkpoint, or from the newest with fewer turns."""
     start, stop = 0, None
     for position in log.checkpoints():
@@ -133,4 +133,4 @@ def _last_segment(log: Log, delivery: Delivery, before_turn: int | None) -> Iter
         stop = position
     # The checkpoint at `stop` is included, in case damage has left it as the turn's first trace.
     lines = takewhile(lambda line: stop is None or line[0] <= stop, log.read(start))
-    return replay(delivery, lines)
+    return replay(shape, lines)

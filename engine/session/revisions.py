@@ -9,8 +9,8 @@ import msgspec
 from msgspec.structs import replace
 from pyrsistent import thaw
 
-from turncontext.fragments.line_diff import hunks_between
-from turncontext.statements import Statement
+from turncontext.rules.amendments.line_diff import hunks_between
+from turncontext.rules.statements import Statement
 
 # The code points of the old text from a start up to an end, and what takes their place.
 Splice = tuple[int, int, str]

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterable
 from itertools import chain, islice, takewhile
 from typing import Any, Literal, Self
 
-from turncontext.baseline import TurnContextItem, baseline_of
-from turncontext.context import TurnContext
-from turncontext.dialect import Dialect
-from turncontext.dialects import delivery_of, dialect_for
+from turncontext.baseline import TurnContextItem, build_baseline
+from turncontext.context import TurnContext, render_context, restore_context
+from turncontext.dialects import Dialect, build_dialect, get_shape
 from turncontext.fragments.base import Fragment, Item
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
@@ -18,7 +17,7 @@ from turncontext.session import branching, compaction, entries, given, replay, s
 from turncontext.session.errors import LogDamageWarning, NoSuchTurn, SessionError
 from turncontext.session.meter import TokenMeter
 from turncontext.session.records import (
-    LoggedItem,
+    LogEntry,
     Origin,
     Record,
     as_stored,
@@ -32,11 +31,10 @@ from turncontext.session.stores.hold import Hold
 from turncontext.session.stores.interface import Log, Store
 from turncontext.session.stores.locating import Name, checked_name, store_or_files
 from turncontext.session.stores.memory import MemoryStore
-from turncontext.session.window import Window, strays_among
-from turncontext.statements import context_of, statements_of
+from turncontext.session.window import History, find_stray_results
 from turncontext.tokens import estimate_item_tokens
 from turncontext.visibility import TurnItem
-from turncontext.wire.delivery import Delivery
+from turncontext.wire.shape import Shape
 
 # Text, content parts, items, fragments, or a list of these.
 Input = Any
@@ -69,10 +67,10 @@ class Session:
         self._meter = TokenMeter(count_tokens)
         self._store: Store | None = None
         self._name = "session"
-        delivery, memory = delivery_of(dialect), MemoryStore()
-        self._hold = Hold(memory.open_with(self._name, header_for(delivery)))
+        shape, memory = get_shape(dialect), MemoryStore()
+        self._hold = Hold(memory.open_with(self._name, header_for(shape)))
         self._read_only = False
-        self._state = SessionState(window=Window(delivery))
+        self._state = SessionState(window=History(shape))
         self._wording: Wording = BUILT_IN_WORDING
 
     @classmethod
@@ -92,8 +90,8 @@ class Session:
         """
         session = cls(count_tokens=count_tokens, keep_user_tokens=keep_user_tokens)
         session._store, session._name = store_or_files(store), checked_name(name)
-        wanted = delivery_of(dialect)
-        if wanted != Delivery() and not read_only:
+        wanted = get_shape(dialect)
+        if wanted != Shape() and not read_only:
             log = session._store.open_with(session._name, header_for(wanted))
         else:
             log = session._store.open(session._name, read_only=read_only)
@@ -126,14 +124,14 @@ class Session:
     def start_turn(self, context: TurnContext, input: Input = None) -> None:
         """Log `context`, then append the updates that it needs and the turn's input."""
         with self._hold:
-            wanted, wording = statements_of(context), context.wording
-            new = given.from_input(self._delivery, input, wording)
+            wanted, wording = render_context(context), context.wording
+            new = given.from_input(self._shape, input, wording)
             self._commit(lambda state: steps.start_turn(state, wanted, new, wording), context)
 
     def prompt(self, context: TurnContext | None = None) -> list[Item]:
         """Append what is missing, and return the request. A `context` replaces the logged one."""
         with self._hold:
-            wanted = self._state.settings if context is None else statements_of(context)
+            wanted = self._state.settings if context is None else render_context(context)
             wording = self._wording if context is None else context.wording
             if self._read_only:
                 return steps.ready_to_send(self._state, wanted, wording).request()
@@ -142,9 +140,9 @@ class Session:
 
     def record(self, items: Any) -> None:
         """Append the model's output and tool results: a response, a message, or several."""
-        output = given.from_items(self._delivery, items)
+        output = given.from_items(self._shape, items)
         with self._hold:
-            if compaction.after_last_compaction_item(self._delivery, output):
+            if compaction.after_last_compaction_item(self._shape, output):
                 _report_unpaired(self._state.window, output)
                 retention, wording = self._retention, self._wording
                 self._commit(
@@ -155,12 +153,12 @@ class Session:
 
     def add_input(self, input: Input) -> None:
         """Append more from the user within the current turn."""
-        new = given.from_input(self._delivery, input, self._wording)
+        new = given.from_input(self._shape, input, self._wording)
         self._commit(lambda state: steps.append(state, "input", new))
 
     def inject(self, *fragments: Fragment) -> None:
         """Append event fragments, a message each."""
-        new = [given.from_fragment(self._delivery, one, self._wording) for one in fragments]
+        new = [given.from_fragment(self._shape, one, self._wording) for one in fragments]
         self._commit(lambda state: steps.append(state, "inject", new))
 
     def release(self, source: str) -> None:
@@ -169,7 +167,7 @@ class Session:
 
     def update(self, context: TurnContext) -> None:
         """Log new settings now. They are stated with the next request."""
-        wanted = statements_of(context)
+        wanted = render_context(context)
         self._commit(lambda state: steps.update(state, wanted), context)
 
     def interrupt(self) -> None:
@@ -189,11 +187,11 @@ class Session:
                 summary = compaction.checked_result(summary(shown.request()))
             self._compact(summary, mid_turn, shown)
 
-    def _shown_to_summariser(self) -> Window:
+    def _shown_to_summariser(self) -> History:
         self._writable_log()  # refuse before a summary is paid for
         return compaction.shown_to_summariser(self._state, self._wording)
 
-    def _compact(self, summary: Replacement, mid_turn: bool, shown: Window) -> None:
+    def _compact(self, summary: Replacement, mid_turn: bool, shown: History) -> None:
         with self._hold:
             # The summariser may itself have changed the settings, and looked again.
             state = compaction.having_shown(self._state, shown, self._shown_to_summariser())
@@ -201,13 +199,13 @@ class Session:
             if isinstance(summary, str):
                 record = compaction.with_summary(state, summary, self._retention, mid_turn, wording)
             else:
-                history = given.from_items(self._delivery, summary)
+                history = given.from_items(self._shape, summary)
                 record = compaction.with_history(state, shown, history, mid_turn, wording)
             self._commit(lambda _: record)
 
     def adopt(self, history: Iterable[Any], context: TurnContext) -> None:
         """Replace the history with one that was kept elsewhere. The next request corrects it."""
-        new, wanted = given.from_items(self._delivery, history), statements_of(context)
+        new, wanted = given.from_items(self._shape, history), render_context(context)
         self._commit(lambda state: compaction.adopt(state, new, wanted), context)
 
     def rollback(self, turns: int = 1) -> None:
@@ -252,10 +250,10 @@ class Session:
         """
         with self._hold:
             self._open_log()
-            wanted, wording, state = statements_of(context), context.wording, self._state
-            new = given.from_input(self._delivery, input, wording)
+            wanted, wording, state = render_context(context), context.wording, self._state
+            new = given.from_input(self._shape, input, wording)
             records = branching.spawned(state, wanted, new, wording, self._origin("spawn", state))
-            lines = [header_for(self._delivery), *(as_stored(record)[0] for record in records)]
+            lines = [header_for(self._shape), *(as_stored(record)[0] for record in records)]
             return self._branch(name, store, lines, wording)
 
     @property
@@ -265,13 +263,13 @@ class Session:
 
     @property
     def dialect(self) -> Dialect:
-        return dialect_for(self._delivery)
+        return build_dialect(self._shape)
 
     @property
     def baseline(self) -> TurnContextItem:
         """What the history has told the model."""
         state = self._state
-        return baseline_of(state.window.standing.told, state.settings)
+        return build_baseline(state.window.standing.told, state.settings)
 
     @property
     def context(self) -> TurnContext:
@@ -300,14 +298,14 @@ class Session:
 
     def visible(self) -> list[TurnItem]:
         """The live history as a person should see it, going by who wrote each item."""
-        return entries.visible_items(self._delivery, self._state.window.everything())
+        return entries.visible_items(self._shape, self._state.window.everything())
 
     def estimate_tokens(self, input: Input = None) -> int:
         """The size of the next request, with the updates that it needs and any coming `input`."""
         with self._hold:
             window = steps.ready_to_send(self._state, self._state.settings, self._wording)
             coming = window.entries[len(self._state.window.entries) :]
-            coming += given.from_input(self._delivery, input, self._wording)
+            coming += given.from_input(self._shape, input, self._wording)
             return self._meter.total(self._state.window.entries) + self._meter.count(coming)
 
     def should_compact(
@@ -335,11 +333,11 @@ class Session:
                 self._wording = context.wording
 
     @property
-    def _delivery(self) -> Delivery:
-        return self._state.window.delivery
+    def _shape(self) -> Shape:
+        return self._state.window.shape
 
     def _context_of(self, state: SessionState) -> TurnContext:
-        return context_of(state.settings).replace(wording=self._wording)
+        return restore_context(state.settings).replace(wording=self._wording)
 
     def _origin(self, kind: Literal["fork", "spawn"], state: SessionState) -> Origin:
         # A path need not be valid Unicode, but a log must be.
@@ -377,7 +375,7 @@ class Session:
         return replay.at_first_request(start, later)
 
     def _start_of_turn(self, turn: int, stacklevel: int = 4) -> replay.ReplayedLine:
-        start, damage = replay.start_of_turn(self._open_log(), self._delivery, turn)
+        start, damage = replay.start_of_turn(self._open_log(), self._shape, turn)
         self._warn_of(damage, stacklevel)
         return start
 
@@ -404,7 +402,7 @@ class Session:
         return number
 
 
-def _report_unpaired(window: Window, new: Iterable[LoggedItem]) -> None:
-    for result in strays_among(window, new):
+def _report_unpaired(window: History, new: Iterable[LogEntry]) -> None:
+    for result in find_stray_results(window, new):
         message = "the output for call %r answers no open call, and will not be sent"
         logging.getLogger("turncontext").warning(message, result.label)

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
-from turncontext.session.records import LoggedItem, Record
+from turncontext.rules.beliefs import Belief, doubt_all
+from turncontext.rules.statements import Options, Statements, freeze_value
+from turncontext.session.records import LogEntry, Record
 from turncontext.session.revisions import completed
 from turncontext.session.stack import Stack
-from turncontext.session.window import Standing, Window, extend, gone_on, split_answers
-from turncontext.settings_diff import Told, in_doubt
-from turncontext.statements import Options, Statements, frozen_value
+from turncontext.session.window import History, Ledger, extend, gone_on, split_answers
 
-_NO_MARKS: Stack[Standing] = Stack()
+_NO_MARKS: Stack[Ledger] = Stack()
 _NO_SETTINGS = Statements({}, Options())
 
 
@@ -21,10 +21,10 @@ class SessionState(msgspec.Struct, frozen=True):
     turns: int = 0
     started: int = 0
     settings: Statements = _NO_SETTINGS
-    window: Window = Window()
+    window: History = History()
     # How things stood before each turn that began in this window. These hold a position and not
     # a vector, since the garbage collector would walk every element of every vector.
-    marks: Stack[Standing] = _NO_MARKS
+    marks: Stack[Ledger] = _NO_MARKS
 
     @property
     def turns_before_window(self) -> int:
@@ -33,12 +33,12 @@ class SessionState(msgspec.Struct, frozen=True):
 
 def apply(state: SessionState, record: Record) -> SessionState:
     if record.op == "checkpoint":
-        state = SessionState(turns=record.turns, window=Window(state.window.delivery))
+        state = SessionState(turns=record.turns, window=History(state.window.shape))
     state = _with_turns(state, record.turns - (record.op == "turn"))
     window, marks = state.window, state.marks
     if record.op == "turn":
         marks = marks.extended([window.standing])
-    entries: Sequence[LoggedItem] = record.entries
+    entries: Sequence[LogEntry] = record.entries
     if window.standing.calls.due and record.op in ("turn", "prompt", "interrupt"):
         # These answer every call that was due, so any other has lost its output to damage.
         answers, entries = split_answers(window, entries)
@@ -52,7 +52,7 @@ def apply(state: SessionState, record: Record) -> SessionState:
         said = () if record.op == "checkpoint" else [new.ends for new in record.entries]
         window = window.released(set(record.released).difference(said))
     if record.unknown:
-        unknown = {section: Told("unknown", role) for section, role in record.unknown.items()}
+        unknown = {section: Belief("unknown", role) for section, role in record.unknown.items()}
         window = window.amended(told={**window.standing.told, **unknown})
     settings = _with_settings(state.settings, record)
     return SessionState(record.seq, record.turns, record.started, settings, window, marks)
@@ -60,7 +60,7 @@ def apply(state: SessionState, record: Record) -> SessionState:
 
 def after_damage(state: SessionState) -> SessionState:
     """Nobody knows what a lost record said, so everything is restated."""
-    return replace(state, window=state.window.amended(told=in_doubt(state.window.standing.told)))
+    return replace(state, window=state.window.amended(told=doubt_all(state.window.standing.told)))
 
 
 def _with_turns(state: SessionState, turns: int) -> SessionState:
@@ -87,5 +87,5 @@ def _with_settings(settings: Statements, record: Record) -> Statements:
         elif revision := record.revisions.get(section):
             changed[section] = completed(settings.get(section), new, revision)
         else:
-            changed[section] = new if new.form else replace(new, value=frozen_value(new.value))
+            changed[section] = new if new.form else replace(new, value=freeze_value(new.value))
     return changed

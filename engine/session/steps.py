@@ -7,18 +7,19 @@ from turncontext.fragments.checks import invalid
 from turncontext.fragments.events import TurnAborted
 from turncontext.fragments.internal import Ending
 from turncontext.fragments.wording import Wording
+from turncontext.rules.beliefs import Belief
+from turncontext.rules.statements import Options, Statement, Statements
+from turncontext.rules.updates import find_updates, render_updates
 from turncontext.session.entries import active_sources, entry, with_abandoned_calls_aborted
 from turncontext.session.given import from_fragment
-from turncontext.session.records import LoggedItem, Op, Record
+from turncontext.session.records import LogEntry, Op, Record
 from turncontext.session.revisions import as_logged
 from turncontext.session.state import SessionState
-from turncontext.session.window import Window, extend, gone_on, split_answers
-from turncontext.settings_diff import Told, messages_for, updates_needed
-from turncontext.statements import Options, Statement, Statements
+from turncontext.session.window import History, extend, gone_on, split_answers
 
 
 def start_turn(
-    state: SessionState, wanted: Statements, given: Sequence[LoggedItem], wording: Wording
+    state: SessionState, wanted: Statements, given: Sequence[LogEntry], wording: Wording
 ) -> Record:
     answers, rest = split_answers(state.window, given)
     window = extend(state.window, answers) if answers else state.window
@@ -35,7 +36,7 @@ def start_turn(
             *answers,
             *outputs,
             *updates,
-            *with_abandoned_calls_aborted(window.delivery, rest),
+            *with_abandoned_calls_aborted(window.shape, rest),
         ),
         **_changes(state.settings, wanted),
     )
@@ -54,13 +55,13 @@ def update(state: SessionState, wanted: Statements) -> Record | None:
     return next_record(state, "settings", **changes) if changes else None
 
 
-def append(state: SessionState, op: Op, entries: Sequence[LoggedItem]) -> Record | None:
+def append(state: SessionState, op: Op, entries: Sequence[LogEntry]) -> Record | None:
     return next_record(state, op, entries=tuple(entries)) if entries else None
 
 
 def interrupt(state: SessionState, wording: Wording) -> Record:
     window = state.window
-    entries = (*window.aborted_outputs(), from_fragment(window.delivery, TurnAborted(), wording))
+    entries = (*window.aborted_outputs(), from_fragment(window.shape, TurnAborted(), wording))
     return next_record(state, "interrupt", entries=entries)
 
 
@@ -71,7 +72,7 @@ def release(state: SessionState, source: str) -> Record | None:
     # An adopted history does not show what was durable, only what it last said.
     is_active = source in window.standing.durable or (
         source not in window.standing.endings_owed
-        and source in active_sources(window.delivery, window.everything())
+        and source in active_sources(window.shape, window.everything())
     )
     return next_record(state, "release", released=(source,)) if is_active else None
 
@@ -81,9 +82,9 @@ def rollback(state: SessionState, turns: int) -> Record:
     return next_record(state, "rollback", turns=turns)
 
 
-def rollback_to(state: SessionState, turns: int, earlier: Window) -> Record:
+def rollback_to(state: SessionState, turns: int, earlier: History) -> Record:
     """Go back across a checkpoint. The result is one too, so that opening never looks further."""
-    entries = with_abandoned_calls_aborted(earlier.delivery, earlier.everything())
+    entries = with_abandoned_calls_aborted(earlier.shape, earlier.everything())
     standing = earlier.standing
     return checkpoint(
         state,
@@ -96,7 +97,7 @@ def rollback_to(state: SessionState, turns: int, earlier: Window) -> Record:
 
 
 def checkpoint(
-    state: SessionState, entries: Iterable[LoggedItem], told: Mapping[str, Told], **fields: Any
+    state: SessionState, entries: Iterable[LogEntry], told: Mapping[str, Belief], **fields: Any
 ) -> Record:
     """A record that needs no earlier one. `told` is what stands after `entries`."""
     unknown = {section: last.role for section, last in told.items() if last.status == "unknown"}
@@ -104,7 +105,7 @@ def checkpoint(
     return next_record(state, "checkpoint", entries=tuple(entries), unknown=unknown, **fields)
 
 
-def missing(window: Window, wanted: Statements, wording: Wording) -> list[LoggedItem]:
+def missing(window: History, wanted: Statements, wording: Wording) -> list[LogEntry]:
     """What a request needs first: an output for each open call, then the updates."""
     outputs, window = _answered(window)
     if window.standing.calls.due:
@@ -112,23 +113,23 @@ def missing(window: Window, wanted: Statements, wording: Wording) -> list[Logged
     return [*outputs, *updates_for(window, wanted, wording), *_endings(window, wording)]
 
 
-def updates_for(window: Window, wanted: Statements, wording: Wording) -> list[LoggedItem]:
-    items = messages_for(updates_needed(window.standing.told, wanted), wording)
-    return [entry("harness", window.delivery.converted(item)) for item in items]
+def updates_for(window: History, wanted: Statements, wording: Wording) -> list[LogEntry]:
+    items = render_updates(find_updates(window.standing.told, wanted), wording)
+    return [entry("harness", window.shape.convert(item)) for item in items]
 
 
-def _endings(window: Window, wording: Wording) -> list[LoggedItem]:
+def _endings(window: History, wording: Wording) -> list[LogEntry]:
     endings = (Ending.of(source, wording) for source in sorted(window.standing.endings_owed))
-    return [from_fragment(window.delivery, ending, wording) for ending in endings]
+    return [from_fragment(window.shape, ending, wording) for ending in endings]
 
 
-def _answered(window: Window) -> tuple[list[LoggedItem], Window]:
+def _answered(window: History) -> tuple[list[LogEntry], History]:
     outputs = window.aborted_outputs()
     # That lets in held messages, which may be look-alikes.
     return outputs, extend(window, outputs) if outputs else window
 
 
-def ready_to_send(state: SessionState, wanted: Statements, wording: Wording) -> Window:
+def ready_to_send(state: SessionState, wanted: Statements, wording: Wording) -> History:
     return extend(state.window, missing(state.window, wanted, wording))
 
 

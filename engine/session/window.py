@@ -7,79 +7,79 @@ import msgspec
 from pyrsistent import PMap, pmap
 
 from turncontext.fragments.base import Item
-from turncontext.reading import after_reading
+from turncontext.rules.beliefs import Belief
+from turncontext.rules.reading import read_beliefs
 from turncontext.session.entries import entry, messages_of
 from turncontext.session.open_calls import FrozenCalls
-from turncontext.session.records import LoggedItem
+from turncontext.session.records import LogEntry
 from turncontext.session.stack import Stack
-from turncontext.settings_diff import Told
-from turncontext.wire.delivery import Delivery
+from turncontext.wire.mending import abort_calls
 from turncontext.wire.message import Call, Message, Result
-from turncontext.wire.repair import aborted
-from turncontext.wire.request import request_for
+from turncontext.wire.request import build_request
+from turncontext.wire.shape import Shape
 
-_EMPTY: Stack[LoggedItem] = Stack()
+_EMPTY: Stack[LogEntry] = Stack()
 
 
-class Standing(msgspec.Struct, frozen=True):
+class Ledger(msgspec.Struct, frozen=True):
     """All that follows from the first `size` entries. Its mappings are never changed in place."""
 
     size: int = 0
-    told: Mapping[str, Told] = {}
+    told: Mapping[str, Belief] = {}
     calls: FrozenCalls = FrozenCalls()
     # Messages that arrived while a call was due. They go in after its output (P4).
-    held: Stack[LoggedItem] = _EMPTY
-    durable: PMap[str, LoggedItem] = pmap()
+    held: Stack[LogEntry] = _EMPTY
+    durable: PMap[str, LogEntry] = pmap()
     endings_owed: frozenset[str] = frozenset()  # released sources, until the history says so
 
 
-class Window(msgspec.Struct, frozen=True):
+class History(msgspec.Struct, frozen=True):
     """The entries since the last checkpoint."""
 
-    delivery: Delivery = Delivery()
-    entries: Stack[LoggedItem] = _EMPTY
-    standing: Standing = Standing()
+    shape: Shape = Shape()
+    entries: Stack[LogEntry] = _EMPTY
+    standing: Ledger = Ledger()
 
-    def everything(self) -> list[LoggedItem]:
+    def everything(self) -> list[LogEntry]:
         return [*self.entries, *self.standing.held]
 
     def request(self) -> list[Item]:
         """Fresh copies of the entries, placed and repaired."""
-        return request_for(self.delivery, messages_of(self.delivery, self.entries), kept="before")
+        return build_request(self.shape, messages_of(self.shape, self.entries), kept="before")
 
     def due_calls(self) -> list[Call]:
         return self.standing.calls.thawed().waiting() if self.standing.calls.due else []
 
-    def aborted_outputs(self) -> list[LoggedItem]:
-        return [entry("model", m.raw) for m in aborted(self.delivery.format, self.due_calls())]
+    def aborted_outputs(self) -> list[LogEntry]:
+        return [entry("model", m.raw) for m in abort_calls(self.shape.format, self.due_calls())]
 
-    def amended(self, **changes: object) -> "Window":
+    def amended(self, **changes: object) -> "History":
         standing = msgspec.structs.replace(self.standing, **changes)
-        return Window(self.delivery, self.entries, standing)
+        return History(self.shape, self.entries, standing)
 
-    def released(self, sources: Collection[str]) -> "Window":
+    def released(self, sources: Collection[str]) -> "History":
         durable, owed = self.standing.durable, self.standing.endings_owed
         return self.amended(
             durable=reduce(PMap.discard, sources, durable), endings_owed=owed.union(sources)
         )
 
-    def carried(self) -> list[LoggedItem]:
+    def carried(self) -> list[LogEntry]:
         """The latest durable entry of each source, in the order of the history."""
         durable = self.standing.durable
         return [old for old in self.everything() if old.durable and durable.get(old.durable) is old]
 
-    def rewound(self, earlier: Standing) -> "Window":
-        return Window(self.delivery, self.entries.first(earlier.size), earlier)
+    def rewound(self, earlier: Ledger) -> "History":
+        return History(self.shape, self.entries.first(earlier.size), earlier)
 
 
-def extend(window: Window, entries: Iterable[LoggedItem]) -> Window:
+def extend(window: History, entries: Iterable[LogEntry]) -> History:
     """The window with `entries` added, except for outputs that answer no call."""
-    before, delivery = window.standing, window.delivery
+    before, shape = window.standing, window.shape
     calls, held = before.calls.thawed(), before.held
     durable, owed = before.durable, before.endings_owed
     added: list[Message] = []
-    for message in messages_of(delivery, entries):
-        new: LoggedItem = message.origin
+    for message in messages_of(shape, entries):
+        new: LogEntry = message.entry
         if new.durable is not None:
             durable, owed = durable.set(new.durable, new), owed - {new.durable}
         elif new.ends is not None:
@@ -92,10 +92,10 @@ def extend(window: Window, entries: Iterable[LoggedItem]) -> Window:
             continue
         added.append(message)
         if held and not calls.due:
-            added += messages_of(delivery, held)
+            added += messages_of(shape, held)
             held = _EMPTY
-    told = after_reading(before.told, added, delivery, authors_known=True)
-    standing = Standing(
+    told = read_beliefs(before.told, added, shape, authors_known=True)
+    standing = Ledger(
         size=before.size + len(added),
         told=before.told if told == before.told else told,  # shared, as each turn keeps one
         calls=FrozenCalls.of(calls),
@@ -103,16 +103,16 @@ def extend(window: Window, entries: Iterable[LoggedItem]) -> Window:
         durable=durable,
         endings_owed=owed,
     )
-    return Window(delivery, window.entries.extended(m.origin for m in added), standing)
+    return History(shape, window.entries.extended(m.entry for m in added), standing)
 
 
-def strays_among(window: Window, entries: Iterable[LoggedItem]) -> list[Result]:
+def find_stray_results(window: History, entries: Iterable[LogEntry]) -> list[Result]:
     """The results that would answer no call."""
     calls, outputs = window.standing.calls.thawed(), (new for new in entries if new.by == "model")
-    return [lost for m in messages_of(window.delivery, outputs) for lost in calls.take(m)]
+    return [lost for m in messages_of(window.shape, outputs) for lost in calls.take(m)]
 
 
-def gone_on(window: Window) -> Window:
+def gone_on(window: History) -> History:
     """Stop waiting for a server to finish its own call, and let in what was held for it."""
     standing = window.standing
     if not standing.calls.due:
@@ -124,15 +124,15 @@ def gone_on(window: Window) -> Window:
 
 
 def split_answers(
-    window: Window, entries: Sequence[LoggedItem]
-) -> tuple[list[LoggedItem], list[LoggedItem]]:
+    window: History, entries: Sequence[LogEntry]
+) -> tuple[list[LogEntry], list[LogEntry]]:
     """Those of `entries` that answer the calls that are due, and all the rest."""
     if not window.standing.calls.due:
         return [], list(entries)
     calls = FrozenCalls(window.standing.calls.due).thawed()
-    answers: list[LoggedItem] = []
-    rest: list[LoggedItem] = []
-    for message in messages_of(window.delivery, entries):
+    answers: list[LogEntry] = []
+    rest: list[LogEntry] = []
+    for message in messages_of(window.shape, entries):
         found = [calls.answer(result) for result in message.results]
-        (answers if any(found) else rest).append(message.origin)
+        (answers if any(found) else rest).append(message.entry)
     return answers, rest

@@ -5,15 +5,15 @@ Each takes the history's `dialect`, which a scenario passes by itself.
 
 from itertools import groupby
 
-from turncontext.dialect import Dialect
+from turncontext.dialects import Dialect
 from turncontext.fragments.base import Item
 from turncontext.fragments.blocks import only_blocks
 from turncontext.testing.assertions.readers import MarkerReader
 from turncontext.testing.assertions.sent import SentRequest, dialect_of, read_request, reply_texts
 from turncontext.testing.errors import Unsupported
 from turncontext.wire.format import BETWEEN_TEXTS, Format
+from turncontext.wire.mending import drop_parts
 from turncontext.wire.message import Message
-from turncontext.wire.repair import without
 from turncontext.wire.replies import compaction_item
 
 __all__ = [
@@ -58,7 +58,10 @@ def keep_tail(history: list[Item], dialect: Dialect | None = None) -> list[Item]
     messages, format = _messages(history, dialect)
     replies = [i for i, m in enumerate(messages) if m.speaker == "model" and reply_texts(format, m)]
     start = replies[-2] + 1 if len(replies) > 1 else 0
-    return [format.of_texts("user", ["What came before is summarised here."]), *history[start:]]
+    return [
+        format.build_text_message("user", ["What came before is summarised here."]),
+        *history[start:],
+    ]
 
 
 def add_compaction_item(history: list[Item], dialect: Dialect | None = None) -> list[Item]:
@@ -72,7 +75,7 @@ def add_compaction_item(history: list[Item], dialect: Dialect | None = None) -> 
 def drop_tool_calls(history: list[Item], dialect: Dialect | None = None) -> list[Item]:
     """Lose the calls and keep their outputs."""
     messages, format = _messages(history, dialect)
-    kept = without(format, messages, [(m, call.part) for m in messages for call in m.calls])
+    kept = drop_parts(format, messages, [(m, call.part) for m in messages for call in m.calls])
     return [message.raw for message in kept if message.raw not in message.unfinished]
 
 
@@ -80,7 +83,7 @@ def join_parts(history: list[Item], dialect: Dialect | None = None) -> list[Item
     """A store that keeps one text a message."""
     messages, format = _messages(history, dialect)
     return [
-        format.with_content(m.raw, format.as_parts(BETWEEN_TEXTS.join(m.texts)))
+        format.replace_content(m.raw, format.to_parts(BETWEEN_TEXTS.join(m.texts)))
         if _is_text(format, m) and len(m.texts) > 1
         else m.raw
         for m in messages
@@ -94,7 +97,11 @@ def merge_messages(history: list[Item], dialect: Dialect | None = None) -> list[
     for speaker, group in groupby(messages, lambda m: _is_text(format, m) and m.speaker):
         run = [message.raw for message in group]
         if speaker and len(run) > 1:
-            run = [format.with_content(run[0], [part for raw in run for part in format.parts(raw)])]
+            run = [
+                format.replace_content(
+                    run[0], [part for raw in run for part in format.get_parts(raw)]
+                )
+            ]
         merged += run
     return merged
 
@@ -103,7 +110,7 @@ def change_roles(history: list[Item], dialect: Dialect | None = None) -> list[It
     """A store with no developer or system role, which keeps our messages as the user's."""
     messages, format = _messages(history, dialect)
     return [
-        format.new("user", format.parts(m.raw))
+        format.build_message("user", format.get_parts(m.raw))
         if m.speaker in _INSTRUCTIONS and any(map(only_blocks, m.texts))
         else m.raw
         for m in messages
@@ -116,7 +123,7 @@ def _read(history: list[Item], dialect: Dialect | None) -> SentRequest:
 
 def _messages(history: list[Item], dialect: Dialect | None) -> tuple[list[Message], Format]:
     """The caller's own objects, so that a harness can find those that were left alone."""
-    format = _read(history, dialect).delivery.format
+    format = _read(history, dialect).shape.format
     return list(map(format.read, history)), format
 
 
@@ -126,4 +133,4 @@ def _stating(kept: SentRequest) -> set[int]:
 
 
 def _is_text(format: Format, message: Message) -> bool:
-    return bool(message.texts) and len(message.texts) == len(format.parts(message.raw))
+    return bool(message.texts) and len(message.texts) == len(format.get_parts(message.raw))

@@ -4,7 +4,7 @@ from typing import Any
 
 from turncontext.fragments.base import Item
 from turncontext.wire.format import ABORTED, Format, part_types
-from turncontext.wire.items import as_dict, fields_of
+from turncontext.wire.items import as_dict, get_fields
 from turncontext.wire.message import Call, Message, Result, Speaker
 
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
@@ -25,7 +25,7 @@ class AnthropicFormat(Format):
     system_turn_is_last = True
 
     def read(self, raw: Any) -> Message:
-        item = raw if type(raw) is dict else fields_of(raw)
+        item = raw if type(raw) is dict else get_fields(raw)
         role, content = item.get("role"), item.get("content")
         if role == "assistant":
             if type(content) is str and content:
@@ -35,13 +35,13 @@ class AnthropicFormat(Format):
             # The model stops seeing a turn that is cleared, so it states nothing.
             is_cleared = item.get("clear_at") == "next_user_message"
             speaker: Speaker = "developer" if role == "developer" else "system"
-            return Message(raw, speaker, () if is_cleared else self.texts_in(content))
+            return Message(raw, speaker, () if is_cleared else self.get_texts(content))
         if type(content) is str:
             return Message(raw, "user", (content,))
         texts, results = [], []
         blocks = self._blocks(content)
         for block in blocks:
-            fields = block if type(block) is dict else fields_of(block)
+            fields = block if type(block) is dict else get_fields(block)
             if fields.get("type") == "tool_result":
                 call_id, is_final = fields.get("tool_use_id"), fields.get("status") != "running"
                 results.append(
@@ -56,7 +56,7 @@ class AnthropicFormat(Format):
         calls, results, thinking, compacts = [], [], [], False
         blocks = self._blocks(content) if content else ()
         for block in blocks:
-            fields = block if type(block) is dict else fields_of(block)
+            fields = block if type(block) is dict else get_fields(block)
             kind = fields.get("type")
             if kind in _THINKING:
                 thinking.append(block)
@@ -79,26 +79,26 @@ class AnthropicFormat(Format):
 
     def _blocks(self, content: object) -> list[Any]:
         is_usual = type(content) is list and len(content) == 1 and type(content[0]) is dict
-        return content if is_usual else self.as_parts(content)  # type: ignore[return-value]
+        return content if is_usual else self.to_parts(content)  # type: ignore[return-value]
 
     def recognises(self, item: Item) -> bool:
         if "clear_at" in item or not part_types(item).isdisjoint(_OWN_TYPES):
             return True
-        blocks = map(fields_of, self.as_parts(item.get("content")) if "role" in item else [item])
+        blocks = map(get_fields, self.to_parts(item.get("content")) if "role" in item else [item])
         return any(
             "type" in block and not block.keys().isdisjoint(("source", "signature", "tool_use_id"))
             for block in blocks
         ) or ("role" in item and "compaction" in part_types(item))
 
-    def messages_in(self, response: Item) -> list[Any] | None:
+    def unpack_response(self, response: Item) -> list[Any] | None:
         if response.get("role") != "assistant" or not {"stop_reason", "usage"} & response.keys():
             return None
-        return [self.new("assistant", response.get("content") or [])]
+        return [self.build_message("assistant", response.get("content") or [])]
 
     def is_part(self, item: Item) -> bool:
         return "type" in item and "role" not in item and item["type"] not in _STREAM_EVENTS
 
-    def data_fields(self, part: Item) -> tuple[str, ...]:
+    def get_data_fields(self, part: Item) -> tuple[str, ...]:
         kind, source = part.get("type"), part.get("source")
         if kind == "container_upload":
             return ("file_id",)
@@ -106,19 +106,19 @@ class AnthropicFormat(Format):
             return ()
         return () if source.get("type") in ("text", "content") else ("source",)
 
-    def aborted(self, call: Call) -> Item:
+    def build_aborted_result(self, call: Call) -> Item:
         block = {"type": "tool_result", "tool_use_id": call.id, "content": ABORTED}
-        if toolset := fields_of(call.part).get("toolset_name"):
+        if toolset := get_fields(call.part).get("toolset_name"):
             block["toolset_name"] = toolset
-        return self.new("user", [block | {"is_error": True}])
+        return self.build_message("user", [block | {"is_error": True}])
 
-    def closed_with(self, message: Message, text: str) -> Item:
+    def append_to_result(self, message: Message, text: str) -> Item:
         last = message.results[-1]
-        closed = as_dict(last.part) | {"content": self.followed_by(last.output, text)}
-        blocks = [closed if block is last.part else block for block in self.parts(message.raw)]
-        return self.with_content(message.raw, blocks)
+        closed = as_dict(last.part) | {"content": self.append_text(last.output, text)}
+        blocks = [closed if block is last.part else block for block in self.get_parts(message.raw)]
+        return self.replace_content(message.raw, blocks)
 
-    def thought_in(self, part: Item) -> str | None:
+    def get_thought(self, part: Item) -> str | None:
         return part.get("thinking") if part.get("type") == "thinking" else None
 
 

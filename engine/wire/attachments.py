@@ -10,14 +10,14 @@ from turncontext.wire.items import as_dict, is_record
 _FREE_FORM = ("input", "args", "arguments", "response", "tools")
 
 
-def attachments_in(value: object) -> Iterator[list[Any]]:
+def find_attachments(value: object) -> Iterator[list[Any]]:
     """For each attachment, the values that hold its data."""
     if isinstance(value, list | tuple):
         for member in value:
-            yield from attachments_in(member)
+            yield from find_attachments(member)
     elif not isinstance(value, str) and is_record(value):
         part = as_dict(value)
-        if fields := [name for format in FORMATS for name in format.data_fields(part)]:
+        if fields := [name for format in FORMATS for name in format.get_data_fields(part)]:
             yield [part[name] for name in set(fields) if part.get(name)]
         else:
-            yield from attachments_in([v for key, v in part.items() if key not in _FREE_FORM])
+            yield from find_attachments([v for key, v in part.items() if key not in _FREE_FORM])

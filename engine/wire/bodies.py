@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from turncontext.fragments.base import Item
 from turncontext.fragments.checks import invalid
-from turncontext.wire.items import as_dict, fields_of, is_record
+from turncontext.wire.items import as_dict, get_fields, is_record
 
 _MESSAGES = ("messages", "input", "contents")
 _SYSTEM = ("system", "instructions", "system_instruction", "systemInstruction")
@@ -24,11 +24,11 @@ class RequestBody(NamedTuple):
     messages: Any
 
 
-def body_of(given: object) -> RequestBody:
+def parse_body(given: object) -> RequestBody:
     """From the JSON of any format, or the keyword arguments of its client."""
-    fields = fields_of(given)
+    fields = get_fields(given)
     if is_record(config := fields.get("config")):  # Gemini's client
-        fields = {**fields_of(config), **fields}
+        fields = {**get_fields(config), **fields}
     messages = _first(fields, _MESSAGES)
     if messages is None or _first(fields, _HELD_BY_THE_SERVER):
         expected = f"a body that holds the whole conversation, in {' or '.join(_MESSAGES)}"
@@ -46,21 +46,21 @@ def has_cache_mark(value: Any) -> bool:
         return any(map(has_cache_mark, value))
     if not is_record(value):
         return False
-    fields = fields_of(value)
+    fields = get_fields(value)
     inner = map(fields.get, _PART_LISTS)
     return any(mark in fields for mark in _CACHE_MARKS) or any(map(has_cache_mark, inner))
 
 
-def without_cache_marks(value: Any) -> Any:
+def strip_cache_marks(value: Any) -> Any:
     """A lone text part becomes a string again, since only a part can carry a mark."""
     if isinstance(value, list | tuple):
-        parts = list(map(without_cache_marks, value))
+        parts = list(map(strip_cache_marks, value))
         is_lone_text = len(parts) == 1 and is_record(parts[0]) and set(parts[0]) == {"type", "text"}
         return parts[0]["text"] if is_lone_text else parts
     if not is_record(value):
         return value
     return {
-        name: without_cache_marks(field) if name in _PART_LISTS else field
+        name: strip_cache_marks(field) if name in _PART_LISTS else field
         for name, field in as_dict(value).items()
         if name not in _CACHE_MARKS
     }

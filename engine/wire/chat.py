@@ -4,7 +4,7 @@ from typing import Any
 
 from turncontext.fragments.base import Item
 from turncontext.wire.format import ABORTED, Format, part_types
-from turncontext.wire.items import as_dict, fields_of
+from turncontext.wire.items import as_dict, get_fields
 from turncontext.wire.message import Call, Message, Result
 
 _ATTACHMENTS = ("image_url", "input_audio", "file")  # each keeps its data in a field of that name
@@ -19,10 +19,10 @@ class ChatFormat(Format):
     speaking_roles = ("user", "assistant", "developer", "system", "tool", "function")
 
     def read(self, raw: Any) -> Message:
-        item = raw if type(raw) is dict else fields_of(raw)
+        item = raw if type(raw) is dict else get_fields(raw)
         role, content = item.get("role"), item.get("content")
         if role == "user" or role == "developer" or role == "system":
-            return Message(raw, role, self.texts_in(content))
+            return Message(raw, role, self.get_texts(content))
         if role == "tool":
             call_id = item.get("tool_call_id")  # some servers give calls no id
             result = Result("tool", call_id, None if call_id else item.get("name"), raw, content)
@@ -34,7 +34,7 @@ class ChatFormat(Format):
             calls = list(map(_call, made))
             return Message(raw, "model", (), calls)
         if call := item.get("function_call"):
-            name = fields_of(call).get("name")
+            name = get_fields(call).get("name")
             return Message(raw, "model", (), (Call("function", None, name, call),))
         if content or role != "assistant" or any(map(item.get, _REPLY_FIELDS)):
             return Message(raw, "model")
@@ -47,36 +47,36 @@ class ChatFormat(Format):
             or not part_types(item).isdisjoint(("image_url", "file"))
         )
 
-    def messages_in(self, response: Item) -> list[Any] | None:
+    def unpack_response(self, response: Item) -> list[Any] | None:
         if not isinstance(choices := response.get("choices"), list):
             return None
-        return [fields_of(choice).get("message") or choice for choice in choices[:1]]
+        return [get_fields(choice).get("message") or choice for choice in choices[:1]]
 
     def is_part(self, item: Item) -> bool:
         return item.get("type") in ("text", *_ATTACHMENTS)
 
-    def data_fields(self, part: Item) -> tuple[str, ...]:
+    def get_data_fields(self, part: Item) -> tuple[str, ...]:
         if "transcript" in part and "expires_at" in part:  # the sound of a reply
             return ("data",)
         return (part["type"],) if part.get("type") in _ATTACHMENTS else ()
 
-    def aborted(self, call: Call) -> Item:
+    def build_aborted_result(self, call: Call) -> Item:
         if call.kind == "function":
             return {"role": "function", "name": call.name, "content": ABORTED}
         return {"role": "tool", "tool_call_id": call.id, "content": ABORTED}
 
-    def closed_with(self, message: Message, text: str) -> Item:
-        return self.with_content(message.raw, self.followed_by(message.results[-1].output, text))
+    def append_to_result(self, message: Message, text: str) -> Item:
+        return self.replace_content(message.raw, self.append_text(message.results[-1].output, text))
 
-    def thought_in(self, part: Item) -> str | None:
+    def get_thought(self, part: Item) -> str | None:
         return next((t for t in map(part.get, _REASONING_FIELDS) if t and isinstance(t, str)), None)
 
-    def author_of(self, raw: Any) -> object:
-        return fields_of(raw).get("name")
+    def get_author(self, raw: Any) -> object:
+        return get_fields(raw).get("name")
 
-    def without(self, raw: Any, unwanted: Any) -> Item | None:
+    def drop_parts(self, raw: Any, unwanted: Any) -> Item | None:
         """Calls are fields of a reply here, and not parts."""
-        gone, fields = set(map(id, unwanted)), fields_of(raw)
+        gone, fields = set(map(id, unwanted)), get_fields(raw)
         if id(raw) in gone:
             return None
         rest = {k: v for k, v in as_dict(raw).items() if k not in ("tool_calls", "function_call")}
@@ -88,6 +88,6 @@ CHAT = ChatFormat()
 
 
 def _call(call: Any) -> Call:
-    fields = fields_of(call)
-    name = fields_of(fields.get("function") or fields.get("custom") or {}).get("name")
+    fields = get_fields(call)
+    name = get_fields(fields.get("function") or fields.get("custom") or {}).get("name")
     return Call("tool", fields.get("id"), name, call)

@@ -6,16 +6,16 @@ from turncontext.wire.anthropic import ANTHROPIC
 from turncontext.wire.chat import CHAT
 from turncontext.wire.format import Format, part_types
 from turncontext.wire.gemini import GEMINI
-from turncontext.wire.items import fields_of
+from turncontext.wire.items import get_fields
 from turncontext.wire.message import Message
 from turncontext.wire.responses import RESPONSES
 
 FORMATS: tuple[Format, ...] = (RESPONSES, CHAT, ANTHROPIC, GEMINI)
 
 
-def formats_of(raw: Any) -> tuple[Format, ...]:
+def find_formats(raw: Any) -> tuple[Format, ...]:
     """The formats that a message or a part can be in. Plain text fits several."""
-    item = fields_of(raw)
+    item = get_fields(raw)
     if "parts" not in item and len(item) == 2 and type(item.get("content")) is str:
         candidates = FORMATS[:-1]
     elif sure := tuple(format for format in FORMATS if format.recognises(item)):
@@ -28,14 +28,14 @@ def formats_of(raw: Any) -> tuple[Format, ...]:
     return tuple(format for format in candidates if role in format.speaking_roles) or candidates
 
 
-def format_of(raw: Any) -> Format:
+def guess_format(raw: Any) -> Format:
     """The likeliest format, for code that looks at one message and was given no dialect."""
-    return formats_of(raw)[0]
+    return find_formats(raw)[0]
 
 
 def read_any(raw: Any) -> Message:
     """Reads a message of any format well enough to know what it tells the model, and quickly."""
-    item = raw if type(raw) is dict else fields_of(raw)
+    item = raw if type(raw) is dict else get_fields(raw)
     if "type" in item:
         return RESPONSES.read(raw)
     if "parts" in item:

@@ -10,7 +10,7 @@ from typing import Any
 
 from turncontext.fragments.base import Item
 from turncontext.wire.format import ABORTED, BETWEEN_TEXTS, Format
-from turncontext.wire.items import as_dict, fields_of, is_record
+from turncontext.wire.items import as_dict, get_fields, is_record
 from turncontext.wire.message import Call, Message, Result
 
 _DATA_FIELDS = ("inline_data", "inlineData", "file_data", "fileData")
@@ -32,7 +32,7 @@ class GeminiFormat(Format):
         if type(parts) is list:
             role = raw.get("role")
         else:
-            role, parts = _role_of(raw), self.parts(raw)
+            role, parts = _role_of(raw), self.get_parts(raw)
         texts, calls, results, thoughts = [], [], [], []
         for part in parts:
             fields = part if type(part) is dict else _part_fields(part)
@@ -44,10 +44,10 @@ class GeminiFormat(Format):
             if isinstance(text := fields.get("text"), str):
                 texts.append(text)
             elif call := fields.get("function_call") or fields.get("functionCall"):
-                call = call if type(call) is dict else fields_of(call)
+                call = call if type(call) is dict else get_fields(call)
                 calls.append(Call("function", call.get("id"), call.get("name"), part))
             elif got := fields.get("function_response") or fields.get("functionResponse"):
-                got = got if type(got) is dict else fields_of(got)
+                got = got if type(got) is dict else get_fields(got)
                 is_final = not (got.get("will_continue") or got.get("willContinue"))
                 call_id, name, output = got.get("id"), got.get("name"), got.get("response")
                 results.append(Result("function", call_id, name, part, output, is_final))
@@ -62,11 +62,11 @@ class GeminiFormat(Format):
             return "type" not in item
         return "role" not in item and "type" not in item and any(map(item.get, _TOOL_FIELDS))
 
-    def messages_in(self, response: Item) -> list[Any] | None:
+    def unpack_response(self, response: Item) -> list[Any] | None:
         if not {"candidates", "prompt_feedback", "promptFeedback"} & response.keys():
             return None
         first = (response.get("candidates") or ())[:1]
-        return list(filter(None, (fields_of(candidate).get("content") for candidate in first)))
+        return list(filter(None, (get_fields(candidate).get("content") for candidate in first)))
 
     def is_part(self, item: Item) -> bool:
         return item.keys().isdisjoint(("parts", "role", "type", "content"))
@@ -74,15 +74,15 @@ class GeminiFormat(Format):
     def is_message(self, item: Item) -> bool:
         return "content" not in item and "type" not in item
 
-    def data_fields(self, part: Item) -> tuple[str, ...]:
+    def get_data_fields(self, part: Item) -> tuple[str, ...]:
         return tuple(name for name in _DATA_FIELDS if is_record(part.get(name)))
 
-    def aborted(self, call: Call) -> Item:
+    def build_aborted_result(self, call: Call) -> Item:
         response = {"name": call.name, "response": {"error": ABORTED}}
         known = {"id": call.id} if call.id else {}
-        return self.new("user", [{"function_response": known | response}])
+        return self.build_message("user", [{"function_response": known | response}])
 
-    def closed_with(self, message: Message, text: str) -> Item:
+    def append_to_result(self, message: Message, text: str) -> Item:
         last = message.results[-1]
         part, response = as_dict(last.part), last.output
         # The model is promised only "output" and "error", if either is there.
@@ -93,54 +93,54 @@ class GeminiFormat(Format):
             response = {"output": [response, text]}
         name = "function_response" if part.get("function_response") else "functionResponse"
         closed = part | {name: as_dict(part[name]) | {"response": response}}
-        parts = [closed if one is last.part else one for one in self.parts(message.raw)]
-        return self.new("user", parts)
+        parts = [closed if one is last.part else one for one in self.get_parts(message.raw)]
+        return self.build_message("user", parts)
 
-    def thought_in(self, part: Item) -> str | None:
+    def get_thought(self, part: Item) -> str | None:
         return part.get("text") if part.get("thought") else None
 
-    def storable(self, given: object) -> Item:
+    def to_json(self, given: object) -> Item:
         stored: Item = _jsonable(given)
         return stored
 
-    def parts(self, raw: Any) -> list[Any]:
-        is_content = is_record(raw) and not self.is_part(fields_of(raw))
-        return self.as_parts(fields_of(raw).get("parts") or [] if is_content else raw)
+    def get_parts(self, raw: Any) -> list[Any]:
+        is_content = is_record(raw) and not self.is_part(get_fields(raw))
+        return self.to_parts(get_fields(raw).get("parts") or [] if is_content else raw)
 
-    def as_parts(self, content: object) -> list[Any]:
+    def to_parts(self, content: object) -> list[Any]:
         given = content if isinstance(content, list | tuple) else [content]
-        return [self.text_part(part) if isinstance(part, str) else part for part in given]
+        return [self.build_text_part(part) if isinstance(part, str) else part for part in given]
 
-    def text_in(self, part: Any) -> str | None:
+    def get_text(self, part: Any) -> str | None:
         fields = _part_fields(part)
-        return None if fields.get("thought") else super().text_in(fields)
+        return None if fields.get("thought") else super().get_text(fields)
 
     def is_plain(self, raw: Any) -> bool:
-        return all(_part_fields(part).keys() == {"text"} for part in self.parts(raw))
+        return all(_part_fields(part).keys() == {"text"} for part in self.get_parts(raw))
 
-    def text_part(self, text: str) -> Item:
+    def build_text_part(self, text: str) -> Item:
         return {"text": text}
 
-    def new(self, role: str, content: str | list[Any]) -> Item:
-        return {"role": role, "parts": self.as_parts(content)}
+    def build_message(self, role: str, content: str | list[Any]) -> Item:
+        return {"role": role, "parts": self.to_parts(content)}
 
-    def with_content(self, raw: Any, content: str | list[Any]) -> Any:
-        if not all(is_record(part) and not _is_upload(part) for part in self.as_parts(content)):
+    def replace_content(self, raw: Any, content: str | list[Any]) -> Any:
+        if not all(is_record(part) and not _is_upload(part) for part in self.to_parts(content)):
             return content  # only in a list does the client make parts of such things
-        return self.new(_role_of(raw) or "user", content)
+        return self.build_message(_role_of(raw) or "user", content)
 
 
 GEMINI = GeminiFormat()
 
 
 def _role_of(raw: object) -> Any:
-    return fields_of(raw).get("role") if is_record(raw) else None
+    return get_fields(raw).get("role") if is_record(raw) else None
 
 
 def _part_fields(part: object) -> Item:
     if isinstance(part, str):
         return {"text": part}
-    return fields_of(part) if is_record(part) else {}
+    return get_fields(part) if is_record(part) else {}
 
 
 def _is_upload(value: object) -> bool:

@@ -5,28 +5,28 @@ from typing import Any
 
 from turncontext.fragments.blocks import only_blocks
 from turncontext.fragments.markers import defuse, needs_defusing
-from turncontext.wire.delivery import Delivery, is_update
 from turncontext.wire.format import BETWEEN_TEXTS, Format
-from turncontext.wire.items import strings_in, with_strings
+from turncontext.wire.items import iter_strings, map_strings
+from turncontext.wire.mending import reread, split_results
 from turncontext.wire.message import Message
-from turncontext.wire.placing import ahead
-from turncontext.wire.repair import results_apart, rewritten
+from turncontext.wire.placing import move_before_input
+from turncontext.wire.shape import Shape, is_update
 
 
-def inlined(
-    delivery: Delivery, run: Sequence[Message], *, opens_history: bool, only_the_last: bool
+def inline_updates(
+    shape: Shape, run: Sequence[Message], *, opens_history: bool, only_the_last: bool
 ) -> list[Any]:
     """The messages between two replies, with no update left as a message of its own.
 
     Roles no longer show who speaks, so markers that are not ours are defused (P6).
     """
-    format = delivery.format
-    run = [_defused(delivery, message) for message in run]
+    format = shape.format
+    run = [_defused(shape, message) for message in run]
     if len(run) == 1 and (run[0].speaker == "tool" or _is_only_words(run[0])):
         return [run[0].raw]
     sent, run = _split_system_prompt(format, run) if opens_history else ([], run)
     if len(run) > 1:
-        run = ahead(format, run, only_the_last=only_the_last)
+        run = move_before_input(format, run, only_the_last=only_the_last)
     words: list[Message] = []
     for message in run:
         is_words = message.speaker == "user" or _is_instruction(format, message)
@@ -40,7 +40,7 @@ def _end_of_another_author(format: Format, words: list[Message], message: Messag
     """Merging two users' messages would put one's words in the other's mouth. 0 if there is one."""
     for end in range(len(words), 0, -1) if _is_own(format, message) else ():
         if _is_own(format, last := words[end - 1]):
-            return end if format.author_of(last.raw) != format.author_of(message.raw) else 0
+            return end if format.get_author(last.raw) != format.get_author(message.raw) else 0
     return 0
 
 
@@ -70,7 +70,7 @@ def _is_instruction(format: Format, message: Message) -> bool:
 
 def _is_own(format: Format, message: Message) -> bool:
     """Whether it is the user's, and not an update or an event in the user's role."""
-    is_injected = not message.is_typed and all(map(only_blocks, message.texts))
+    is_injected = not message.by_user and all(map(only_blocks, message.texts))
     return message.speaker == "user" and not (is_injected and format.is_only_text(message))
 
 
@@ -81,15 +81,18 @@ def _joined(format: Format, sent: list[Message], words: list[Message]) -> list[M
     users = [message for message in words if _is_own(format, message)]
     if sent and sent[-1].speaker == "tool":
         last = sent[-1]
-        if not users and (closed := format.closed_with(last, _text_of(words))):
+        if not users and (closed := format.append_to_result(last, _text_of(words))):
             return [*sent[:-1], format.read(closed)]
         if format.results_are_parts:
             sent, words, users = sent[:-1], [last, *words], [last, *users]
     if len(words) == 1 and users:
         return [*sent, *words]
     if len(users) == 1 and users[0].results:  # the updates go between those and the words
-        users = results_apart(format, mixed := users[0])
-        words = [users[0], *ahead(format, [*users[1:], *(m for m in words if m is not mixed)])]
+        users = split_results(format, mixed := users[0])
+        words = [
+            users[0],
+            *move_before_input(format, [*users[1:], *(m for m in words if m is not mixed)]),
+        ]
     return [*sent, format.read(_merged(format, words, users))]
 
 
@@ -102,32 +105,38 @@ def _merged(format: Format, words: list[Message], users: list[Message]) -> Any:
         content = []
         for message in words:
             is_own = id(message) in own
-            content += format.parts(message.raw) if is_own else format.as_parts(_text_of([message]))
-    return format.with_content(users[-1].raw, content) if users else format.new("user", content)
+            content += (
+                format.get_parts(message.raw) if is_own else format.to_parts(_text_of([message]))
+            )
+    return (
+        format.replace_content(users[-1].raw, content)
+        if users
+        else format.build_message("user", content)
+    )
 
 
 def _text_of(messages: Sequence[Message]) -> str:
     return BETWEEN_TEXTS.join(text for message in messages for text in message.texts)
 
 
-def _defused(delivery: Delivery, message: Message) -> Message:
+def _defused(shape: Shape, message: Message) -> Message:
     if message.speaker != "user" and message.speaker != "tool":
         return message
-    if not _has_markers(delivery.format, message):
+    if not _has_markers(shape.format, message):
         return message
-    ours = {text for text in message.texts if delivery.is_ours(message, text)}
-    format = delivery.format
+    ours = {text for text in message.texts if shape.is_ours(message, text)}
+    format = shape.format
 
     def defused(part: Any) -> Any:
-        return part if format.text_in(part) in ours else with_strings(part, defuse)
+        return part if format.get_text(part) in ours else map_strings(part, defuse)
 
     if ours and format.is_plain(message.raw) and len(message.texts) == 1:
         return message
     if ours:
-        raw = format.with_content(message.raw, list(map(defused, format.parts(message.raw))))
+        raw = format.replace_content(message.raw, list(map(defused, format.get_parts(message.raw))))
     else:
-        raw = with_strings(message.raw, defuse)
-    return message if raw is message.raw else rewritten(format, message, raw)
+        raw = map_strings(message.raw, defuse)
+    return message if raw is message.raw else reread(format, message, raw)
 
 
 def _has_markers(format: Format, message: Message) -> bool:
@@ -137,6 +146,6 @@ def _has_markers(format: Format, message: Message) -> bool:
     else:
         values = list(message.texts) if format.is_plain(message.raw) else [message.raw]
     for value in values:
-        if any(map(needs_defusing, (value,) if isinstance(value, str) else strings_in(value))):
+        if any(map(needs_defusing, (value,) if isinstance(value, str) else iter_strings(value))):
             return True
     return False

@@ -26,7 +26,7 @@ def as_dict(item: object) -> Item:
     return dict(dump(mode="json", by_alias=True, exclude_unset=True, exclude=unsent))
 
 
-def fields_of(record: object) -> Item:
+def get_fields(record: object) -> Item:
     """A record's fields, to read only. Unlike `as_dict` it copies nothing nested."""
     if type(record) is dict:
         return record
@@ -50,28 +50,28 @@ def refusing_malformed() -> Iterator[None]:
         raise InvalidValue(f"message: a field has the wrong type ({error})") from error
 
 
-def strings_in(value: object) -> Iterator[str]:
+def iter_strings(value: object) -> Iterator[str]:
     """Every string among nested values and their keys."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, list | tuple):
         for member in value:
-            yield from strings_in(member)
+            yield from iter_strings(member)
     elif is_record(value):
-        fields = fields_of(value)
+        fields = get_fields(value)
         yield from (key for key in fields if isinstance(key, str))
-        yield from strings_in(list(fields.values()))
+        yield from iter_strings(list(fields.values()))
 
 
-def with_strings(value: Any, change: Callable[[str], str]) -> Any:
+def map_strings(value: Any, change: Callable[[str], str]) -> Any:
     """`value` with every nested string and key changed, or `value` itself if none differs."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, list | tuple):
-        members = [with_strings(member, change) for member in value]
+        members = [map_strings(member, change) for member in value]
         return value if members == list(value) else members
     if value is None or not is_record(value):
         return value
     fields = as_dict(value)
-    changed = {with_strings(key, change): with_strings(v, change) for key, v in fields.items()}
+    changed = {map_strings(key, change): map_strings(v, change) for key, v in fields.items()}
     return value if changed == fields else changed

@@ -15,6 +15,8 @@ Speaker = Literal["user", "developer", "system", "model", "tool"]
 #   hosted  by the server, at any time
 Answered = Literal["now", "paused", "later", "hosted"]
 
+Side = Literal["before", "after"]
+
 # The kind of a call that is only referred to, and so may be what any result answers.
 UNSEEN = "unseen"
 
@@ -56,5 +58,6 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     unfinished: Sequence[Any] = ()
     compacts: bool = False  # it stands for everything before it
     must_be_last: bool = False
-    is_typed: bool = False  # it is the user's own, whatever it looks like
-    origin: Any = None  # whatever the caller wants to find again on a message that was rewritten
+    by_user: bool = False  # it is the user's own, whatever it looks like
+    entry: Any = None
+    side: Side | None = None

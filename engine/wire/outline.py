@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from turncontext.fragments.base import Item
 from turncontext.wire.format import Format
-from turncontext.wire.items import fields_of, is_record
+from turncontext.wire.items import get_fields, is_record
 from turncontext.wire.message import Call, Result
 
 # Chat Completions and Gemini put a call's name and arguments one level down.
@@ -23,7 +23,7 @@ class Passage(NamedTuple):
     texts: list[str]
 
 
-def outline(format: Format, item: Item) -> list[Passage]:
+def outline_message(format: Format, item: Item) -> list[Passage]:
     """In a format whose turns hold several things, each call, result and thought stands apart."""
     if not format.whole_turns:
         names = [item[key] for key in _IDENTIFYING if item.get(key) not in (None, "message")]
@@ -54,12 +54,12 @@ def _pieces(format: Format, item: Item) -> Iterator[tuple[str | None, list[str]]
     tools = {id(call.part): _call(call) for call in message.calls}
     tools |= {id(result.part): _result(result) for result in message.results}
     if id(item) not in tools:
-        if thought := format.thought_in(item):
+        if thought := format.get_thought(item):
             yield "reasoning", [thought]
-        for part in format.parts(item):
+        for part in format.get_parts(item):
             if id(part) in tools:
                 yield tools.pop(id(part))
-            elif (thought := format.thought_in(part)) is not None:
+            elif (thought := format.get_thought(part)) is not None:
                 yield "reasoning", [thought]
             else:
                 yield None, [part_as_text(part)]
@@ -71,14 +71,16 @@ def _pieces(format: Format, item: Item) -> Iterator[tuple[str | None, list[str]]
 
 
 def _call(call: Call) -> Passage:
-    part = fields_of(call.part)
-    fields = next((fields_of(part[key]) for key in _CALL_HOLDERS if is_record(part.get(key))), part)
+    part = get_fields(call.part)
+    fields = next(
+        (get_fields(part[key]) for key in _CALL_HOLDERS if is_record(part.get(key))), part
+    )
     arguments = [as_text(fields[key]) for key in _ARGUMENTS if fields.get(key) is not None]
     return Passage(_words("call", fields.get("name"), call.id), arguments)
 
 
 def _result(result: Result) -> Passage:
-    part = fields_of(result.part)
+    part = get_fields(result.part)
     output = part.get("content") if result.output is None else result.output
     heading = _words("result", result.name, result.id, part.get("is_error") and "(error)")
     return Passage(heading, [] if output is None else _output(output))

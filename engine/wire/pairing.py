@@ -112,7 +112,7 @@ class Pairing(msgspec.Struct):
     open: list[Call]  # those, and the ones that may be answered at any time
 
 
-def pair(format: Format, messages: Iterable[Message]) -> Pairing:
+def pair_calls(format: Format, messages: Iterable[Message]) -> Pairing:
     """A call is abandoned once the model has spoken after someone else did.
 
     Where replies are runs of items, it may go on with a run while the first results come in.
@@ -171,7 +171,7 @@ class HistoryEnd(msgspec.Struct):
     waiting: list[Call]  # the calls that are due, unless the user has gone on
 
 
-def end_of(format: Format, raws: Sequence[Any]) -> HistoryEnd:
+def read_history_end(format: Format, raws: Sequence[Any]) -> HistoryEnd:
     """It reads back only as far as the last words of the user's."""
     tail: list[Message] = []
     start = None
@@ -182,7 +182,7 @@ def end_of(format: Format, raws: Sequence[Any]) -> HistoryEnd:
         tail.append(message)
         if message.speaker == "user" and start is not None:
             break
-    pairing = pair(format, reversed(tail))
+    pairing = pair_calls(format, reversed(tail))
     last = pairing.exchanges[-1]
     gone_on = any(message.speaker == "user" for message in (*last.answers, *last.inputs))
     has_input = bool(last.answers or last.inputs)

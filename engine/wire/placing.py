@@ -1,15 +1,20 @@
 """Moves updates among the messages between two replies. Their own order never changes."""
 
 from collections.abc import Sequence
+from typing import Any
 
+from turncontext.fragments.base import Item
 from turncontext.fragments.blocks import only_blocks, section_blocks
-from turncontext.wire.delivery import is_update
 from turncontext.wire.format import Format
-from turncontext.wire.items import fields_of
+from turncontext.wire.items import get_fields
 from turncontext.wire.message import Message
+from turncontext.wire.responses import RESPONSES
+from turncontext.wire.shape import Shape, is_update
 
 
-def ahead(format: Format, run: Sequence[Message], *, only_the_last: bool = False) -> list[Message]:
+def move_before_input(
+    format: Format, run: Sequence[Message], *, only_the_last: bool = False
+) -> list[Message]:
     """Each group of updates goes before the user's message that it follows.
 
     It passes one message only, so that it stays after a summary and after what an earlier request
@@ -19,11 +24,11 @@ def ahead(format: Format, run: Sequence[Message], *, only_the_last: bool = False
     if only_the_last:
         last_other = max((at for at, found in enumerate(updates) if not found), default=0)
         updates[:last_other] = [False] * last_other
-    return marked_ahead(run, updates) if any(updates) else list(run)
+    return move_marked_before_input(run, updates) if any(updates) else list(run)
 
 
-def marked_ahead(run: Sequence[Message], updates: Sequence[bool]) -> list[Message]:
-    """`ahead`, for a caller who knows which messages are updates."""
+def move_marked_before_input(run: Sequence[Message], updates: Sequence[bool]) -> list[Message]:
+    """`move_before_input`, for a caller who knows which messages are updates."""
     placed: list[Message] = []
     spot = None
     for at, message in enumerate(run):
@@ -43,12 +48,12 @@ def marked_ahead(run: Sequence[Message], updates: Sequence[bool]) -> list[Messag
     return placed
 
 
-def behind(format: Format, run: Sequence[Message]) -> list[Message]:
+def move_after_input(format: Format, run: Sequence[Message]) -> list[Message]:
     """Each group of updates goes after the user's message that it precedes."""
-    return ahead(format, run[::-1])[::-1]
+    return move_before_input(format, run[::-1])[::-1]
 
 
-def with_system_turn_last(format: Format, run: Sequence[Message]) -> list[Message]:
+def move_system_turn_last(format: Format, run: Sequence[Message]) -> list[Message]:
     """One system turn, after a user turn. Where that cannot be, its text goes as the user's."""
     ours = [m for m in run if m.speaker in ("system", "developer") and _is_plain_text(format, m)]
     if not ours:
@@ -59,13 +64,13 @@ def with_system_turn_last(format: Format, run: Sequence[Message]) -> list[Messag
     rest = [message for message in others if message.speaker != "system"]
     if rest and not system and len(ours) == 1:
         return [*rest, *ours]
-    parts = [part for message in ours for part in format.parts(message.raw)]
+    parts = [part for message in ours for part in format.get_parts(message.raw)]
     role = "system" if rest and not system else "user"
-    return [*rest, format.read(format.new(role, parts)), *system]
+    return [*rest, format.read(format.build_message(role, parts)), *system]
 
 
 def _is_plain_text(format: Format, message: Message) -> bool:
-    is_bare = fields_of(message.raw).keys() == {"role", "content"}
+    is_bare = get_fields(message.raw).keys() == {"role", "content"}
     return is_bare and format.is_only_text(message)
 
 
@@ -80,4 +85,18 @@ def _may_speak_of_a_section(message: Message) -> bool:
 
 
 def _is_event(message: Message) -> bool:
-    return not message.is_typed and bool(message.texts) and all(map(only_blocks, message.texts))
+    return not message.by_user and bool(message.texts) and all(map(only_blocks, message.texts))
+
+
+def append_updates(
+    shape: Shape, history: list[Any], items: list[Item], *, has_input: bool
+) -> list[Any]:
+    format = shape.format
+    added = list(map(shape.convert, items))
+    if shape.placement == "inline" and not has_input:
+        role = next((role for role in format.roles if role != "user"), "developer")
+        added = [format.build_text_message(role, RESPONSES.read(new).texts) for new in items]
+    end = len(history)
+    while end and format.read(history[end - 1]).must_be_last:
+        end -= 1
+    return [*history[:end], *added, *history[end:]]

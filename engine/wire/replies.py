@@ -13,8 +13,10 @@ from turncontext.wire.responses import RESPONSES
 
 def text_reply(format: Format, text: str) -> Item:
     if format is RESPONSES:
-        return format.new("assistant", [{"type": "output_text", "text": text}])
-    return format.new(format.model_role, text if format is CHAT else [format.text_part(text)])
+        return format.build_message("assistant", [{"type": "output_text", "text": text}])
+    return format.build_message(
+        format.model_role, text if format is CHAT else [format.build_text_part(text)]
+    )
 
 
 def calls_reply(format: Format, tool: str, ids: Sequence[str]) -> list[Item]:
@@ -30,7 +32,7 @@ def calls_reply(format: Format, tool: str, ids: Sequence[str]) -> list[Item]:
         parts = [{"type": "tool_use", "id": one, "name": tool, "input": {}} for one in ids]
     else:
         parts = [{"function_call": {"id": one, "name": tool, "args": {}}} for one in ids]
-    return [format.new(format.model_role, parts)]
+    return [format.build_message(format.model_role, parts)]
 
 
 def result_message(format: Format, call: Call, output: str) -> Item:
@@ -41,8 +43,10 @@ def result_message(format: Format, call: Call, output: str) -> Item:
         return {"role": "tool", "tool_call_id": call.id, "content": output}
     if format is GEMINI:
         response = {"id": call.id, "name": call.name, "response": {"output": output}}
-        return format.new("user", [{"function_response": response}])
-    return format.new("user", [{"type": "tool_result", "tool_use_id": call.id, "content": output}])
+        return format.build_message("user", [{"function_response": response}])
+    return format.build_message(
+        "user", [{"type": "tool_result", "tool_use_id": call.id, "content": output}]
+    )
 
 
 def compaction_item(format: Format) -> Item | None:
@@ -50,5 +54,7 @@ def compaction_item(format: Format) -> Item | None:
     if format is RESPONSES:
         return {"type": "compaction", "encrypted_content": "opaque"}
     if format is ANTHROPIC:
-        return format.new("assistant", [{"type": "compaction", "content": "What came before."}])
+        return format.build_message(
+            "assistant", [{"type": "compaction", "content": "What came before."}]
+        )
     return None

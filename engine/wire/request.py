@@ -3,36 +3,36 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
-from turncontext.wire.delivery import Delivery
-from turncontext.wire.inlining import inlined
+from turncontext.wire.inlining import inline_updates
+from turncontext.wire.mending import mend
 from turncontext.wire.message import Message
 from turncontext.wire.pairing import Exchange
-from turncontext.wire.placing import ahead, behind, with_system_turn_last
-from turncontext.wire.repair import repaired
+from turncontext.wire.placing import move_after_input, move_before_input, move_system_turn_last
+from turncontext.wire.shape import Shape
 
 Kept = Literal["before", "after"]
 
 
-def request_for(delivery: Delivery, messages: Sequence[Message], kept: Kept) -> list[Any]:
+def build_request(shape: Shape, messages: Sequence[Message], kept: Kept) -> list[Any]:
     """`kept` is where the history itself has a turn's updates, next to the user's message."""
     last = [message.raw for message in _since_the_reply(messages) if message.must_be_last][-1:]
     # Such an item has had its effect once the model has answered it.
-    exchanges = repaired(delivery.format, [m for m in messages if not m.must_be_last])
+    exchanges = mend(shape.format, [m for m in messages if not m.must_be_last])
     request: list[Any] = []
     for exchange in exchanges:
         for reply in exchange.replies:
             request.append(reply.raw)
-        request += _placed(delivery, exchange, exchange is exchanges[0], kept)
+        request += _placed(shape, exchange, exchange is exchanges[0], kept)
     return request + last
 
 
-def merged_messages(
-    delivery: Delivery, messages: Sequence[Message], kept: Kept
+def find_merged_messages(
+    shape: Shape, messages: Sequence[Message], kept: Kept
 ) -> Iterator[tuple[Any, list[Message]]]:
     """Each message that placing makes anew, with those that went into it."""
-    exchanges = repaired(delivery.format, messages)
+    exchanges = mend(shape.format, messages)
     for exchange in exchanges:
-        placed = _placed(delivery, exchange, exchange is exchanges[0], kept)
+        placed = _placed(shape, exchange, exchange is exchanges[0], kept)
         run = exchange.answers + exchange.inputs
         as_they_were = set(map(id, placed)) & {id(message.raw) for message in run}
         made = [raw for raw in placed if id(raw) not in as_they_were]
@@ -44,16 +44,20 @@ def merged_messages(
             yield made[-1], sources
 
 
-def _placed(delivery: Delivery, exchange: Exchange, is_first: bool, kept: Kept) -> list[Any]:
+def _placed(shape: Shape, exchange: Exchange, is_first: bool, kept: Kept) -> list[Any]:
     """All that follows the exchange's reply."""
-    format, placement = delivery.format, delivery.placement
+    format, placement = shape.format, shape.placement
     run = exchange.answers + exchange.inputs
     if placement == "inline":
-        return inlined(delivery, run, opens_history=is_first, only_the_last=kept == "before")
+        return inline_updates(shape, run, opens_history=is_first, only_the_last=kept == "before")
     if len(exchange.inputs) > 1 and placement != kept:
-        run = ahead(format, run) if placement == "before" else behind(format, run)
-    if format.system_turn_is_last and delivery.role == "system":
-        run = with_system_turn_last(format, run)
+        run = (
+            move_before_input(format, run)
+            if placement == "before"
+            else move_after_input(format, run)
+        )
+    if format.system_turn_is_last and shape.role == "system":
+        run = move_system_turn_last(format, run)
     return [message.raw for message in run]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from turncontext.fragments.base import Item
 from turncontext.wire.format import ABORTED, Format, part_types
-from turncontext.wire.items import as_dict, fields_of, is_record
+from turncontext.wire.items import as_dict, get_fields, is_record
 from turncontext.wire.message import UNSEEN, Answered, Call, Message, Result
 from turncontext.wire.shown import AgentMessage, ImageGeneration, Reasoning, TurnItem, WebSearch
 
@@ -76,12 +76,12 @@ class ResponsesFormat(Format):
     whole_turns = False
 
     def read(self, raw: Any) -> Message:
-        item = raw if type(raw) is dict else fields_of(raw)
+        item = raw if type(raw) is dict else get_fields(raw)
         kind = item.get("type")
         if kind is None or kind == "message":
             role = item.get("role")
             if role == "user" or role == "developer" or role == "system":
-                return Message(raw, role, self.texts_in(item.get("content")))
+                return Message(raw, role, self.get_texts(item.get("content")))
             if role is not None or kind is not None:
                 return Message(raw, "model")
             kind = "item_reference"  # the one other item that may go without a type
@@ -112,7 +112,7 @@ class ResponsesFormat(Format):
             or item.get("type") in ("reasoning", "item_reference")
         )
 
-    def messages_in(self, response: Item) -> list[Any] | None:
+    def unpack_response(self, response: Item) -> list[Any] | None:
         is_response = response.get("object") in ("response", "response.compaction")
         return list(response.get("output") or ()) if is_response else None
 
@@ -129,7 +129,7 @@ class ResponsesFormat(Format):
         is_reference = item.keys() <= {"id", "type"} and "id" in item
         return is_reference or isinstance(item.get("type") or item.get("role"), str)
 
-    def data_fields(self, part: Item) -> tuple[str, ...]:
+    def get_data_fields(self, part: Item) -> tuple[str, ...]:
         kind = part.get("type")
         if kind is None:  # the frames and the sound of a video
             is_timed = "timestamp_seconds" in part or "start_seconds" in part
@@ -138,9 +138,9 @@ class ResponsesFormat(Format):
             return ("url",)
         return _DATA_FIELDS.get(kind, ()) if isinstance(kind, str) else ()
 
-    def aborted(self, call: Call) -> Item:
+    def build_aborted_result(self, call: Call) -> Item:
         output: Item = {"type": call.kind, _ID_FIELDS.get(call.kind, "call_id"): call.id}
-        if caller := fields_of(call.part).get("caller"):  # a program waits for its own call
+        if caller := get_fields(call.part).get("caller"):  # a program waits for its own call
             output["caller"] = dict(as_dict(caller))
         match call.kind:
             case "shell_call_output":
@@ -161,36 +161,36 @@ class ResponsesFormat(Format):
                 return output | {"approve": False}
         return output | {"output": ABORTED}
 
-    def closed_with(self, message: Message, text: str) -> Item | None:
+    def append_to_result(self, message: Message, text: str) -> Item | None:
         item = as_dict(message.raw)
         output = item.get("output")
         if item["type"] == "shell_call_output" and output:
             *earlier, last = map(as_dict, output)
             stream = "stderr" if last.get("stderr") else "stdout"
-            last = last | {stream: self.followed_by(last.get(stream), text)}
+            last = last | {stream: self.append_text(last.get(stream), text)}
             return item | {"output": [*earlier, last]}
         takes_text = item["type"] in _TAKE_TEXT
-        return item | {"output": self.followed_by(output, text)} if takes_text else None
+        return item | {"output": self.append_text(output, text)} if takes_text else None
 
-    def thought_in(self, part: Item) -> None:
+    def get_thought(self, part: Item) -> None:
         """Reasoning is an item of its own here."""
 
-    def text_in(self, part: Any) -> str | None:
-        fields = part if type(part) is dict else fields_of(part)
+    def get_text(self, part: Any) -> str | None:
+        fields = part if type(part) is dict else get_fields(part)
         text = fields.get("text")
         return text if isinstance(text, str) and fields.get("type") != "output_text" else None
 
-    def new(self, role: str, content: str | list[Any]) -> Item:
+    def build_message(self, role: str, content: str | list[Any]) -> Item:
         return {"type": "message", "role": role, "content": content}
 
-    def of_input(self, pieces: Sequence[Any]) -> Item:
-        return self.new("user", self.as_parts(pieces))
+    def build_input(self, pieces: Sequence[Any]) -> Item:
+        return self.build_message("user", self.to_parts(pieces))
 
-    def users_parts(self, raw: Any) -> list[Any]:
+    def get_user_parts(self, raw: Any) -> list[Any]:
         """Without the labels that Codex puts around an image or a sound."""
-        parts, labels = self.parts(raw), set()
-        kinds = [fields_of(part).get("type") for part in parts]
-        texts = ["", *(self.text_in(part) or "" for part in parts), ""]
+        parts, labels = self.get_parts(raw), set()
+        kinds = [get_fields(part).get("type") for part in parts]
+        texts = ["", *(self.get_text(part) or "" for part in parts), ""]
         for index, kind in enumerate(kinds):
             for medium in (medium for own, medium in _LABELLED_MEDIA if own == kind):
                 if re.fullmatch(rf"<{medium}(\s[^>]*)?>", texts[index]):
@@ -199,17 +199,17 @@ class ResponsesFormat(Format):
                     labels.add(index + 1)
         return [p for at, p in enumerate(parts) if at not in labels and kinds[at] != "output_text"]
 
-    def shown(self, item: Item) -> list[TurnItem]:
+    def show(self, item: Item) -> list[TurnItem]:
         kind, item_id = item.get("type"), item.get("id")
         if is_message(item) and item["role"] == "assistant":
-            parts = parts_of(item)
+            parts = get_parts(item)
             refusals = (str(part["refusal"]) for part in parts if part.get("refusal"))
             return [
-                AgentMessage("".join((*texts_of(parts), *refusals)), item_id, item.get("phase"))
+                AgentMessage("".join((*get_texts(parts), *refusals)), item_id, item.get("phase"))
             ]
         if kind == "reasoning":
-            summary = parts_of({"content": item.get("summary")})
-            return [Reasoning(texts_of(summary), texts_of(parts_of(item)), item_id)]
+            summary = get_parts({"content": item.get("summary")})
+            return [Reasoning(get_texts(summary), get_texts(get_parts(item)), item_id)]
         if kind == "web_search_call":
             return [WebSearch(item.get("action"), item_id)]
         if kind == "image_generation_call" and item_id:
@@ -224,7 +224,7 @@ def is_message(item: Item) -> bool:
     return "role" in item and item.get("type") in ("message", None)
 
 
-def parts_of(item: Item) -> list[Item]:
+def get_parts(item: Item) -> list[Item]:
     """A message's parts as dicts. String content counts as one text part."""
     content = item.get("content")
     if isinstance(content, str):
@@ -235,7 +235,7 @@ def parts_of(item: Item) -> list[Item]:
     return [as_dict(part) for part in content if is_record(part)]
 
 
-def texts_of(parts: Iterable[Item]) -> tuple[str, ...]:
+def get_texts(parts: Iterable[Item]) -> tuple[str, ...]:
     return tuple(text for part in parts if isinstance(text := part.get("text"), str))
 
 
@@ -243,7 +243,7 @@ def _when(call: Item) -> Answered:
     if call["type"] in _ALWAYS_HOSTED or call.get("execution") == "server":
         return "hosted"
     place = call.get("environment")
-    if place and is_record(place) and fields_of(place).get("type") != "local":
+    if place and is_record(place) and get_fields(place).get("type") != "local":
         return "hosted"
     return "later" if call.get("async") or call.get("async_") else "now"
 

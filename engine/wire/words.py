@@ -6,33 +6,35 @@ from typing import Any
 from turncontext.fragments.base import Fragment
 from turncontext.fragments.blocks import blocks_at_the_edges, whole_blocks, without_blocks
 from turncontext.fragments.recognition import is_contextual_user_fragment
-from turncontext.wire.delivery import Delivery
 from turncontext.wire.items import as_dict
 from turncontext.wire.message import Message
+from turncontext.wire.shape import Shape
 
 
-def users_own(delivery: Delivery, message: Message) -> Any:
+def strip_context(shape: Shape, message: Message) -> Any:
     """The message as a UI may show it: itself, a copy without injected context, or None."""
     if message.speaker == "developer" or message.speaker == "system":
         return None
-    if message.is_typed or all(own_words(delivery, text) is text for text in message.texts):
+    if message.by_user or all(
+        strip_context_from_text(shape, text) is text for text in message.texts
+    ):
         return message.raw
-    format, kept = delivery.format, []
-    for part in format.parts(message.raw):
-        text = format.text_in(part)
-        if text is None or (words := own_words(delivery, text)) is text:
+    format, kept = shape.format, []
+    for part in format.get_parts(message.raw):
+        text = format.get_text(part)
+        if text is None or (words := strip_context_from_text(shape, text)) is text:
             kept.append(part)
         elif words:
-            kept.append(as_dict(part) | format.text_part(words))
+            kept.append(as_dict(part) | format.build_text_part(words))
     if len(kept) == 1 and format.is_plain(message.raw):
-        return format.with_content(message.raw, str(format.text_in(kept[0])))
-    return format.with_content(message.raw, kept) if kept else None
+        return format.replace_content(message.raw, str(format.get_text(kept[0])))
+    return format.replace_content(message.raw, kept) if kept else None
 
 
-def own_words(delivery: Delivery, text: str, also: Iterable[type[Fragment]] = ()) -> str:
+def strip_context_from_text(shape: Shape, text: str, also: Iterable[type[Fragment]] = ()) -> str:
     """A text in the user's role without its injected blocks: `text` itself, if it has none."""
-    falls_back = delivery.format.roles[0] == "user"  # to user text, where no other role fits
-    ours = [b for b in whole_blocks(text) if falls_back or delivery.can_state("user", b)]
+    falls_back = shape.format.roles[0] == "user"  # to user text, where no other role fits
+    ours = [b for b in whole_blocks(text) if falls_back or shape.can_state("user", b)]
     ours = ours and blocks_at_the_edges(text, ours)
     words = without_blocks(text, ours) if ours else text
     return "" if is_contextual_user_fragment(words, also) else words

@@ -12,7 +12,7 @@ import pytest
 from tests.codex import rollouts as r
 from turncontext import CollaborationMode, Permissions, Session, TurnContext
 from turncontext.cli.main import main
-from turncontext.codex.judging import folders
+from turncontext.reports import folders
 
 COMMAND = (sys.executable, "-m", "turncontext")
 STUCK = Path(__file__).parents[2] / "examples" / "stuck_plan_mode.jsonl"

@@ -8,9 +8,9 @@ import pytest
 
 from tests.codex import rollouts as r
 from turncontext.codex import NotARollout, UnreadableRollout, audit, replay, timeline
-from turncontext.codex.reading import line_file
-from turncontext.codex.reading.header import ReleaseRules, RolloutHeader
-from turncontext.codex.reading.settings import merge_patch
+from turncontext.reports.codex.reading import line_file
+from turncontext.reports.codex.reading.header import ReleaseRules, RolloutHeader
+from turncontext.reports.codex.reading.settings import merge_patch
 
 
 def sample():

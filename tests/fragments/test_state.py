@@ -18,8 +18,8 @@ import pytest
 from pyrsistent import freeze
 
 from turncontext import InvalidValue, State, TurnContext, load_settings
-from turncontext.changes import changed_fields
-from turncontext.statements import statements_of
+from turncontext.changes import find_changed_fields
+from turncontext.context import render_context
 
 
 class Size(enum.Enum):
@@ -225,14 +225,14 @@ def test_settings_files_hold_state(tmp_path):
 def test_changed_paths():
     def value(data, **options):
         context = TurnContext(extra={"shop": State(data, {"cart": "sku"}, **options)})
-        return statements_of(context)["shop"].value
+        return render_context(context)["shop"].value
 
     old = value({"cart": [{"sku": "A", "n": 1}, {"sku": "B"}], "a": {"b": None}, "__x": [1, 2]})
     new = value(
         {"cart": [{"sku": "B"}, {"sku": "A", "n": True}], "a": {}, "a.b": None, "__x": [2, 1]},
         role="user",
     )
-    assert [msgspec.structs.astuple(field) for field in changed_fields(old, new)] == [
+    assert [msgspec.structs.astuple(field) for field in find_changed_fields(old, new)] == [
         ("__x", [1, 2], [2, 1], "changed"),
         ("a.b", None, None, "removed"),
         ('["a.b"]', None, None, "added"),

@@ -12,7 +12,7 @@ from tests.integrations.loopback import FAILURE, Reply, call
 from tests.integrations.wire_harness import SYSTEM_PROMPT, WireHarness
 from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini, Responses
 from turncontext.testing import ModelError
-from turncontext.wire.bodies import body_of
+from turncontext.wire.bodies import parse_body
 
 
 class ResponsesLoop:
@@ -128,12 +128,12 @@ class DialectHarness(WireHarness):
 
     def reply_to(self, request):
         try:
-            reply = self.turn.respond(body_of(request.body).messages, parallel=True)
+            reply = self.turn.respond(parse_body(request.body).messages, parallel=True)
         except ModelError:
             return FAILURE
         format = self.dialect._format
         tools = [self.turn.TOOL for message in reply for _ in format.read(message).calls]
-        return call(*tools) if tools else Reply(format.shown(reply[0])[0].text)
+        return call(*tools) if tools else Reply(format.show(reply[0])[0].text)
 
     def send(self, text):
         loop = self.loop

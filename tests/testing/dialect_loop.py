@@ -62,7 +62,9 @@ SHAPES = {
     Gemini: GeminiShapes(),
 }
 PLACEMENTS = ("before", "after", "inline")
-EVERY_DIALECT = [k(role=r, placement=p) for k in SHAPES for r in k._roles for p in PLACEMENTS]
+EVERY_DIALECT = [
+    k(role=r, placement=p) for k in SHAPES for r in k._format.roles for p in PLACEMENTS
+]
 # Each format in each placement, and each role that is not a format's default once.
 USUAL_DIALECTS = [
     *(kind(placement=placement) for kind in SHAPES for placement in PLACEMENTS),

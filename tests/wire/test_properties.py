@@ -59,7 +59,7 @@ class Conversation(RuleBasedStateMachine):
 
     def any_dialect(self, data):
         return self.w.kind(
-            role=data.draw(st.sampled_from(self.w.kind._roles)), placement=self.placement
+            role=data.draw(st.sampled_from(self.w.kind._format.roles)), placement=self.placement
         )
 
     def send(self, change, answer=None):

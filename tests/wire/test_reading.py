@@ -20,7 +20,7 @@ from turncontext import (
     parse_turn_item,
 )
 from turncontext.fragments import TurnAborted
-from turncontext.integrations import AnthropicMessages, ChatCompletions, Dialect
+from turncontext.integrations import AnthropicMessages
 
 RESPONSES, CHAT, ANTHROPIC, GEMINI = WRITERS
 BUILD = TurnContext(
@@ -67,8 +67,8 @@ def test_a_ui_finds_the_users_words_among_joined_events():
     [
         (w, old, new)
         for w in WRITERS
-        for old in w.kind._roles
-        for new in w.kind._roles
+        for old in w.kind._format.roles
+        for new in w.kind._format.roles
         if old != new
     ],
 )
@@ -117,52 +117,6 @@ def test_a_lone_surrogate_stops_neither_counting_nor_saving():
     block = RESPONSES.user(f"<environment_context>{text}</environment_context>")
     saved = TurnContextItem.from_json(TurnContextItem.from_history([block]).to_json())
     assert saved.sections["environment"].status == "unknown"
-
-
-class Converse(Dialect):
-    """Written for the first release: another provider, with its own field names."""
-
-    _roles = ("user",)
-
-    def _message(self, role, texts):
-        return {"from": role, "says": texts}
-
-    def _open_calls(self, messages):
-        return [messages[-1]["calls"]] if "calls" in messages[-1] else []
-
-    def _said(self, message):
-        return (("user", text) for text in message["says"] if message["from"] == "user")
-
-
-class Strings(ChatCompletions):
-    def _message(self, role, texts):
-        return {"role": role, "content": "\n".join(texts)}
-
-
-def test_a_subclass_for_another_provider_keeps_working():
-    dialect, hello = Converse(), {"from": "user", "says": ["Go."]}
-    messages = dialect.prepare([hello], PLAN)
-    assert len(messages) == 3 and dialect.prepare(messages, PLAN) == messages
-    assert dialect.visible(messages) == [hello]
-    assert dialect.baseline(messages, PLAN).sections["note"].role == "user"
-    with pytest.raises(InvalidValue, match="no result yet for the tool call c;"):
-        dialect.prepare([*messages, {"from": "model", "says": [], "calls": "c"}], BUILD)
-    with pytest.raises(InvalidValue, match=r"expected Responses\(\), ChatCompletions"):
-        Session(dialect=dialect)
-
-
-def test_a_subclass_of_a_built_in_dialect_keeps_working():
-    messages = Strings().prepare([CHAT.user("Go.")], PLAN)
-    assert [type(message["content"]) for message in messages] == [str] * 3
-    assert Strings().prepare(messages, PLAN) == messages
-    assert Strings().request(messages)[-1] == CHAT.user("Go.")
-
-
-def test_request_leaves_the_shape_of_another_provider_alone():
-    messages = Converse().prepare([{"from": "user", "says": ["Go."]}], PLAN)
-    assert Converse().request(messages) == messages
-    with pytest.raises(InvalidValue, match="expected before or after"):
-        Converse(placement="inline")
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from turncontext.fragments.catalog import send_order
 from turncontext.reports.timeline import (
     BASE_INSTRUCTIONS,
     WITHIN_THE_TURN,
-    Said,
+    Citation,
     SettingChange,
     SettingValue,
     Timeline,
@@ -71,7 +71,7 @@ class _Tables:
     """Requests refer to findings and statements, and those to texts, by index: most repeat."""
 
     def __init__(self, timeline: Timeline) -> None:
-        self.statements: dict[Said, int] = {}
+        self.statements: dict[Citation, int] = {}
         self.texts: dict[str, int] = {}
         self.amendments: list[list[int | None]] = []
         self._amendment_rows: dict[int, int] = {}
@@ -89,11 +89,11 @@ class _Tables:
             ],
         }
 
-    def statement(self, said: Said) -> list[Any]:
+    def statement(self, said: Citation) -> list[Any]:
         text, is_base = _index(self.texts, said.text), said.section == BASE_INSTRUCTIONS
         return [said.section, said.line, said.in_parent, is_base, text, self._last_amendment(said)]
 
-    def _last_amendment(self, said: Said) -> int | None:
+    def _last_amendment(self, said: Citation) -> int | None:
         """Each row points to the one before it, so the statements that share them stay small."""
         known = len(said.amendments)
         while known and id(said.amendments[known - 1]) not in self._amendment_rows:
@@ -104,7 +104,7 @@ class _Tables:
             row = self._amendment_rows[id(amendment)] = len(self.amendments) - 1
         return row
 
-    def _indexes(self, statements: tuple[Said, ...]) -> list[int]:
+    def _indexes(self, statements: tuple[Citation, ...]) -> list[int]:
         return [_index(self.statements, said) for said in statements]
 
     def _change(self, change: SettingChange) -> list[Any]:

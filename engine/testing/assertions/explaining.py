@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterable, Iterator
 
-from turncontext.changes import FieldChange, changed_fields, changed_in_text
-from turncontext.fragments.amendments import is_amendment
-from turncontext.statements import Statement
+from turncontext.changes import FieldChange, find_changed_fields, find_changes_in_text
+from turncontext.rules.amendments import is_amendment
+from turncontext.rules.statements import Statement
 from turncontext.testing.assertions.mentions import Mention
 from turncontext.testing.assertions.sent import SentRequest
 from turncontext.wire.items import as_dict, is_record
@@ -66,7 +66,7 @@ def _unread(wanted: Statement, sent: SentRequest) -> Iterator[str]:
     """The right words may be there, in a role that cannot state them."""
     for at in range(len(sent.messages)):
         if any(wanted.text in text or wanted.replacing in text for text in sent.all_texts(at)):
-            role = sent.delivery.role if wanted.role == "developer" else "user"
+            role = sent.shape.role if wanted.role == "developer" else "user"
             yield f"  item {at} holds that text, but in this dialect it counts in a {role} message"
             return
 
@@ -78,9 +78,9 @@ def _difference(told: Mention | None, wanted: Statement | None) -> list[str]:
             *_labelled("wanted", wanted.text.split("\n") if wanted else ["a withdrawal"]),
         ]
     if told.value is not None and wanted.value is not None:
-        fields = changed_fields(told.value, wanted.value)
+        fields = find_changed_fields(told.value, wanted.value)
     else:
-        fields = changed_in_text(told.believed, wanted)
+        fields = find_changes_in_text(told.believed, wanted)
     if fields:
         return [line for field in fields for line in _changed_path(field)]
     if wanted.text in told.meanings:

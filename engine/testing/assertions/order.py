@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 from turncontext.fragments.catalog import send_order
-from turncontext.statements import Statement
+from turncontext.rules.statements import Statement
 from turncontext.testing.assertions.mentions import Mention
 from turncontext.testing.assertions.sent import SentRequest
 from turncontext.testing.errors import BrokenPromise

@@ -6,7 +6,7 @@ from turncontext.testing.assertions.sent import SentRequest
 from turncontext.testing.errors import BrokenPromise
 from turncontext.wire.format import Format
 from turncontext.wire.message import Message
-from turncontext.wire.pairing import Exchange, OpenCalls, pair
+from turncontext.wire.pairing import Exchange, OpenCalls, pair_calls
 
 # The index in the request of each message and each call, by its `id()`.
 _Places = Mapping[int, int]
@@ -14,9 +14,9 @@ _Faults = Iterator[tuple[int, str]]
 
 
 def first_unpaired(sent: SentRequest) -> BrokenPromise | None:
-    format, messages = sent.delivery.format, sent.messages
+    format, messages = sent.shape.format, sent.messages
     places = {id(one): at for at, m in enumerate(messages) for one in (m, *m.calls)}
-    pairing = pair(format, messages)
+    pairing = pair_calls(format, messages)
     faults = [
         (at, f"the output at item {at} answers no open call ({result.label!r})")
         for message, result in pairing.strays
@@ -63,5 +63,5 @@ def _splits(format: Format, exchange: Exchange, places: _Places) -> _Faults:
 def _opens_with_results(format: Format, message: Message) -> bool:
     if message.speaker == "tool" or not message.results:
         return True
-    first_parts = format.parts(message.raw)
+    first_parts = format.get_parts(message.raw)
     return all(r.part is part for r, part in zip(message.results, first_parts, strict=False))

@@ -7,8 +7,8 @@ from turncontext.fragments.blocks import section_blocks, without_blocks
 from turncontext.testing.assertions.explaining import as_json, printable, side_by_side
 from turncontext.testing.assertions.sent import SentRequest
 from turncontext.testing.errors import BrokenPromise
-from turncontext.wire.bodies import RequestBody, has_cache_mark, without_cache_marks
-from turncontext.wire.items import strings_in
+from turncontext.wire.bodies import RequestBody, has_cache_mark, strip_cache_marks
+from turncontext.wire.items import iter_strings
 from turncontext.wire.message import Message
 
 
@@ -60,7 +60,7 @@ def is_sent_again(before: SentRequest, after: SentRequest, differs_at: int) -> b
 
 
 def _pieces(messages: Sequence[Message]) -> Iterator[str]:
-    for text in strings_in([message.raw for message in messages]):
+    for text in iter_strings([message.raw for message in messages]):
         blocks = section_blocks(text)
         yield without_blocks(text, blocks)
         yield from (block.text for block in blocks)
@@ -70,7 +70,7 @@ def _difference(old: Item, new: Item) -> list[str]:
     """How they differ, and then the lines that show it. A cache mark is no part of the prompt."""
     was, now = as_json(old), as_json(new)
     if was != now and has_cache_mark([old, new]):
-        old, new = without_cache_marks(old), without_cache_marks(new)
+        old, new = strip_cache_marks(old), strip_cache_marks(new)
         was, now = as_json(old), as_json(new)
     if was == now:
         return []
@@ -81,7 +81,7 @@ def _difference(old: Item, new: Item) -> list[str]:
 
 def _first_section(old: Item, new: Item) -> str | None:
     was, now = (
-        {(str(b.section), b.text) for text in strings_in(item) for b in section_blocks(text)}
+        {(str(b.section), b.text) for text in iter_strings(item) for b in section_blocks(text)}
         for item in (old, new)
     )
     return min((section for section, _ in was ^ now), default=None)

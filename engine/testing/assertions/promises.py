@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from turncontext.context import TurnContext, require_context
-from turncontext.dialect import Dialect
+from turncontext.dialects import Dialect
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
 from turncontext.testing.assertions.mentions import latest, repeats
@@ -20,7 +20,7 @@ from turncontext.testing.assertions.truth import (
     verdict_needs_a_dialect,
 )
 from turncontext.testing.errors import BrokenPromise
-from turncontext.wire.bodies import body_of
+from turncontext.wire.bodies import parse_body
 
 Request = Iterable[object]
 
@@ -83,7 +83,7 @@ def assert_append_only(
     __tracebackhide__ = True
     if len(requests) < 2:
         raise invalid("requests", len(requests), "two or more; for a list, write *requests")
-    bodies = [body_of(request) for request in requests if isinstance(request, Mapping)]
+    bodies = [parse_body(request) for request in requests if isinstance(request, Mapping)]
     if 0 < len(bodies) < len(requests):
         raise InvalidValue(
             "requests: expected all lists of messages or all bodies, not some of each"

@@ -4,16 +4,16 @@ import html
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from turncontext.context import TurnContext
-from turncontext.fragments.amendments import fold, is_amendment
+from turncontext.context import TurnContext, render_context
 from turncontext.fragments.base import Role
 from turncontext.fragments.blocks import Block, section_blocks, stands_apart, without_blocks
 from turncontext.fragments.wording import BUILT_IN_WORDING
-from turncontext.statements import Statement, is_withdrawal, notice_for, statements_of
+from turncontext.rules.amendments import fold, is_amendment
+from turncontext.rules.statements import Statement, is_withdrawal, render_notice
 from turncontext.testing.assertions.mentions import WITHDRAWAL, Mention
 from turncontext.testing.assertions.sent import SentRequest
-from turncontext.wire.delivery import is_update
 from turncontext.wire.message import Message
+from turncontext.wire.shape import is_update
 
 # Whether a text states this value of a section. A value of None asks whether it withdraws it.
 States = Callable[[str, str, Any], bool]
@@ -30,7 +30,7 @@ class MarkerReader:
     def __init__(self, contexts: Iterable[TurnContext] = ()) -> None:
         self._known: dict[str, Statement] = {}
         for context in contexts:
-            for statement in statements_of(context).values():
+            for statement in render_context(context).values():
                 self._known.setdefault(statement.text, statement)
                 self._known.setdefault(statement.replacing, statement)
 
@@ -73,7 +73,7 @@ class MarkerReader:
             mention = self._mention(at, role, block, last)
             if sent.is_inline:  # what is not ours arrives defused
                 yield mention, True
-            elif sent.delivery.can_state(speaker, block) and not _outranks(last, role):
+            elif sent.shape.can_state(speaker, block) and not _outranks(last, role):
                 is_quoted = not stands_apart(text, block.start)
                 yield _unsure(mention, last) if is_quoted else mention, True
             elif speaker == "user" and _stands_in_for_a_system_turn(sent, at):
@@ -90,7 +90,7 @@ class MarkerReader:
             believed = fold(last.believed, [text]) if last and last.believed else None
         if believed is None:
             return Mention(section, at, role, text, frozenset())
-        known, notice = self._known.get(believed), notice_for(section, BUILT_IN_WORDING)
+        known, notice = self._known.get(believed), render_notice(section, BUILT_IN_WORDING)
         meaning = known.text if known else believed.replace(notice, "", 1)
         value = known and known.value
         return Mention(section, at, role, text, frozenset([meaning]), value, believed)
@@ -105,7 +105,7 @@ class OwnWordsReader(MarkerReader):
         self._values: dict[str, dict[str, tuple[object, Any]]] = {}
         for context in contexts:
             fragments = dict(context.sections())
-            for section, statement in statements_of(context).items():
+            for section, statement in render_context(context).items():
                 values = self._values.setdefault(section, {WITHDRAWAL: (None, None)})
                 values.setdefault(statement.text, (fragments[section], statement.value))
 
@@ -151,7 +151,7 @@ def _role_of(sent: SentRequest, speaker: str, block: Block) -> Role | None:
         return block.role
     if speaker != "user":
         return "developer"
-    return None if sent.delivery.role == "user" else "user"
+    return None if sent.shape.role == "user" else "user"
 
 
 def _outranks(last: Mention | None, role: Role | None) -> bool:
@@ -165,7 +165,7 @@ def _unsure(mention: Mention, last: Mention | None) -> Mention:
 
 def _stands_in_for_a_system_turn(sent: SentRequest, at: int) -> bool:
     """Where a system turn has no place, its sections go as user text."""
-    if not sent.has_one_system_turn or not is_update(sent.delivery.format, sent.messages[at]):
+    if not sent.has_one_system_turn or not is_update(sent.shape.format, sent.messages[at]):
         return False
     before = sent.messages[at - 1].speaker if at else "model"
     after = sent.messages[at + 1].speaker if at + 1 < len(sent.messages) else "model"

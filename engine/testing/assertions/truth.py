@@ -4,24 +4,23 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from turncontext.context import TurnContext
+from turncontext.context import TurnContext, render_context
 from turncontext.fragments.blocks import section_blocks
 from turncontext.fragments.catalog import send_order
 from turncontext.fragments.errors import InvalidValue
-from turncontext.statements import statements_of
 from turncontext.testing.assertions.explaining import printable, untrue
 from turncontext.testing.assertions.mentions import Mention
 from turncontext.testing.assertions.readers import MarkerReader
 from turncontext.testing.assertions.sent import SentRequest, dialect_needed, is_surely_responses
 from turncontext.testing.errors import BrokenPromise
-from turncontext.wire.pairing import end_of
+from turncontext.wire.pairing import read_history_end
 
 
 def first_untrue(
     reader: MarkerReader, sent: SentRequest, told: Mapping[str, Mention], context: TurnContext
 ) -> BrokenPromise | None:
     """The failure names the first wrong section, and its message lists them all."""
-    wanted = statements_of(context)
+    wanted = render_context(context)
     untold = (s for s in context.always_state if s not in told or told[s].is_compaction)
     false = (s for s in {*told, *wanted} if not reader.is_true(told.get(s), wanted.get(s)))
     wrong = sorted({*untold, *false}, key=lambda section: send_order(section, "developer"))
@@ -51,7 +50,7 @@ def as_user_text(sent: SentRequest) -> SentRequest | None:
     instructions = (text for m in sent.messages if m.speaker != "user" for text in m.texts)
     if any(map(section_blocks, instructions)):
         return None
-    return sent._replace(delivery=replace(sent.delivery, placement="inline"))
+    return sent._replace(shape=replace(sent.shape, placement="inline"))
 
 
 def verdict_needs_a_dialect() -> InvalidValue:
@@ -63,5 +62,5 @@ def verdict_needs_a_dialect() -> InvalidValue:
 
 def _takes_no_text(sent: SentRequest) -> bool:
     """Nothing can be told while the server is in the middle of its own call."""
-    waiting = end_of(sent.delivery.format, sent.items).waiting
+    waiting = read_history_end(sent.shape.format, sent.items).waiting
     return any(call.answered == "paused" for call in waiting)

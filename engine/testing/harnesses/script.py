@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from turncontext.context import TurnContext
-from turncontext.dialect import Dialect
+from turncontext.dialects import Dialect
 from turncontext.testing.assertions.sent import SentRequest
 from turncontext.testing.scenarios.steps import Die, InTurn, Spawn, ToolCall
 

@@ -7,8 +7,7 @@ from typing import Self
 from uuid import uuid4
 
 from turncontext.context import TurnContext
-from turncontext.dialect import Dialect
-from turncontext.dialects import delivery_of
+from turncontext.dialects import Dialect, get_shape
 from turncontext.fragments.base import Fragment, Item
 from turncontext.session import Session, Store
 from turncontext.testing.harnesses.traits import ON_REQUEST
@@ -69,7 +68,7 @@ class SessionHarness:
         self.session.close()
 
     def _finish_turn(self, session: Session, turn: Turn) -> None:
-        format = delivery_of(session.dialect).format
+        format = get_shape(session.dialect).format
         while True:
             reply = turn.respond(session.prompt(turn.context), parallel=True)
             session.record(reply)

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from turncontext.dialect import Dialect
-from turncontext.dialects import DIALECTS
+from turncontext.dialects import DIALECTS, Dialect
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.fragments.checks import invalid
 from turncontext.testing.assertions.readers import States

@@ -51,7 +51,7 @@ class Turn:
         if not script.steps:
             script.finished = True
             script.new_texts.append(text := f"Reply {next(script.numbers)}.")
-            return [text_reply(sent.delivery.format, text)]
+            return [text_reply(sent.shape.format, text)]
         step = script.steps.popleft()
         script.done += 1
         if isinstance(step, FailRequest):
@@ -65,7 +65,7 @@ class Turn:
             script.ignored, step = "parallel_calls", replace(step, calls=1)
         script.calling, script.open_calls = step, step.calls
         ids = [f"call_{next(script.numbers)}" for _ in range(step.calls)]
-        return calls_reply(sent.delivery.format, self.TOOL, ids)
+        return calls_reply(sent.shape.format, self.TOOL, ids)
 
     def run_tool(self) -> str:
         """The tool, to be run once for each call. It raises `Crash` where the scenario has one."""

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from turncontext.context import render_context
 from turncontext.fragments.blocks import section_blocks
-from turncontext.statements import statements_of
 from turncontext.testing.assertions.explaining import printable
 from turncontext.testing.assertions.mentions import in_force, latest, repeats
 from turncontext.testing.assertions.order import first_out_of_order
@@ -44,7 +44,7 @@ class Judge:
         self._owed, self._received = owed, received
         self.request = received.sent
         self._history = HistoryCheck(self.request)
-        self._wanted = statements_of(received.context)
+        self._wanted = render_context(received.context)
         self._mentions, self._misplaced = (
             [mention for mention in found if traits.covers(mention.section)]
             for found in reader.read(self.request)
@@ -125,7 +125,7 @@ class Judge:
         request, owed = self.request, self._owed
         if request.is_inline or request.has_one_system_turn:
             return not owed.is_undisturbed or any(map(section_blocks, self._typed))
-        return bool(owed.doubtful) and (owed.rewritten or request.delivery.placement == "after")
+        return bool(owed.doubtful) and (owed.rewritten or request.shape.placement == "after")
 
     def _texts_owed(self) -> list[str]:
         # A compaction between turns came before the user's message, so it cannot account for it.

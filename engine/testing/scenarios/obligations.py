@@ -7,7 +7,7 @@ from typing import NamedTuple
 from turncontext.context import TurnContext
 from turncontext.fragments.base import Fragment, Item
 from turncontext.fragments.internal import Ending, InternalContext
-from turncontext.statements import Statement
+from turncontext.rules.statements import Statement
 
 
 class PastTurn(NamedTuple):

@@ -9,9 +9,8 @@ from inspect import isfunction, signature
 from itertools import count
 from typing import Any
 
-from turncontext.context import TurnContext, require_context
-from turncontext.dialect import Dialect
-from turncontext.statements import statements_of
+from turncontext.context import TurnContext, render_context, require_context
+from turncontext.dialects import Dialect
 from turncontext.testing.assertions.mentions import in_force
 from turncontext.testing.assertions.readers import reader_for
 from turncontext.testing.assertions.sent import dialect_of, read_request
@@ -141,7 +140,7 @@ class _Performance:
     def _check_kept(self, given: TurnContext, returned: object, by: str) -> None:
         __tracebackhide__ = True
         saved = restricted(require_context(returned), self._traits)
-        before, after = statements_of(given), statements_of(saved.replace(wording=given.wording))
+        before, after = render_context(given), render_context(saved.replace(wording=given.wording))
         for section in sorted({*before, *after}):
             was, now = before.get(section), after.get(section)
             if (was and was.text) != (now and now.text):

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from turncontext.fragments.amendments import is_amendment
 from turncontext.fragments.base import Item
+from turncontext.rules.amendments import is_amendment
 from turncontext.testing.assertions.explaining import printable
 from turncontext.testing.assertions.mentions import Mention
 from turncontext.testing.scenarios.source import step_source

@@ -1,0 +1,1 @@
+"""Reads, replays and audits the rollouts that Codex writes."""
