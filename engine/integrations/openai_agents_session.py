@@ -36,7 +36,8 @@ def vouch_for(items: Sequence[Any], session: Any, run_context: Any, response: An
     evidence = getattr(run_context, "_session_compaction_model_exchange", None)
     if evidence is None:
         return
+    from agents import ModelSettings
     from agents.run_internal import session_persistence as sdk
 
-    digests = sdk.prepare_compaction_model_input(session, run_context, list(items))
+    digests = sdk.prepare_compaction_model_input(session, run_context, list(items), ModelSettings())
     sdk.record_compaction_model_response(session, run_context, digests, response, evidence[1])
