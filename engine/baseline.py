@@ -9,11 +9,11 @@ from pyrsistent import PMap, freeze, pmap, thaw
 
 from turncontext.context import TurnContext, render_context
 from turncontext.fragments.base import Item, Role
-from turncontext.fragments.blocks import section_blocks
+from turncontext.fragments.blocks import find_section_blocks
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
-from turncontext.fragments.extras import EXTRA_ID
+from turncontext.fragments.markers import EXTRA_ID
 from turncontext.rules.beliefs import Belief, apply_block, doubt_all, fold_belief, is_current
 from turncontext.rules.reading import read_beliefs
 from turncontext.rules.statements import Statement, freeze_value
@@ -186,7 +186,7 @@ def after_items(
     items = require_items(items)
     if dialect is None:
         messages = (m for m in map(read_any, items) if m.texts or m.compacts)
-        stating = [m for m in messages if m.compacts or any(map(section_blocks, m.texts))]
+        stating = [m for m in messages if m.compacts or any(map(find_section_blocks, m.texts))]
         as_user_text = not told and all(map(_is_foreign_user_text, stating))
         return read_beliefs(told, stating, Shape(role="user" if as_user_text else "developer"))
     if not hasattr(dialect, "_shape"):

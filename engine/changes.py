@@ -9,11 +9,15 @@ from pyrsistent import thaw
 
 from turncontext.baseline import TurnContextItem, get_beliefs, get_last_value, require_baseline
 from turncontext.context import TurnContext, render_context
-from turncontext.fragments.json_text import encode_sorted, path_text
-from turncontext.fragments.state import State, as_tables
-from turncontext.rules.amendments.data import differences_in
-from turncontext.rules.amendments.differences import MISSING, Difference, differences
-from turncontext.rules.amendments.unfit import Unfit
+from turncontext.fragments.errors import Unfit
+from turncontext.fragments.extras import State, index_keyed_lists
+from turncontext.fragments.json_text import encode_sorted, format_path
+from turncontext.rules.amendments.data import (
+    MISSING,
+    Difference,
+    compare_statements,
+    find_differences,
+)
 from turncontext.rules.statements import Statement, is_value_of
 from turncontext.rules.updates import ChangeKind, find_updates
 
@@ -57,7 +61,7 @@ def find_changes_in_text(told: str | None, wanted: Statement) -> tuple[FieldChan
     """The paths at which a `State` differs from what was told, whose text holds its data."""
     if told is not None and wanted.form == "data":
         with suppress(Unfit):
-            return tuple(map(_field_change, differences_in(told, wanted.text)))
+            return tuple(map(_field_change, compare_statements(told, wanted.text)))
     return ()
 
 
@@ -66,17 +70,17 @@ def find_changed_fields(old: Any, new: Any) -> tuple[FieldChange, ...]:
     old, new = thaw(old), thaw(new)
     if not (is_value_of(State, old) and is_value_of(State, new)):
         return tuple(_changed_by_name(old, new))
-    data = [encode_sorted(as_tables(state["value"], state["keys"])) for state in (old, new)]
+    data = [encode_sorted(index_keyed_lists(state["value"], state["keys"])) for state in (old, new)]
     options = (key for key in State.__struct_fields__ if key != "value" and old[key] != new[key])
     return (
-        *map(_field_change, differences(*data)),
+        *map(_field_change, find_differences(*data)),
         *(FieldChange(f"({key})", old[key], new[key]) for key in options),
     )
 
 
 def _changed_by_name(old: Any, new: Any) -> Iterator[FieldChange]:
     """A value need not be a table, so each is put in one."""
-    for path, *sides in differences(encode_sorted({"": old}), encode_sorted({"": new})):
+    for path, *sides in find_differences(encode_sorted({"": old}), encode_sorted({"": new})):
         before, after = (None if side is MISSING else side for side in sides)
         yield FieldChange(".".join(path[1:]), before, after)
 
@@ -84,7 +88,7 @@ def _changed_by_name(old: Any, new: Any) -> Iterator[FieldChange]:
 def _field_change(difference: Difference) -> FieldChange:
     path, old, new = difference
     if old is MISSING:
-        return FieldChange(path_text(path), None, new, "added")
+        return FieldChange(format_path(path), None, new, "added")
     if new is MISSING:
-        return FieldChange(path_text(path), old, None, "removed")
-    return FieldChange(path_text(path), old, new)
+        return FieldChange(format_path(path), old, None, "removed")
+    return FieldChange(format_path(path), old, new)

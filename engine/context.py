@@ -12,20 +12,21 @@ from pyrsistent import thaw
 from turncontext.fragments import checks
 from turncontext.fragments.base import Fragment
 from turncontext.fragments.catalog import SECTIONS
-from turncontext.fragments.checks import from_mapping, invalid, refuse_unknown_keys
+from turncontext.fragments.checks import ReadOnlyDict, from_mapping, invalid, refuse_unknown_keys
 from turncontext.fragments.errors import SectionTooLarge
-from turncontext.fragments.extras import EXTRA_ID, Section, extra_frame
-from turncontext.fragments.listings import Apps, Plugins, Skills
-from turncontext.fragments.read_only import ReadOnlyDict
+from turncontext.fragments.extras import Section, State
+from turncontext.fragments.markers import EXTRA_ID, frame_extra
 from turncontext.fragments.settings import (
+    Apps,
     CollaborationMode,
     DeveloperInstructions,
     Model,
     Permissions,
     Personality,
+    Plugins,
     Realtime,
+    Skills,
 )
-from turncontext.fragments.state import State
 from turncontext.fragments.wording import BUILT_IN_WORDING, Wording
 from turncontext.fragments.workspace import Environment, UserInstructions
 from turncontext.rules.statements import Options, Statements, is_value_of, render_section
@@ -195,7 +196,7 @@ def restore_context(statements: Statements) -> TurnContext:
         elif is_value_of(Section, value) or is_value_of(State, value):
             data["extra"][section] = value
         else:
-            body = statement.text[statement.body_at :].removesuffix(extra_frame(section)[1])
+            body = statement.text[statement.body_at :].removesuffix(frame_extra(section)[1])
             fields = (body, statement.role, statement.own_message)
             data["extra"][section] = dict(zip(Section.__struct_fields__, fields, strict=True))
     sizes = (len(statement.text.encode()) for statement in statements.values())

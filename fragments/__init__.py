@@ -4,6 +4,10 @@ The settings themselves are exported by `turncontext`.
 """
 
 from turncontext.fragments.base import Fragment, to_items
+from turncontext.fragments.blocks import (
+    is_contextual_developer_fragment,
+    is_contextual_user_fragment,
+)
 from turncontext.fragments.catalog import CatalogEntry, list_fragments
 from turncontext.fragments.events import (
     CommandPrefixSaved,
@@ -18,10 +22,6 @@ from turncontext.fragments.events import (
     UserShellCommand,
 )
 from turncontext.fragments.internal import Ending, Goal, InternalContext
-from turncontext.fragments.recognition import (
-    is_contextual_developer_fragment,
-    is_contextual_user_fragment,
-)
 
 __all__ = [
     "CatalogEntry",

@@ -71,7 +71,7 @@ class Fragment(Checked, frozen=True):
         return head + self.body(wording) + tail
 
     def to_item(self, wording: Wording = BUILT_IN_WORDING) -> Item:
-        return message(self.role, [self.render(wording)])
+        return build_message(self.role, [self.render(wording)])
 
     @classmethod
     def matches(cls, text: str) -> bool:
@@ -104,7 +104,7 @@ def _escape_first(match: re.Match[str]) -> str:
     return ("&lt;" if first == "<" else f"&#{ord(first)};") + match[0][1:]
 
 
-def message(role: str, texts: Iterable[str]) -> Item:
+def build_message(role: str, texts: Iterable[str]) -> Item:
     content = [{"type": "input_text", "text": text} for text in texts]
     return {"type": "message", "role": role, "content": content}
 
@@ -118,7 +118,7 @@ def group_into_messages(parts: Iterable[tuple[Role, str, bool]]) -> list[Item]:
             groups.append((role, []))
         groups[-1][1].append(text)
         open_role = None if own_message else role
-    return [message(role, texts) for role, texts in groups]
+    return [build_message(role, texts) for role, texts in groups]
 
 
 def to_items(fragments: Iterable[Fragment], wording: Wording = BUILT_IN_WORDING) -> list[Item]:

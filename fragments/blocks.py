@@ -1,13 +1,20 @@
 """Finds our marked blocks in a text. A store may have joined several, or other words with them."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from turncontext.fragments.base import Role
+from turncontext.fragments.base import Fragment, Role
 from turncontext.fragments.catalog import EVENTS, SECTIONS
-from turncontext.fragments.extras import EXTRA_ID, EXTRA_MARKERS
-from turncontext.fragments.markers import Markers, closes
+from turncontext.fragments.markers import (
+    EXTRA_ID,
+    EXTRA_MARKERS,
+    Markers,
+    closes,
+    enclosed,
+    opens,
+    tag,
+)
 
 
 class Block(NamedTuple):
@@ -44,7 +51,7 @@ _EXTERNAL_NAME = re.compile(r"<(external_[\w-]*+>)")
 _REST_OF_OPENING = re.compile(r"(?:(?<=>)|[^\n<>]{0,200}+>|(?<=s)(?: for [^\n]{0,4096}+)?)\r?\n")
 
 
-def section_blocks(text: str) -> Sequence[Block]:
+def find_section_blocks(text: str) -> Sequence[Block]:
     """A marker in the middle of a sentence is a mention, and opens no block."""
     if "<" not in text and "#" not in text:
         return ()
@@ -60,7 +67,7 @@ def section_blocks(text: str) -> Sequence[Block]:
     return [block for block in blocks if block and (block.whole or _was_clipped(text, block))]
 
 
-def opening_block(role: str, text: str) -> Block | None:
+def read_opening_block(role: str, text: str) -> Block | None:
     """A text part taken as one block, as Codex takes it, if it opens with a marker of that role."""
     text = text.strip()
     if not (marker := _SECTION_START.match(text)):
@@ -72,27 +79,27 @@ def opening_block(role: str, text: str) -> Block | None:
     return Block(section, kind.role, text, closes(text, kind.markers.end), 0)
 
 
-def whole_blocks(text: str) -> list[Block]:
+def find_whole_blocks(text: str) -> list[Block]:
     """The sections that have their end marker, and the events among them."""
     blocks, start = [], 0
-    for block in section_blocks(text):
+    for block in find_section_blocks(text):
         if block.whole:
             blocks += [*_event_blocks(text, start, block.start), block]
             start = block.start + len(block.text)
     return [*blocks, *_event_blocks(text, start, len(text))]
 
 
-def only_blocks(text: str) -> Sequence[Block]:
+def split_into_blocks(text: str) -> Sequence[Block]:
     """The blocks of a text that consists of whole blocks, and otherwise none."""
     if not text.lstrip().startswith(("<", "#")):
         return ()
-    blocks = whole_blocks(text)
-    return () if without_blocks(text, blocks) else blocks
+    blocks = find_whole_blocks(text)
+    return () if remove_blocks(text, blocks) else blocks
 
 
-def blocks_at_the_edges(text: str, blocks: Sequence[Block]) -> list[Block]:
+def select_edge_blocks(text: str, blocks: Sequence[Block]) -> list[Block]:
     """Those that a store can have joined to someone's words. The others are part of the words."""
-    if not without_blocks(text, blocks):
+    if not remove_blocks(text, blocks):
         return list(blocks)
     written = [b for b in blocks if b.text[: b.text.rfind("</")].endswith("\n")]  # as we write them
     starts = [0, *(block.start + len(block.text) for block in written)]
@@ -103,7 +110,7 @@ def blocks_at_the_edges(text: str, blocks: Sequence[Block]) -> list[Block]:
     return written[: words[0]] + written[words[-1] :]
 
 
-def without_blocks(text: str, blocks: Sequence[Block]) -> str:
+def remove_blocks(text: str, blocks: Sequence[Block]) -> str:
     """The words around those blocks of `text`."""
     starts = [0, *(block.start + len(block.text) for block in blocks)]
     ends = [*(block.start for block in blocks), len(text)]
@@ -160,3 +167,70 @@ def _event_blocks(text: str, start: int, stop: int) -> Iterator[Block]:
         start = at + len(end)
         if event.matches(found := text[marker.start() : start]):
             yield Block(None, event.role, found, True, marker.start())
+
+
+_USER_EVENTS = tuple(event for event in EVENTS if event.role == "user")
+_MESSAGE_BOARD = tag("agent_message_board_notification")
+
+# Forms that older Codex releases wrote. They are case-sensitive, read and never written.
+_LEGACY_USER_FORMS = (
+    tag("goal_context"),
+    Markers("Warning: The maximum number of unified exec processes you can keep open is", ""),
+    Markers(
+        "Warning: apply_patch was requested via ",
+        "Use the apply_patch tool instead of exec_command.",
+    ),
+    Markers("Warning: Your account was flagged for potentially high-risk cyber activity", ""),
+)
+# Developer blocks that Codex writes and turncontext only recognises.
+_FOREIGN_DEVELOPER_TAGS = (
+    "managed_developer_instructions",
+    "persistent_mode",
+    "multi_agent_role",
+    "multi_agent_mode",
+    "environments_instructions",
+    "git_attribution",
+    "tools",
+    "token_budget",
+    "context_window",
+    "context_window_guidance",
+    "rollout_budget",
+)
+_OTHER_DEVELOPER_STARTS = (
+    "Approved command prefix saved:",
+    *(tag(name).start for name in _FOREIGN_DEVELOPER_TAGS),
+)
+
+
+def is_contextual_user_fragment(part: object, also: Iterable[type[Fragment]] = ()) -> bool:
+    """Whether a part of a user message is injected context. `also` adds kinds of your own."""
+    text = _input_text(part).strip()
+    if any(kind.matches(text) for kind in also):
+        return True
+    if not text.startswith(("<", "#", "Warning: ")):
+        return False
+    section = read_opening_block("user", text)
+    return (
+        (section is not None and section.whole)
+        or any(event.matches(text) for event in _USER_EVENTS)
+        or enclosed(text, _MESSAGE_BOARD)
+        or any(text.startswith(start) and text.endswith(end) for start, end in _LEGACY_USER_FORMS)
+    )
+
+
+def is_contextual_developer_fragment(part: object) -> bool:
+    """Whether a part of a developer message is injected context. It needs no end marker."""
+    text = _input_text(part).lstrip()
+    return read_opening_block("developer", text) is not None or any(
+        opens(text, start) for start in _OTHER_DEVELOPER_STARTS
+    )
+
+
+def _input_text(part: object) -> str:
+    if isinstance(part, str):
+        return part
+    if isinstance(part, Mapping):
+        kind, text = part.get("type"), part.get("text")
+    else:
+        kind, text = getattr(part, "type", None), getattr(part, "text", None)
+    return text if kind == "input_text" and isinstance(text, str) else ""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
-from turncontext.fragments import events, listings, settings, workspace
+from turncontext.fragments import events, settings, workspace
 from turncontext.fragments.base import Fragment, Role
 from turncontext.fragments.internal import InternalContext
 from turncontext.fragments.settings import Setting
@@ -18,9 +18,9 @@ SECTIONS: Mapping[str, type[Setting]] = MappingProxyType(
         "realtime": settings.Realtime,
         "personality": settings.Personality,
         "developer_instructions": settings.DeveloperInstructions,
-        "skills": listings.Skills,
-        "plugins": listings.Plugins,
-        "apps": listings.Apps,
+        "skills": settings.Skills,
+        "plugins": settings.Plugins,
+        "apps": settings.Apps,
         "user_instructions": workspace.UserInstructions,
         "environment": workspace.Environment,
     }

@@ -9,7 +9,7 @@ import reprlib
 import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from functools import cache
-from typing import Annotated, Any, Self, TypeVar, get_type_hints
+from typing import Annotated, Any, NoReturn, Self, TypeVar, get_type_hints
 
 import msgspec
 
@@ -185,3 +185,33 @@ PathText = Annotated[StrPath, checked_by(path)]
 OptionalText = Annotated[str | None, checked_by(optional(text))]
 OptionalPath = Annotated[StrPath | None, checked_by(optional(path))]
 Names = Annotated[Collection[str], checked_by(list_of(name))]
+
+
+Value = TypeVar("Value")
+
+
+def _refuse(*_: object, **__: object) -> NoReturn:
+    raise TypeError("this is immutable; use context.replace(extra=…), or make a new State")
+
+
+class ReadOnlyDict(dict[str, Value]):
+    __slots__ = ()
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return dict, (dict(self),)  # so that `copy.deepcopy` gives something to edit
+
+
+class ReadOnlyList(list[Any]):
+    __slots__ = ()
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+    append = clear = extend = insert = pop = remove = reverse = sort = _refuse
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(self))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return list, (list(self),)

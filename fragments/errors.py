@@ -26,3 +26,7 @@ class SectionTooLarge(InvalidValue):
 
 class TemplateError(InvalidValue):
     """A template cannot be loaded or rendered."""
+
+
+class Unfit(Exception):
+    """A change and a text do not go together, so the section has to be stated whole."""

@@ -8,7 +8,6 @@ import msgspec
 from turncontext.fragments import checks
 from turncontext.fragments.base import Fragment
 from turncontext.fragments.checks import Flag, Name, PathText, Text, checked_by
-from turncontext.fragments.listings import Entries, escaped_entries
 from turncontext.fragments.markers import (
     Markers,
     defuse,
@@ -17,6 +16,7 @@ from turncontext.fragments.markers import (
     escape_text,
     tag,
 )
+from turncontext.fragments.settings import Entries, escaped_entries
 
 _EXTERNAL_KEY = re.compile(r"[A-Za-z0-9_-]+")
 _MOST_RECOMMENDED_PLUGINS = 50

@@ -57,13 +57,13 @@ class Ending(InternalContext, frozen=True):
         return cls(source, wording.render("context_ended", {"source": source}))
 
 
-def source_of(text: str) -> tuple[str, bool] | None:
+def read_source(text: str) -> tuple[str, bool] | None:
     """The source of a rendered `InternalContext`, and whether it is that source's ending."""
     found = re.match(f'{InternalContext.markers[0]} source="({_SOURCE})">(\n{WITHDRAWN})?', text)
     return (found[1], bool(found[2])) if found else None
 
 
-def not_inherited(source: str, wording: Wording) -> Ending:
+def end_inherited_context(source: str, wording: Wording) -> Ending:
     """Tells a sub-agent that a context in its history was its parent's."""
     return Ending(source, wording.render("context_not_inherited", {"source": source}))
 

@@ -28,7 +28,7 @@ def laid_out(table: object) -> str:
     return _escaped(_spread(_spaced(table), b""))
 
 
-def path_text(steps: Iterable[str | int]) -> str:
+def format_path(steps: Iterable[str | int]) -> str:
     """Such as `cart.A1.qty`. Any key that is not one word is quoted, as in `hosts["a.b"]`."""
     return "".join(
         f".{step}"

@@ -103,3 +103,11 @@ def enclosed(text: str, markers: Markers) -> bool:
 
 def _same(found: str, marker: str) -> bool:
     return found == marker or (found.isascii() and found.lower() == marker.lower())
+
+
+EXTRA_MARKERS = Markers('<context_section id="', "</context_section>")
+EXTRA_ID = re.compile(r"[\w.:/-]{1,128}")
+
+
+def frame_extra(section: str) -> tuple[str, str]:
+    return f'{EXTRA_MARKERS.start}{section}">\n', f"\n{EXTRA_MARKERS.end}"

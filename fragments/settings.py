@@ -1,11 +1,20 @@
 """The developer-role settings: model, permissions, mode, realtime, personality, instructions."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Annotated, ClassVar
 
 from turncontext.fragments import checks
 from turncontext.fragments.base import Fragment
-from turncontext.fragments.checks import Flag, Name, OptionalText, StrPath, Text, checked_by
+from turncontext.fragments.checks import (
+    Checked,
+    Flag,
+    Name,
+    OptionalPath,
+    OptionalText,
+    StrPath,
+    Text,
+    checked_by,
+)
 from turncontext.fragments.markers import escape_field, escape_line, tag
 
 SANDBOX_MODES = ("read-only", "workspace-write", "danger-full-access", "external-sandbox")
@@ -153,3 +162,64 @@ def _named(name: str, instructions: str | None) -> dict[str, object]:
         "name": escape_field(name),
         "instructions": None if is_blank(instructions) else instructions,
     }
+
+
+class Entry(Checked, frozen=True):
+    """One skill, plugin or app. `location` is its file, id or address."""
+
+    name: Name
+    description: Text = ""
+    location: OptionalPath = None
+
+
+def _entry(value: object) -> Entry:
+    if isinstance(value, Entry):
+        return value
+    if isinstance(value, str):
+        return Entry(value)
+    if isinstance(value, Mapping):
+        return checks.from_mapping(Entry, value, "Entry")
+    raise checks.Expected("an Entry, a table of its fields, or a name")
+
+
+GivenEntry = Entry | str | Mapping[str, str]
+Entries = Annotated[Collection[GivenEntry], checks.checked_by(checks.list_of(_entry))]
+
+
+def escaped_entries(entries: Iterable[GivenEntry]) -> list[dict[str, str]]:
+    return [
+        {field: escape_line(getattr(entry, field) or "") for field in Entry.__struct_fields__}
+        for entry in entries
+    ]
+
+
+class _Listing(Setting, frozen=True):
+    entries: Entries = ()
+    instructions: OptionalText = None
+
+    def is_empty(self) -> bool:
+        return not self.entries and is_blank(self.instructions)
+
+    def variables(self) -> dict[str, object]:
+        return {"entries": escaped_entries(self.entries), "instructions": self.instructions}
+
+
+class Skills(_Listing, frozen=True):
+    """The skills that are available. `instructions` replace the built-in advice on using them."""
+
+    markers = tag("skills_instructions")
+    template_name = "skills"
+
+
+class Plugins(_Listing, frozen=True):
+    """The plugins that are enabled."""
+
+    markers = tag("plugins_instructions")
+    template_name = "plugins"
+
+
+class Apps(_Listing, frozen=True):
+    """The apps that are connected."""
+
+    markers = tag("apps_instructions")
+    template_name = "apps"

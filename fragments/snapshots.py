@@ -15,10 +15,9 @@ from typing import Any
 
 import msgspec
 
-from turncontext.fragments.checks import invalid
+from turncontext.fragments.checks import ReadOnlyDict, ReadOnlyList, invalid
 from turncontext.fragments.errors import InvalidValue
-from turncontext.fragments.json_text import encode_sorted, path_text
-from turncontext.fragments.read_only import ReadOnlyDict, ReadOnlyList
+from turncontext.fragments.json_text import encode_sorted, format_path
 
 MOST_DEPTH = 32
 MOST_VALUES = 1_000_000
@@ -53,7 +52,7 @@ def snapshot(value: object) -> ReadOnlyDict[Any]:
 
 def place(path: Steps) -> str:
     """Names a part of the value in an error."""
-    return f"State.value at {path_text(map(_printable, path))}" if path else "State.value"
+    return f"State.value at {format_path(map(_printable, path))}" if path else "State.value"
 
 
 class _Copier:

@@ -106,7 +106,7 @@ def _compile(name: str, source: str) -> jinja2.Template:
 _compiled = cached_by_size(_compile, lambda _, name, source: 10_000 + 20 * len(source))
 
 
-def template_variables(name: str) -> list[str]:
+def list_template_variables(name: str) -> list[str]:
     """What an override may use: the variables of the built-in template of that name."""
     return sorted(_variables(_built_in()[name]))
 
@@ -114,7 +114,7 @@ def template_variables(name: str) -> list[str]:
 def _check_override(name: str, source: object) -> None:
     if name not in _built_in():
         raise TemplateError(f"there is no template {name!r}; allowed: {', '.join(_built_in())}")
-    check_source(name, source, template_variables(name))
+    check_source(name, source, list_template_variables(name))
 
 
 def check_source(name: str, source: object, allowed: Collection[str] | None) -> None:

@@ -19,7 +19,7 @@ import pytest
 
 import turncontext
 from turncontext.fragments import list_fragments
-from turncontext.fragments.wording import template_variables
+from turncontext.fragments.wording import list_template_variables
 
 ROOT = Path(__file__).parent.parent
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
@@ -127,4 +127,6 @@ def test_the_catalog_table():
 def test_the_table_of_templates():
     rows = table("docs/fragments.md", "Wording")
     documented = {name: variables for names, variables in rows for name in names}
-    assert documented == {name: template_variables(name) for name in turncontext.Wording.names()}
+    assert documented == {
+        name: list_template_variables(name) for name in turncontext.Wording.names()
+    }

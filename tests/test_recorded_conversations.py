@@ -20,7 +20,7 @@ from turncontext import (
 )
 from turncontext.codex import audit
 from turncontext.fragments import TurnAborted, UserShellCommand, is_contextual_developer_fragment
-from turncontext.fragments.blocks import opening_block
+from turncontext.fragments.blocks import read_opening_block
 from turncontext.testing import (
     assert_append_only,
     assert_current,
@@ -266,7 +266,7 @@ def test_every_block_that_codex_injected_is_classified_as_codex_labelled_it(corp
             is_contextual_user_fragment if role == "user" else is_contextual_developer_fragment
         )
         assert is_contextual(part) == (label not in UNMARKED), label
-        found = opening_block(role, part.get("text", ""))
+        found = read_opening_block(role, part.get("text", ""))
         assert (found and (found.section, found.whole)) == (
             (SECTION_OF[label], True) if label in SECTION_OF else None
         ), label

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import msgspec
 
 from turncontext.changes import FieldChange, find_changed_fields
-from turncontext.fragments.state import State
+from turncontext.fragments.extras import State
 from turncontext.reports.findings import FileReport
 from turncontext.reports.timeline import (
     Citation,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from turncontext.fragments.blocks import section_blocks
+from turncontext.fragments.blocks import find_section_blocks
 from turncontext.fragments.wording import BUILT_IN_WORDING
 from turncontext.rules.amendments import is_amendment
 from turncontext.session.entries import messages_of
@@ -51,7 +51,7 @@ class LogLine(NamedTuple):
             for message in messages_of(self.step.after.window.shape, entries)
             if not message.by_user
             for text in message.texts
-            for block in section_blocks(text)
+            for block in find_section_blocks(text)
         )
 
     def outputs_without_call(self) -> list[Result]:

@@ -6,8 +6,7 @@ from itertools import takewhile
 from pyrsistent import thaw
 
 from turncontext.fragments.catalog import SECTIONS, send_order
-from turncontext.fragments.extras import Section
-from turncontext.fragments.state import State
+from turncontext.fragments.extras import Section, State
 from turncontext.reports.chart import Chart, SeenRequest, SettingsBySection
 from turncontext.reports.log_audit import LogAuditor
 from turncontext.reports.log_lines import LogLine, turn_id

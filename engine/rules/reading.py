@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from turncontext.fragments.blocks import Block, section_blocks, stands_apart
+from turncontext.fragments.blocks import Block, find_section_blocks, stands_apart
 from turncontext.rules.beliefs import Belief, apply_block, apply_compaction, outranks
 from turncontext.wire.message import Message
 from turncontext.wire.shape import Shape
@@ -28,7 +28,7 @@ def read_beliefs(
         if message.compacts:
             known = apply_compaction(known)
         for text in message.texts:
-            for block in section_blocks(text):
+            for block in find_section_blocks(text):
                 section = str(block.section)
                 last, heard = known.get(section), _heard(shape, message, block)
                 if last is not None and not heard.in_either_role and outranks(last, heard.role):

@@ -11,13 +11,11 @@ from turncontext.fragments.base import Fragment, Role
 from turncontext.fragments.caching import cached_by_size
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.fragments.errors import InvalidValue
-from turncontext.fragments.extras import Section, extra_frame
-from turncontext.fragments.markers import WITHDRAWN, defuse
+from turncontext.fragments.extras import Section, State
+from turncontext.fragments.markers import WITHDRAWN, defuse, frame_extra
 from turncontext.fragments.settings import Setting, is_blank
-from turncontext.fragments.state import State
 from turncontext.fragments.wording import Wording, size_of
-from turncontext.rules.amendments import Form, amendment, lists
-from turncontext.rules.amendments.forms import form_of
+from turncontext.rules.amendments import Form, choose_form, lists, write_amendment
 
 # Values of these types are deeply immutable, so equal ones always render alike.
 _BUILT_IN_TYPES = frozenset({*SECTIONS.values(), Section})
@@ -61,11 +59,11 @@ class Statement(msgspec.Struct, frozen=True, omit_defaults=True):
             return False
         return lists.in_any_order(text) in map(lists.in_any_order, (self.text, self.replacing))
 
-    def amending(self, told: str) -> str | None:
+    def write_amendment(self, told: str) -> str | None:
         """The amendment that turns the statement `told` into this one, if there can be one."""
         if self.form is None:
             return None
-        return amendment(self.form, told, self.text, self.head, self.notice, self.preface)
+        return write_amendment(self.form, told, self.text, self.head, self.notice, self.preface)
 
 
 class Options(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -109,7 +107,7 @@ def is_withdrawal(section: str, text: str) -> bool:
 
 def _withdrawal_frame(section: str) -> tuple[str, str]:
     kind = SECTIONS.get(section)
-    head, tail = kind.withdrawal_frame() if kind else extra_frame(section)
+    head, tail = kind.withdrawal_frame() if kind else frame_extra(section)
     return f"{head}{WITHDRAWN}\n", tail
 
 
@@ -122,7 +120,7 @@ def _render(
     body = fragment.body(wording)
     if section not in SECTIONS and is_blank(body):
         return None
-    head, tail = fragment.frame() if section in SECTIONS else extra_frame(section)
+    head, tail = fragment.frame() if section in SECTIONS else frame_extra(section)
     text = head + body + tail
     try:
         size = len(text.encode())
@@ -132,7 +130,7 @@ def _render(
         raise InvalidValue(f"{section}: got the lone surrogate {bad!r}; expected Unicode") from None
     except (TypeError, checks.Expected):  # a user's class with a field that JSON cannot hold
         value = None
-    form = form_of(fragment, wording, amend)
+    form = choose_form(fragment, wording, amend)
     statement = Statement(
         role=fragment.role,
         text=text,

@@ -65,7 +65,7 @@ def render_updates(updates: Iterable[Update], wording: Wording) -> list[Item]:
 def _amendment(last: Belief, statement: Statement) -> str | None:
     if last.text is None or not has_role(last, statement.role):
         return None
-    block, whole = statement.amending(last.text), len(statement.text)
+    block, whole = statement.write_amendment(last.text), len(statement.text)
     if block is None or len(block) >= whole or last.amended + len(block) > _MOST_AMENDED * whole:
         return None
     return block

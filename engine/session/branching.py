@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from turncontext.fragments.internal import not_inherited
+from turncontext.fragments.internal import end_inherited_context
 from turncontext.fragments.wording import Wording
 from turncontext.rules.statements import Statements
 from turncontext.session import steps
@@ -38,6 +38,6 @@ def spawned(
     start = steps.checkpoint(empty, history, standing.told, reason="adoption", origin=origin)
     adopted_goal = active_sources(shape, history) & {"goal"}
     sources = sorted({*standing.durable, *standing.endings_owed, *adopted_goal})
-    disowned = [from_fragment(shape, not_inherited(s, wording), wording) for s in sources]
+    disowned = [from_fragment(shape, end_inherited_context(s, wording), wording) for s in sources]
     child = apply(empty, as_stored(start)[1])
     return [start, steps.start_turn(child, wanted, [*disowned, *given], wording)]

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from turncontext.fragments.blocks import section_blocks
+from turncontext.fragments.blocks import find_section_blocks
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.wording import Wording
@@ -165,7 +165,7 @@ def _identity(old: LogEntry) -> object:
 def _still_spoken_of(window: History, kept: Sequence[LogEntry]) -> dict[str, Belief]:
     """A statement that a store turned into the user's is kept as such, without its withdrawal."""
     texts = (text for m in messages_of(window.shape, kept) if m.by_user for text in m.texts)
-    sections = {block.section for text in texts for block in section_blocks(text)}
+    sections = {block.section for text in texts for block in find_section_blocks(text)}
     return doubt_all({s: last for s, last in window.standing.told.items() if s in sections})
 
 

@@ -6,8 +6,8 @@ import msgspec
 from msgspec.structs import replace
 
 from turncontext.fragments.base import Item
-from turncontext.fragments.blocks import whole_blocks
-from turncontext.fragments.internal import source_of
+from turncontext.fragments.blocks import find_whole_blocks
+from turncontext.fragments.internal import read_source
 from turncontext.fragments.markers import defuse
 from turncontext.fragments.wording import Wording
 from turncontext.session.records import Author, LogEntry, encode_item
@@ -53,8 +53,10 @@ def entries_of(messages: Iterable[Message]) -> list[LogEntry]:
 def active_sources(shape: Shape, entries: Iterable[LogEntry]) -> set[str]:
     """The sources of internal context whose last word is no ending, durable or not."""
     ours = messages_of(shape, (old for old in entries if old.by == "harness"))
-    blocks = (block for message in ours for text in message.texts for block in whole_blocks(text))
-    ended = dict(filter(None, (source_of(block.text) for block in blocks)))
+    blocks = (
+        block for message in ours for text in message.texts for block in find_whole_blocks(text)
+    )
+    ended = dict(filter(None, (read_source(block.text) for block in blocks)))
     return {source for source in ended if not ended[source]}
 
 

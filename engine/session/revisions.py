@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 from pyrsistent import thaw
 
-from turncontext.rules.amendments.line_diff import hunks_between
+from turncontext.rules.amendments.line_diff import find_hunks
 from turncontext.rules.statements import Statement
 
 # The code points of the old text from a start up to an end, and what takes their place.
@@ -62,7 +62,7 @@ def _splices(old: str, new: str, piece: re.Pattern[str]) -> list[Splice]:
     offsets = list(accumulate(map(len, before), initial=start))
     return [
         (offsets[hunk.start], offsets[hunk.end], "".join(hunk.lines))
-        for hunk in hunks_between(before, after)
+        for hunk in find_hunks(before, after)
     ]
 
 

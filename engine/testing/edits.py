@@ -7,7 +7,7 @@ from itertools import groupby
 
 from turncontext.dialects import Dialect
 from turncontext.fragments.base import Item
-from turncontext.fragments.blocks import only_blocks
+from turncontext.fragments.blocks import split_into_blocks
 from turncontext.testing.assertions.readers import MarkerReader
 from turncontext.testing.assertions.sent import SentRequest, dialect_of, read_request, reply_texts
 from turncontext.testing.errors import Unsupported
@@ -111,7 +111,7 @@ def change_roles(history: list[Item], dialect: Dialect | None = None) -> list[It
     messages, format = _messages(history, dialect)
     return [
         format.build_message("user", format.get_parts(m.raw))
-        if m.speaker in _INSTRUCTIONS and any(map(only_blocks, m.texts))
+        if m.speaker in _INSTRUCTIONS and any(map(split_into_blocks, m.texts))
         else m.raw
         for m in messages
     ]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from turncontext.fragments.blocks import only_blocks
+from turncontext.fragments.blocks import split_into_blocks
 from turncontext.fragments.markers import defuse, needs_defusing
 from turncontext.wire.format import BETWEEN_TEXTS, Format
 from turncontext.wire.items import iter_strings, map_strings
@@ -45,7 +45,7 @@ def _end_of_another_author(format: Format, words: list[Message], message: Messag
 
 
 def _is_only_words(message: Message) -> bool:
-    return message.speaker == "user" and not any(map(only_blocks, message.texts))
+    return message.speaker == "user" and not any(map(split_into_blocks, message.texts))
 
 
 def _split_system_prompt(
@@ -70,7 +70,7 @@ def _is_instruction(format: Format, message: Message) -> bool:
 
 def _is_own(format: Format, message: Message) -> bool:
     """Whether it is the user's, and not an update or an event in the user's role."""
-    is_injected = not message.by_user and all(map(only_blocks, message.texts))
+    is_injected = not message.by_user and all(map(split_into_blocks, message.texts))
     return message.speaker == "user" and not (is_injected and format.is_only_text(message))
 
 

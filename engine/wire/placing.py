@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from turncontext.fragments.base import Item
-from turncontext.fragments.blocks import only_blocks, section_blocks
+from turncontext.fragments.blocks import find_section_blocks, split_into_blocks
 from turncontext.wire.format import Format
 from turncontext.wire.items import get_fields
 from turncontext.wire.message import Message
@@ -81,11 +81,13 @@ def _can_be_passed(message: Message) -> bool:
 
 
 def _may_speak_of_a_section(message: Message) -> bool:
-    return message.compacts or any(map(section_blocks, message.texts))
+    return message.compacts or any(map(find_section_blocks, message.texts))
 
 
 def _is_event(message: Message) -> bool:
-    return not message.by_user and bool(message.texts) and all(map(only_blocks, message.texts))
+    return (
+        not message.by_user and bool(message.texts) and all(map(split_into_blocks, message.texts))
+    )
 
 
 def append_updates(

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from turncontext.fragments.base import Item
-from turncontext.fragments.blocks import Block, only_blocks
+from turncontext.fragments.blocks import Block, split_into_blocks
 from turncontext.wire.format import Format, WireRole
 from turncontext.wire.items import refusing_malformed
 from turncontext.wire.message import Message
@@ -49,7 +49,7 @@ class Shape(msgspec.Struct, frozen=True):
         """Whether an inline request leaves the markers of this text as they are."""
         if message.speaker != "user":
             return True
-        blocks = () if message.by_user else only_blocks(text)
+        blocks = () if message.by_user else split_into_blocks(text)
         return bool(blocks) and all(self.can_state("user", b) for b in blocks if b.section)
 
 
@@ -60,7 +60,7 @@ def is_update(format: Format, message: Message) -> bool:
 
 def _holds_only_sections(message: Message) -> bool:
     for text in message.texts:
-        blocks = only_blocks(text)
+        blocks = split_into_blocks(text)
         if not blocks or not all(block.section for block in blocks):
             return False
     return bool(message.texts) and not message.by_user

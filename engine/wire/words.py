@@ -4,8 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from turncontext.fragments.base import Fragment
-from turncontext.fragments.blocks import blocks_at_the_edges, whole_blocks, without_blocks
-from turncontext.fragments.recognition import is_contextual_user_fragment
+from turncontext.fragments.blocks import (
+    find_whole_blocks,
+    is_contextual_user_fragment,
+    remove_blocks,
+    select_edge_blocks,
+)
 from turncontext.wire.items import as_dict
 from turncontext.wire.message import Message
 from turncontext.wire.shape import Shape
@@ -34,7 +38,7 @@ def strip_context(shape: Shape, message: Message) -> Any:
 def strip_context_from_text(shape: Shape, text: str, also: Iterable[type[Fragment]] = ()) -> str:
     """A text in the user's role without its injected blocks: `text` itself, if it has none."""
     falls_back = shape.format.roles[0] == "user"  # to user text, where no other role fits
-    ours = [b for b in whole_blocks(text) if falls_back or shape.can_state("user", b)]
-    ours = ours and blocks_at_the_edges(text, ours)
-    words = without_blocks(text, ours) if ours else text
+    ours = [b for b in find_whole_blocks(text) if falls_back or shape.can_state("user", b)]
+    ours = ours and select_edge_blocks(text, ours)
+    words = remove_blocks(text, ours) if ours else text
     return "" if is_contextual_user_fragment(words, also) else words

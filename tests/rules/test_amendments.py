@@ -18,7 +18,7 @@ from turncontext import (
 )
 from turncontext.context import render_context
 from turncontext.fragments.catalog import SECTIONS
-from turncontext.rules.amendments import amendment, fold, is_amendment
+from turncontext.rules.amendments import fold, is_amendment, write_amendment
 
 
 def statement(fragment):
@@ -29,7 +29,9 @@ def statement(fragment):
 
 
 def block(old_text, new):
-    return amendment(new.form, old_text, new.text, new.text[: new.body_at], new.notice, "Changes:")
+    return write_amendment(
+        new.form, old_text, new.text, new.text[: new.body_at], new.notice, "Changes:"
+    )
 
 
 def changes(old, new):

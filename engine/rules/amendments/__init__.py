@@ -14,9 +14,23 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Literal
 
+from turncontext.fragments.base import Fragment
+from turncontext.fragments.errors import Unfit
+from turncontext.fragments.extras import State
 from turncontext.fragments.markers import AMENDED, defuse
+from turncontext.fragments.settings import (
+    Apps,
+    CollaborationMode,
+    Model,
+    Permissions,
+    Personality,
+    Plugins,
+    Realtime,
+    Skills,
+)
+from turncontext.fragments.wording import Wording
+from turncontext.fragments.workspace import Environment
 from turncontext.rules.amendments import data, lists, prose
-from turncontext.rules.amendments.unfit import Unfit
 
 Form = Literal["data", "lists", "prose"]
 
@@ -45,7 +59,9 @@ def fold(statement: str, amendments: Iterable[str]) -> str | None:
     return text
 
 
-def amendment(form: Form, old: str, new: str, head: str, notice: str, sentence: str) -> str | None:
+def write_amendment(
+    form: Form, old: str, new: str, head: str, notice: str, sentence: str
+) -> str | None:
     """The block that turns the statement `old` into `new`, or None if it cannot be said safely.
 
     `head` is the text before the body of `new`, and `notice` the line that may follow it in `old`.
@@ -78,3 +94,18 @@ def _form_of(lines: list[str]) -> Form:
     return (
         "prose" if lines[0] in prose.HEADINGS else "lists" if lines[0] in lists.HEADINGS else "data"
     )
+
+
+def choose_form(fragment: Fragment, wording: Wording, amend: bool) -> Form | None:
+    """Data and lists can be found only in our own wording. Quoting lines is true of any text."""
+    is_our_wording = fragment.template is None and not wording.replaces(fragment.template_name)
+    if isinstance(fragment, State):
+        is_our_layout = is_our_wording and type(fragment).variables is State.variables
+        return "data" if is_our_layout else "prose"
+    if not amend or isinstance(fragment, Model | CollaborationMode | Realtime | Personality):
+        return None
+    if isinstance(fragment, Permissions | Environment):
+        return "lists" if is_our_wording else None
+    if isinstance(fragment, Skills | Plugins | Apps) and is_our_wording:
+        return "prose" if lists.ends_in_a_list(fragment.instructions or "") else "lists"
+    return "prose"

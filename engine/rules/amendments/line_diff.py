@@ -15,7 +15,7 @@ class Hunk(NamedTuple):
     lines: list[str]
 
 
-def hunks_between(old: list[str], new: list[str]) -> Iterator[Hunk]:
+def find_hunks(old: list[str], new: list[str]) -> Iterator[Hunk]:
     """A patience diff of one level. difflib can take minutes on long text with repeated lines."""
     kept = [(-1, -1), *_lines_that_stay(old, new), (len(old), len(new))]
     for (start, new_start), (end, new_end) in pairwise(kept):

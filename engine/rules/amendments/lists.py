@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from turncontext.rules.amendments.unfit import Unfit
+from turncontext.fragments.errors import Unfit
 
 _BULLET = "- "
 

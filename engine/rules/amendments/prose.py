@@ -7,8 +7,8 @@ The edits of one amendment all speak of the text as it was before any of them.
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from turncontext.rules.amendments.line_diff import Hunk, hunks_between
-from turncontext.rules.amendments.unfit import Unfit
+from turncontext.fragments.errors import Unfit
+from turncontext.rules.amendments.line_diff import Hunk, find_hunks
 
 _REMOVE, _REPLACE, _WITH = "Remove these lines:", "Replace these lines:", "with these:"
 _AFTER, _BEFORE, _ADD = "After these lines:", "Before these lines:", "add these:"
@@ -23,7 +23,7 @@ def changes(old: str, new: str, start: int) -> list[str]:
     before, after = old[start:].split("\n")[:-1], new[start:].split("\n")[:-1]
     is_landmark = [counts[line] == 1 and bool(line.strip()) for line in before]
     lines = []
-    for first, end, hunks in _quotations(hunks_between(before, after), is_landmark):
+    for first, end, hunks in _quotations(find_hunks(before, after), is_landmark):
         result, position = [], first
         for hunk in hunks:
             result += before[position : hunk.start] + hunk.lines

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from turncontext.fragments.base import Item
-from turncontext.fragments.blocks import section_blocks, without_blocks
+from turncontext.fragments.blocks import find_section_blocks, remove_blocks
 from turncontext.testing.assertions.explaining import as_json, printable, side_by_side
 from turncontext.testing.assertions.sent import SentRequest
 from turncontext.testing.errors import BrokenPromise
@@ -52,7 +52,7 @@ def is_sent_again(before: SentRequest, after: SentRequest, differs_at: int) -> b
         return False
     had, has = list(_pieces(old)), list(_pieces(new))
     gained = [piece for piece in has if piece not in had]
-    if not (after.is_inline or after.has_one_system_turn or any(map(section_blocks, gained))):
+    if not (after.is_inline or after.has_one_system_turn or any(map(find_section_blocks, gained))):
         return False
     if after.has_one_system_turn:  # it is written afresh, behind the latest input
         had = list(_pieces([message for message in old if message.speaker != "system"]))
@@ -61,8 +61,8 @@ def is_sent_again(before: SentRequest, after: SentRequest, differs_at: int) -> b
 
 def _pieces(messages: Sequence[Message]) -> Iterator[str]:
     for text in iter_strings([message.raw for message in messages]):
-        blocks = section_blocks(text)
-        yield without_blocks(text, blocks)
+        blocks = find_section_blocks(text)
+        yield remove_blocks(text, blocks)
         yield from (block.text for block in blocks)
 
 
@@ -81,7 +81,7 @@ def _difference(old: Item, new: Item) -> list[str]:
 
 def _first_section(old: Item, new: Item) -> str | None:
     was, now = (
-        {(str(b.section), b.text) for text in iter_strings(item) for b in section_blocks(text)}
+        {(str(b.section), b.text) for text in iter_strings(item) for b in find_section_blocks(text)}
         for item in (old, new)
     )
     return min((section for section, _ in was ^ now), default=None)

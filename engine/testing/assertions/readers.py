@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from turncontext.context import TurnContext, render_context
 from turncontext.fragments.base import Role
-from turncontext.fragments.blocks import Block, section_blocks, stands_apart, without_blocks
+from turncontext.fragments.blocks import Block, find_section_blocks, remove_blocks, stands_apart
 from turncontext.fragments.wording import BUILT_IN_WORDING
 from turncontext.rules.amendments import fold, is_amendment
 from turncontext.rules.statements import Statement, is_withdrawal, render_notice
@@ -68,7 +68,7 @@ class MarkerReader:
     ) -> Iterator[tuple[Mention, bool]]:
         """Each with whether it counts. `told` is brought up to date between them."""
         speaker = sent.messages[at].speaker
-        for block in section_blocks(text):
+        for block in find_section_blocks(text):
             last, role = told.get(str(block.section)), _role_of(sent, speaker, block)
             mention = self._mention(at, role, block, last)
             if sent.is_inline:  # what is not ours arrives defused
@@ -141,8 +141,8 @@ def _defused_sections(message: Message) -> Iterator[str | None]:
     """The sections that the user imitated. A harness cannot always tell that it was the user."""
     for text in message.texts:
         if "&" in text:
-            words = html.unescape(without_blocks(text, section_blocks(text)))
-            yield from (block.section for block in section_blocks(words))
+            words = html.unescape(remove_blocks(text, find_section_blocks(text)))
+            yield from (block.section for block in find_section_blocks(words))
 
 
 def _role_of(sent: SentRequest, speaker: str, block: Block) -> Role | None:

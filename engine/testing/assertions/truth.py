@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from turncontext.context import TurnContext, render_context
-from turncontext.fragments.blocks import section_blocks
+from turncontext.fragments.blocks import find_section_blocks
 from turncontext.fragments.catalog import send_order
 from turncontext.fragments.errors import InvalidValue
 from turncontext.testing.assertions.explaining import printable, untrue
@@ -48,7 +48,7 @@ def as_user_text(sent: SentRequest) -> SentRequest | None:
     if sent.has_dialect or is_surely_responses(sent.items):
         return None
     instructions = (text for m in sent.messages if m.speaker != "user" for text in m.texts)
-    if any(map(section_blocks, instructions)):
+    if any(map(find_section_blocks, instructions)):
         return None
     return sent._replace(shape=replace(sent.shape, placement="inline"))
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from turncontext.fragments.blocks import whole_blocks
+from turncontext.fragments.blocks import find_whole_blocks
 from turncontext.fragments.internal import Ending, InternalContext
 from turncontext.testing.assertions.sent import SentRequest
 from turncontext.testing.errors import BrokenPromise
@@ -35,6 +35,6 @@ def _said_of(source: str, sent: SentRequest) -> Iterator[tuple[int, bool]]:
     start = max((at for at, message in enumerate(sent.messages) if message.compacts), default=0)
     for at, message in enumerate(sent.messages[start:], start):
         for text in sent.stating_texts(message):
-            for block in whole_blocks(text):
+            for block in find_whole_blocks(text):
                 if block.text.startswith(opening):
                     yield at, block.text.startswith(ending)

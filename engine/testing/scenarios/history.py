@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from turncontext.fragments.blocks import section_blocks, without_blocks
+from turncontext.fragments.blocks import find_section_blocks, remove_blocks
 from turncontext.testing.assertions.explaining import as_json
 from turncontext.testing.assertions.sent import SentRequest, output_texts
 from turncontext.testing.errors import BrokenPromise
@@ -43,7 +43,7 @@ class HistoryCheck:
 
     def _paragraphs(self, at: int) -> Iterator[str]:
         for text in self._sent.all_texts(at):
-            yield from without_blocks(text, section_blocks(text)).split(BETWEEN_TEXTS)
+            yield from remove_blocks(text, find_section_blocks(text)).split(BETWEEN_TEXTS)
 
     def _are_alike(self, first: int, second: int) -> bool:
         """Apart from an id or any other field that a harness fills in afresh."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from turncontext.context import render_context
-from turncontext.fragments.blocks import section_blocks
+from turncontext.fragments.blocks import find_section_blocks
 from turncontext.testing.assertions.explaining import printable
 from turncontext.testing.assertions.mentions import in_force, latest, repeats
 from turncontext.testing.assertions.order import first_out_of_order
@@ -124,7 +124,7 @@ class Judge:
         """Whether placing or a rewrite can have brought two batches of updates together."""
         request, owed = self.request, self._owed
         if request.is_inline or request.has_one_system_turn:
-            return not owed.is_undisturbed or any(map(section_blocks, self._typed))
+            return not owed.is_undisturbed or any(map(find_section_blocks, self._typed))
         return bool(owed.doubtful) and (owed.rewritten or request.shape.placement == "after")
 
     def _texts_owed(self) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from turncontext.context import TurnContext
-from turncontext.fragments.blocks import section_blocks
+from turncontext.fragments.blocks import find_section_blocks
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.testing import edits
 from turncontext.testing.harnesses.traits import Traits
@@ -58,4 +58,4 @@ def _needs(step: s.Step) -> Iterator[str]:
 
 
 def _is_look_alike(text: str | None) -> bool:
-    return bool(section_blocks(text or ""))
+    return bool(find_section_blocks(text or ""))

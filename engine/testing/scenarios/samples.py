@@ -8,18 +8,19 @@ from types import MappingProxyType
 from typing import Any
 
 from turncontext.context import TurnContext
-from turncontext.fragments.extras import Section
+from turncontext.fragments.extras import Section, State
 from turncontext.fragments.internal import Goal
-from turncontext.fragments.listings import Apps, Plugins, Skills
 from turncontext.fragments.settings import (
+    Apps,
     CollaborationMode,
     DeveloperInstructions,
     Model,
     Permissions,
     Personality,
+    Plugins,
     Realtime,
+    Skills,
 )
-from turncontext.fragments.state import State
 from turncontext.fragments.workspace import Environment, UserInstructions
 
 FIRST_MODEL = Model("model-a", "Be exact.", in_system_prompt=True)

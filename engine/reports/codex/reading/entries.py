@@ -8,11 +8,11 @@ from typing import Literal
 
 import msgspec
 
-from turncontext.fragments.events import TurnAborted
-from turncontext.fragments.recognition import (
+from turncontext.fragments.blocks import (
     is_contextual_developer_fragment,
     is_contextual_user_fragment,
 )
+from turncontext.fragments.events import TurnAborted
 from turncontext.reports.codex.reading.records import Payload, RecordPart
 from turncontext.reports.codex.reading.statements import CodexStatement, statements_in
 from turncontext.reports.codex.reading.tool_calls import CallFlaw, flaw_of

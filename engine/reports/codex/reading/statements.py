@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from turncontext.fragments.blocks import opening_block
+from turncontext.fragments.blocks import read_opening_block
 from turncontext.reports.codex.reading.records import Payload, RecordPart
 from turncontext.reports.codex.reading.settings import CodexSettings
 
@@ -48,7 +48,7 @@ def statements_in(
     for index, part in enumerate(parts):
         if part.type != "input_text" or not (text := part.text):
             continue
-        found = opening_block(item.role or "", text)
+        found = read_opening_block(item.role or "", text)
         if found and found.section and (found.whole or item.role == "developer"):
             section = found.section
         elif labels[index : index + 1] == ["model.base_instructions"]:

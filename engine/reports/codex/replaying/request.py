@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from turncontext.fragments.base import Item, message
+from turncontext.fragments.base import Item, build_message
 from turncontext.reports.codex.reading.entries import CodexEntry
 from turncontext.reports.codex.reading.header import nested_too_deeply
 from turncontext.reports.codex.reading.records import DamagedLine, decode_whole, table, text
@@ -57,13 +57,13 @@ def _item(entry: CodexEntry, record: dict[str, Any]) -> Item | None:
     if entry.index is not None:
         item = item["replacement_history"][entry.index]
     elif record.get("type") == "compacted":
-        return message("user", [text(item.get("message")) or "(no summary)"])
+        return build_message("user", [text(item.get("message")) or "(no summary)"])
     elif record.get("type") == "inter_agent_communication":
         return _agent_message(item)
     if entry.form == "text":
         whole = "".join(get_texts(get_parts(item)))
         kept = cut_middle(whole, entry.tokens_kept, "tokens") if entry.tokens_kept else whole
-        return message("user", [kept])
+        return build_message("user", [kept])
     if entry.form == "no_model_switch":
         parts = [p for p in get_parts(item) if not is_model_switch(text(p.get("text")) or "")]
         return {**item, "content": parts} if parts else None
