@@ -12,10 +12,10 @@ from turncontext.session.errors import (
 )
 from turncontext.session.records import HEADER, is_checkpoint
 from turncontext.session.session import Session
+from turncontext.session.stores.access import copy_session
 from turncontext.session.stores.files import FileStore
 from turncontext.session.stores.interface import Log, Store
 from turncontext.session.stores.memory import MemoryStore
-from turncontext.session.stores.transfer import copy_session
 
 __all__ = [
     "HEADER",

@@ -15,9 +15,9 @@ from turncontext.dialects import Dialect
 from turncontext.fragments.base import Fragment, Item
 from turncontext.session.compaction import checked_result
 from turncontext.session.session import Input, Replacement, Session, TokenCounter
+from turncontext.session.stores.access import Name
 from turncontext.session.stores.forks import after_fork
 from turncontext.session.stores.interface import Store
-from turncontext.session.stores.locating import Name
 from turncontext.session.window import History
 from turncontext.tokens import estimate_item_tokens
 from turncontext.visibility import TurnItem

@@ -9,8 +9,7 @@ from turncontext.session.errors import NoSuchTurn
 from turncontext.session.records import Record, decode_record, salvage_record
 from turncontext.session.state import SessionState, after_damage, apply
 from turncontext.session.steps import ready_to_send
-from turncontext.session.stores.bookmarks import BookmarkedLog
-from turncontext.session.stores.interface import Log
+from turncontext.session.stores.interface import BookmarkedLog, Log
 from turncontext.session.window import History
 from turncontext.wire.shape import Shape
 

@@ -27,9 +27,8 @@ from turncontext.session.records import (
 )
 from turncontext.session.retention import Retention
 from turncontext.session.state import SessionState, apply
-from turncontext.session.stores.hold import Hold
+from turncontext.session.stores.access import Hold, Name, checked_name, store_or_files
 from turncontext.session.stores.interface import Log, Store
-from turncontext.session.stores.locating import Name, checked_name, store_or_files
 from turncontext.session.stores.memory import MemoryStore
 from turncontext.session.window import History, find_stray_results
 from turncontext.tokens import estimate_item_tokens

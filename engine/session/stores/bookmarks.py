@@ -1,33 +1,15 @@
 """Lets a process that reopens a session go on from where it left it, and read only what is new."""
 
 import threading
-from abc import abstractmethod
 from collections import OrderedDict
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 from turncontext.session.stores.forks import after_fork
-from turncontext.session.stores.interface import Log
 
 T = TypeVar("T")
 
 MOST_BYTES = 16_000_000
 _BYTES_PER_ENTRY = 2_000  # so that small entries are bounded too
-
-
-class Bookmark(NamedTuple):
-    state: object  # what a session made of the lines before `position`
-    position: int
-
-
-class BookmarkedLog(Log):
-    """A log whose store can tell that the lines behind a bookmark are still the same."""
-
-    # One that was left earlier, if it holds and no checkpoint has followed it.
-    bookmark: Bookmark | None = None
-
-    @abstractmethod
-    def leave_bookmark(self, state: object, records: int) -> None:
-        """Offer what follows from the first `records` records. It is kept if there are no more."""
 
 
 class Shelf(Generic[T]):

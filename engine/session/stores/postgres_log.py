@@ -9,8 +9,9 @@ from psycopg import errors
 from turncontext.session.errors import SessionConflict
 from turncontext.session.records import is_checkpoint
 from turncontext.session.stores import postgres_sql as sql
-from turncontext.session.stores.bookmarks import Bookmark, BookmarkedLog, Shelf
+from turncontext.session.stores.bookmarks import Shelf
 from turncontext.session.stores.forks import after_fork
+from turncontext.session.stores.interface import Bookmark, BookmarkedLog
 from turncontext.session.stores.postgres_connections import Cursor, Database
 
 
