@@ -8,9 +8,9 @@ from itertools import groupby
 from turncontext.dialects import Dialect
 from turncontext.fragments.base import Item
 from turncontext.fragments.blocks import split_into_blocks
-from turncontext.testing.assertions.readers import MarkerReader
-from turncontext.testing.assertions.sent import SentRequest, dialect_of, read_request, reply_texts
 from turncontext.testing.errors import Unsupported
+from turncontext.testing.readers import MarkerReader
+from turncontext.testing.sent import SentRequest, dialect_of, read_request, reply_texts
 from turncontext.wire.format import BETWEEN_TEXTS, Format
 from turncontext.wire.mending import drop_parts
 from turncontext.wire.message import Message

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from turncontext.fragments.blocks import find_section_blocks, remove_blocks
-from turncontext.testing.assertions.explaining import as_json
-from turncontext.testing.assertions.sent import SentRequest, output_texts
 from turncontext.testing.errors import BrokenPromise
-from turncontext.testing.scenarios.obligations import Obligations
+from turncontext.testing.explaining import as_json
+from turncontext.testing.obligations import Obligations
+from turncontext.testing.sent import SentRequest, output_texts
 from turncontext.wire.format import ABORTED, BETWEEN_TEXTS
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from turncontext.context import TurnContext
 from turncontext.dialects import Dialect
-from turncontext.testing.assertions.sent import SentRequest
-from turncontext.testing.scenarios.steps import Die, InTurn, Spawn, ToolCall
+from turncontext.testing.sent import SentRequest
+from turncontext.testing.steps import Die, InTurn, Spawn, ToolCall
 
 
 @dataclass

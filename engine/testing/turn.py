@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from turncontext.context import TurnContext
 from turncontext.fragments.base import Item
-from turncontext.testing.assertions.sent import dialect_of, read_request, with_known_roles
 from turncontext.testing.errors import BrokenPromise, Crash, ModelError
-from turncontext.testing.harnesses.script import ReceivedRequest, Script
-from turncontext.testing.scenarios.steps import Die, FailRequest, Spawn, ToolCall
+from turncontext.testing.script import ReceivedRequest, Script
+from turncontext.testing.sent import dialect_of, read_request, with_known_roles
+from turncontext.testing.steps import Die, FailRequest, Spawn, ToolCall
 from turncontext.wire.items import require_items
 from turncontext.wire.replies import calls_reply, text_reply
 

@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from turncontext.fragments.checks import invalid
-from turncontext.testing.harnesses.protocol import Harness, MakeHarness
-from turncontext.testing.harnesses.traits import Traits
+from turncontext.testing.protocol import Harness, MakeHarness
+from turncontext.testing.traits import Traits
 
 
 def traits_of(make: MakeHarness) -> Traits:

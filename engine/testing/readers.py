@@ -10,8 +10,8 @@ from turncontext.fragments.blocks import Block, find_section_blocks, remove_bloc
 from turncontext.fragments.wording import BUILT_IN_WORDING
 from turncontext.rules.amendments import fold, is_amendment
 from turncontext.rules.statements import Statement, is_withdrawal, render_notice
-from turncontext.testing.assertions.mentions import WITHDRAWAL, Mention
-from turncontext.testing.assertions.sent import SentRequest
+from turncontext.testing.mentions import WITHDRAWAL, Mention
+from turncontext.testing.sent import SentRequest
 from turncontext.wire.message import Message
 from turncontext.wire.shape import is_update
 

@@ -8,18 +8,18 @@ from turncontext.context import TurnContext, require_context
 from turncontext.dialects import Dialect
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
-from turncontext.testing.assertions.mentions import latest, repeats
-from turncontext.testing.assertions.pairs import first_unpaired
-from turncontext.testing.assertions.prefix import first_rewrite, first_rewrite_ahead, is_sent_again
-from turncontext.testing.assertions.readers import States, reader_for
-from turncontext.testing.assertions.sent import SentRequest, read_request, with_known_roles
-from turncontext.testing.assertions.truth import (
+from turncontext.testing.errors import BrokenPromise
+from turncontext.testing.mentions import latest, repeats
+from turncontext.testing.pairs import first_unpaired
+from turncontext.testing.prefix import first_rewrite, first_rewrite_ahead, is_sent_again
+from turncontext.testing.readers import States, reader_for
+from turncontext.testing.sent import SentRequest, read_request, with_known_roles
+from turncontext.testing.truth import (
     as_user_text,
     first_untrue,
     repeated,
     verdict_needs_a_dialect,
 )
-from turncontext.testing.errors import BrokenPromise
 from turncontext.wire.bodies import parse_body
 
 Request = Iterable[object]

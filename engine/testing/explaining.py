@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from turncontext.changes import FieldChange, find_changed_fields, find_changes_in_text
 from turncontext.rules.amendments import is_amendment
 from turncontext.rules.statements import Statement
-from turncontext.testing.assertions.mentions import Mention
-from turncontext.testing.assertions.sent import SentRequest
+from turncontext.testing.mentions import Mention
+from turncontext.testing.sent import SentRequest
 from turncontext.wire.items import as_dict, is_record
 
 _WIDTH = 160

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from turncontext.testing.assertions.sent import SentRequest
 from turncontext.testing.errors import BrokenPromise
+from turncontext.testing.sent import SentRequest
 from turncontext.wire.format import Format
 from turncontext.wire.message import Message
 from turncontext.wire.pairing import Exchange, OpenCalls, pair_calls

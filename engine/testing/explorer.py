@@ -5,13 +5,13 @@ from random import Random
 from typing import TYPE_CHECKING
 
 from turncontext.fragments.checks import invalid
+from turncontext.testing.driver import traits_of
 from turncontext.testing.edits import add_compaction_item
 from turncontext.testing.errors import Unsupported
-from turncontext.testing.harnesses.driver import traits_of
-from turncontext.testing.harnesses.protocol import MakeHarness
-from turncontext.testing.harnesses.traits import Traits
-from turncontext.testing.scenarios.random_stories import random_story, shortened
-from turncontext.testing.scenarios.scenario import Scenario
+from turncontext.testing.protocol import MakeHarness
+from turncontext.testing.random_stories import random_story, shortened
+from turncontext.testing.scenario import Scenario
+from turncontext.testing.traits import Traits
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
-from turncontext.testing.harnesses.turn import Turn
+from turncontext.testing.turn import Turn
 
 
 class Harness(Protocol):

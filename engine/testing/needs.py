@@ -6,8 +6,8 @@ from turncontext.context import TurnContext
 from turncontext.fragments.blocks import find_section_blocks
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.testing import edits
-from turncontext.testing.harnesses.traits import Traits
-from turncontext.testing.scenarios import steps as s
+from turncontext.testing import steps as s
+from turncontext.testing.traits import Traits
 
 _FIELDS = (*SECTIONS, "extra")
 

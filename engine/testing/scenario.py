@@ -9,14 +9,14 @@ from turncontext.fragments.base import Fragment, Item
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.internal import Ending
-from turncontext.testing.harnesses.protocol import MakeHarness
-from turncontext.testing.harnesses.session import SessionHarness
-from turncontext.testing.harnesses.traits import ON_REQUEST
-from turncontext.testing.scenarios import steps as s
-from turncontext.testing.scenarios.runner import play
-from turncontext.testing.scenarios.samples import START
-from turncontext.testing.scenarios.source import scenario_source
-from turncontext.testing.scenarios.transcript import Transcript
+from turncontext.testing import steps as s
+from turncontext.testing.protocol import MakeHarness
+from turncontext.testing.runner import play
+from turncontext.testing.samples import START
+from turncontext.testing.session import SessionHarness
+from turncontext.testing.source import scenario_source
+from turncontext.testing.traits import ON_REQUEST
+from turncontext.testing.transcript import Transcript
 
 _MOST_CALLS = 100
 

@@ -6,12 +6,11 @@ from random import Random
 
 from msgspec.structs import replace
 
-from turncontext.testing import edits
-from turncontext.testing.harnesses.traits import Traits
-from turncontext.testing.scenarios import samples
-from turncontext.testing.scenarios import steps as s
-from turncontext.testing.scenarios.needs import unmet_needs
-from turncontext.testing.scenarios.scenario import Scenario, live_turns, why_not
+from turncontext.testing import edits, samples
+from turncontext.testing import steps as s
+from turncontext.testing.needs import unmet_needs
+from turncontext.testing.scenario import Scenario, live_turns, why_not
+from turncontext.testing.traits import Traits
 
 _AMEND = s.ChangeSettings({"amend": True})
 _PURSUE = s.Inject(samples.GOAL)

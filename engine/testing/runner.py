@@ -11,21 +11,21 @@ from typing import Any
 
 from turncontext.context import TurnContext, render_context, require_context
 from turncontext.dialects import Dialect
-from turncontext.testing.assertions.mentions import in_force
-from turncontext.testing.assertions.readers import reader_for
-from turncontext.testing.assertions.sent import dialect_of, read_request
+from turncontext.testing import steps as s
+from turncontext.testing.driver import Driver
 from turncontext.testing.errors import BrokenPromise, Unsupported
-from turncontext.testing.harnesses.driver import Driver
-from turncontext.testing.harnesses.protocol import Harness, MakeHarness
-from turncontext.testing.harnesses.script import ReceivedRequest, Script
-from turncontext.testing.harnesses.turn import Turn
-from turncontext.testing.scenarios import steps as s
-from turncontext.testing.scenarios.expectations import unmet
-from turncontext.testing.scenarios.history import shown_as_aborted
-from turncontext.testing.scenarios.judge import Judge
-from turncontext.testing.scenarios.needs import restricted, unmet_needs
-from turncontext.testing.scenarios.obligations import Obligations
-from turncontext.testing.scenarios.transcript import Transcript, sent_text, step_line
+from turncontext.testing.expectations import unmet
+from turncontext.testing.history import shown_as_aborted
+from turncontext.testing.judge import Judge
+from turncontext.testing.mentions import in_force
+from turncontext.testing.needs import restricted, unmet_needs
+from turncontext.testing.obligations import Obligations
+from turncontext.testing.protocol import Harness, MakeHarness
+from turncontext.testing.readers import reader_for
+from turncontext.testing.script import ReceivedRequest, Script
+from turncontext.testing.sent import dialect_of, read_request
+from turncontext.testing.transcript import Transcript, sent_text, step_line
+from turncontext.testing.turn import Turn
 from turncontext.wire.items import require_items
 
 

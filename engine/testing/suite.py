@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from textwrap import indent
 
+from turncontext.testing.driver import traits_of
 from turncontext.testing.errors import Unsupported
-from turncontext.testing.harnesses.driver import traits_of
-from turncontext.testing.harnesses.protocol import MakeHarness
-from turncontext.testing.scenarios.named import SCENARIOS
-from turncontext.testing.scenarios.scenario import Scenario
+from turncontext.testing.named import SCENARIOS
+from turncontext.testing.protocol import MakeHarness
+from turncontext.testing.scenario import Scenario
 
 
 @dataclass

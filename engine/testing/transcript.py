@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from turncontext.fragments.base import Item
 from turncontext.rules.amendments import is_amendment
-from turncontext.testing.assertions.explaining import printable
-from turncontext.testing.assertions.mentions import Mention
-from turncontext.testing.scenarios.source import step_source
-from turncontext.testing.scenarios.steps import ChangeSettings, Spawn, StartTurn, Step, ToolCall
+from turncontext.testing.explaining import printable
+from turncontext.testing.mentions import Mention
+from turncontext.testing.source import step_source
+from turncontext.testing.steps import ChangeSettings, Spawn, StartTurn, Step, ToolCall
 
 
 @dataclass

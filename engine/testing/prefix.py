@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from turncontext.fragments.base import Item
 from turncontext.fragments.blocks import find_section_blocks, remove_blocks
-from turncontext.testing.assertions.explaining import as_json, printable, side_by_side
-from turncontext.testing.assertions.sent import SentRequest
 from turncontext.testing.errors import BrokenPromise
+from turncontext.testing.explaining import as_json, printable, side_by_side
+from turncontext.testing.sent import SentRequest
 from turncontext.wire.bodies import RequestBody, has_cache_mark, strip_cache_marks
 from turncontext.wire.items import iter_strings
 from turncontext.wire.message import Message

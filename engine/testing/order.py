@@ -5,9 +5,9 @@ from itertools import pairwise
 
 from turncontext.fragments.catalog import send_order
 from turncontext.rules.statements import Statement
-from turncontext.testing.assertions.mentions import Mention
-from turncontext.testing.assertions.sent import SentRequest
 from turncontext.testing.errors import BrokenPromise
+from turncontext.testing.mentions import Mention
+from turncontext.testing.sent import SentRequest
 
 
 def first_out_of_order(

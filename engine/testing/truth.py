@@ -8,11 +8,11 @@ from turncontext.context import TurnContext, render_context
 from turncontext.fragments.blocks import find_section_blocks
 from turncontext.fragments.catalog import send_order
 from turncontext.fragments.errors import InvalidValue
-from turncontext.testing.assertions.explaining import printable, untrue
-from turncontext.testing.assertions.mentions import Mention
-from turncontext.testing.assertions.readers import MarkerReader
-from turncontext.testing.assertions.sent import SentRequest, dialect_needed, is_surely_responses
 from turncontext.testing.errors import BrokenPromise
+from turncontext.testing.explaining import printable, untrue
+from turncontext.testing.mentions import Mention
+from turncontext.testing.readers import MarkerReader
+from turncontext.testing.sent import SentRequest, dialect_needed, is_surely_responses
 from turncontext.wire.pairing import read_history_end
 
 

@@ -10,8 +10,8 @@ from turncontext.context import TurnContext
 from turncontext.dialects import Dialect, get_shape
 from turncontext.fragments.base import Fragment, Item
 from turncontext.session import Session, Store
-from turncontext.testing.harnesses.traits import ON_REQUEST
-from turncontext.testing.harnesses.turn import Turn
+from turncontext.testing.traits import ON_REQUEST
+from turncontext.testing.turn import Turn
 from turncontext.wire.replies import result_message
 
 

@@ -5,25 +5,25 @@ from dataclasses import replace
 
 from turncontext.context import render_context
 from turncontext.fragments.blocks import find_section_blocks
-from turncontext.testing.assertions.explaining import printable
-from turncontext.testing.assertions.mentions import in_force, latest, repeats
-from turncontext.testing.assertions.order import first_out_of_order
-from turncontext.testing.assertions.pairs import first_unpaired
-from turncontext.testing.assertions.prefix import first_rewrite
-from turncontext.testing.assertions.readers import MarkerReader
-from turncontext.testing.assertions.sent import SentRequest
-from turncontext.testing.assertions.truth import (
+from turncontext.testing.endings import ending_faults
+from turncontext.testing.errors import BrokenPromise
+from turncontext.testing.explaining import printable
+from turncontext.testing.history import HistoryCheck
+from turncontext.testing.mentions import in_force, latest, repeats
+from turncontext.testing.obligations import Obligations
+from turncontext.testing.order import first_out_of_order
+from turncontext.testing.pairs import first_unpaired
+from turncontext.testing.prefix import first_rewrite
+from turncontext.testing.readers import MarkerReader
+from turncontext.testing.script import ReceivedRequest
+from turncontext.testing.sent import SentRequest
+from turncontext.testing.traits import Traits
+from turncontext.testing.truth import (
     as_user_text,
     first_untrue,
     repeated,
     verdict_needs_a_dialect,
 )
-from turncontext.testing.errors import BrokenPromise
-from turncontext.testing.harnesses.script import ReceivedRequest
-from turncontext.testing.harnesses.traits import Traits
-from turncontext.testing.scenarios.endings import ending_faults
-from turncontext.testing.scenarios.history import HistoryCheck
-from turncontext.testing.scenarios.obligations import Obligations
 
 
 class Judge:

@@ -5,9 +5,9 @@ from itertools import pairwise
 
 from turncontext.fragments.blocks import find_whole_blocks
 from turncontext.fragments.internal import Ending, InternalContext
-from turncontext.testing.assertions.sent import SentRequest
 from turncontext.testing.errors import BrokenPromise
-from turncontext.testing.scenarios.obligations import Obligations
+from turncontext.testing.obligations import Obligations
+from turncontext.testing.sent import SentRequest
 
 
 def ending_faults(sent: SentRequest, owed: Obligations, start: int) -> Iterator[BrokenPromise]:

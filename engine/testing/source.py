@@ -8,8 +8,8 @@ import msgspec
 import turncontext.fragments
 from turncontext.context import TurnContext
 from turncontext.testing import edits
-from turncontext.testing.scenarios.samples import START
-from turncontext.testing.scenarios.steps import ExpectSent, Step
+from turncontext.testing.samples import START
+from turncontext.testing.steps import ExpectSent, Step
 
 
 def scenario_source(context: TurnContext, steps: Sequence[Step]) -> str:

@@ -2,11 +2,11 @@
 
 from copy import deepcopy
 
-from turncontext.testing.assertions.mentions import Mention
-from turncontext.testing.assertions.sent import SentRequest
+from turncontext.testing import steps as s
 from turncontext.testing.errors import BrokenPromise
-from turncontext.testing.scenarios import steps as s
-from turncontext.testing.scenarios.source import step_source
+from turncontext.testing.mentions import Mention
+from turncontext.testing.sent import SentRequest
+from turncontext.testing.source import step_source
 
 
 def unmet(

@@ -5,7 +5,7 @@ from typing import Any
 from turncontext.dialects import DIALECTS, Dialect
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.fragments.checks import invalid
-from turncontext.testing.assertions.readers import States
+from turncontext.testing.readers import States
 
 # Operations that are methods of the same name, and those that happen within `run_turn`.
 METHODS = (

@@ -21,7 +21,7 @@ from turncontext.testing.edits import (
     keep_tail,
     merge_messages,
 )
-from turncontext.testing.scenarios.samples import (
+from turncontext.testing.samples import (
     AMENDED,
     DEFAULT_MODE,
     ELSEWHERE,
@@ -36,7 +36,7 @@ from turncontext.testing.scenarios.samples import (
     SPACES,
     WRITABLE,
 )
-from turncontext.testing.scenarios.scenario import Scenario
+from turncontext.testing.scenario import Scenario
 
 _Named = Iterator[tuple[str, Scenario]]
 

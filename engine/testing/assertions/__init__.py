@@ -1,1 +1,0 @@
-"""Judges requests, in any format. Nothing here knows of a harness or a scenario."""

@@ -1,1 +1,0 @@
-"""What a harness is, what it meets in a turn, and the one for a `Session`."""

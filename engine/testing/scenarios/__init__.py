@@ -1,1 +1,0 @@
-"""Stories, and how they are played against a harness and judged."""
