@@ -1,3 +1,5 @@
+"""Lets `python -m turncontext` stand in for the `turncontext` command."""
+
 import sys
 
 from turncontext.cli.main import main

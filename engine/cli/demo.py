@@ -1,35 +1,36 @@
-"""`turncontext demo`."""
+"""`turncontext demo`: shows what each turn of a scripted conversation sent."""
 
 import argparse
-import tempfile
-from pathlib import Path
 
-from turncontext.cli.changes import describe_change, message_lines
-from turncontext.cli.demo_story import DemoTurn, play
-from turncontext.cli.output import print_json
+from turncontext.cli.output import FINE, print_json
+from turncontext.reports.demo import DemoTurn, play_demo
+from turncontext.reports.labels import describe_change
+from turncontext.reports.transcript import format_updates
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--brief", action="store_true", help="leave out the text that was sent")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    with tempfile.TemporaryDirectory() as folder:
-        turns = play(Path(folder, "demo.jsonl"))
-    sent, repeated = sum(t.tokens for t in turns), sum(t.bundle_tokens for t in turns)
+    """Print each turn, and then the tokens saved by not repeating the settings."""
+    turns = play_demo()
+    sent = sum(turn.tokens for turn in turns)
+    if_repeated = sum(turn.bundle_tokens for turn in turns)
+    saved = if_repeated - sent
     if arguments.json:
-        print_json({"turns": turns, "tokens_sent": sent, "tokens_saved": repeated - sent})
+        print_json({"turns": turns, "tokens_sent": sent, "tokens_saved": saved})
     else:
-        _show(turns, arguments.brief)
+        _print_turns(turns, arguments.brief)
         print(
             f"Settings took about {sent} tokens. Repeating them on every turn would take "
-            f"{repeated}: {repeated - sent} saved ({1 - sent / repeated:.0%})."
+            f"{if_repeated}: {saved} saved ({saved / if_repeated:.0%})."
         )
-    return 0
+    return FINE
 
 
-def _show(turns: list[DemoTurn], brief: bool) -> None:
-    from rich.console import Console
+def _print_turns(turns: list[DemoTurn], is_brief: bool) -> None:
+    from rich.console import Console  # It is slow to import, and `--json` does without it.
 
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     for number, turn in enumerate(turns, start=1):
@@ -38,10 +39,11 @@ def _show(turns: list[DemoTurn], brief: bool) -> None:
         console.print(f"Turn {number}: {turn.user}", style="bold")
         for change in turn.changes:
             console.print(f"  {describe_change(change)}", style="yellow")
-        summary = (
-            f"sent about {turn.tokens} tokens" if turn.sent else "nothing changed, nothing sent"
-        )
-        console.print(f"  {summary}", style="green")
-        for line in () if brief else message_lines(turn.sent):
-            console.print(f"    {line}".rstrip(), style="dim")
+        if turn.sent:
+            console.print(f"  sent about {turn.tokens} tokens", style="green")
+        else:
+            console.print("  nothing changed, nothing sent", style="green")
+        if not is_brief:
+            for line in format_updates(turn.sent):
+                console.print(f"    {line}".rstrip(), style="dim")
         console.print()

@@ -1,30 +1,36 @@
-"""`turncontext diff OLD NEW`."""
+"""`turncontext diff OLD NEW`: shows what a change of settings would send."""
 
 import argparse
 
 from turncontext.baseline import TurnContextItem, build_settings_update_items
 from turncontext.changes import diff
-from turncontext.cli.changes import describe_change, message_lines
-from turncontext.cli.output import print_json, printable
+from turncontext.cli.output import FINE, print_json
 from turncontext.fragments.wording import Wording
 from turncontext.host import load_settings
+from turncontext.reports.escaping import escape_controls
+from turncontext.reports.labels import describe_change
+from turncontext.reports.transcript import format_updates
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("old", metavar="OLD", help="the settings told so far, as JSON or TOML")
     parser.add_argument("new", metavar="NEW", help="the settings wanted")
     parser.add_argument("--templates", metavar="FOLDER", help="override the built-in wording")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Print the changes, and then the messages that would tell the model of them."""
     wording = Wording.from_folder(arguments.templates) if arguments.templates else Wording()
-    old, new = (load_settings(f).replace(wording=wording) for f in (arguments.old, arguments.new))
+    old = load_settings(arguments.old).replace(wording=wording)
+    new = load_settings(arguments.new).replace(wording=wording)
     baseline = TurnContextItem().advance(old)
-    changes, items = diff(baseline, new), build_settings_update_items(baseline, new)
+    changes = diff(baseline, new)
+    items = build_settings_update_items(baseline, new)
     if arguments.json:
         print_json({"changes": changes, "items": items})
     elif changes:
-        print(printable("\n".join([*map(describe_change, changes), "", *message_lines(items)])))
+        lines = [*map(describe_change, changes), "", *format_updates(items)]
+        print(escape_controls("\n".join(lines)))
     else:
         print("Nothing that the model reads has changed.")
-    return 0
+    return FINE

@@ -1,43 +1,73 @@
-"""Writing to the terminal. Text that came from a file must pass through `printable`."""
+"""The exit statuses, and the output that more than one command prints.
 
-import re
+Text from a file or a server must pass through `reports.escaping` on its way to the terminal.
+"""
+
+import argparse
 import sys
+import textwrap
+from collections.abc import Iterable, Iterator
 
-import msgspec
+from turncontext.reports.escaping import encode_json, escape_controls, escape_line
+from turncontext.reports.findings import Finding
 
-# Control characters but tab and newline, the marks that reorder text, and lone surrogates.
-_UNPRINTABLE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
-_UNPRINTABLE_UTF8 = rb"\xc2[\x80-\x9f]|\xe2\x80[\xaa-\xae]|\xe2\x81[\xa6-\xa9]"
+FINE = 0
+FOUND_FAULTS = 1
+UNUSABLE_INPUT = 2
+INTERRUPTED = 130  # What a shell reports for a process that Ctrl-C ended.
 
-
-def printable(text: str) -> str:
-    """Spell out whatever a terminal would obey instead of showing."""
-    return re.sub(_UNPRINTABLE, lambda match: ascii(match[0])[1:-1], text)
-
-
-def one_line(text: str) -> str:
-    """Like `printable`, and a line break cannot start a line that looks like one of ours."""
-    return printable(text).replace("\n", "\\n")
-
-
-def to_json(document: object) -> bytes:
-    """JSON that is safe on a terminal, even if it holds a file name that is not UTF-8."""
-    try:
-        data = msgspec.json.encode(document)
-        if data.isascii() or not re.search(_UNPRINTABLE_UTF8, data):
-            return data
-    except UnicodeEncodeError:
-        pass
-    import json  # which writes ASCII alone, but slowly
-
-    return json.dumps(msgspec.to_builtins(document), separators=(",", ":")).encode()
+_PARAGRAPH_WIDTH = 100
 
 
 def print_json(document: object) -> None:
+    """Print one line of JSON in UTF-8, whatever the terminal's encoding is."""
     sys.stdout.flush()
-    sys.stdout.buffer.writelines((to_json(document), b"\n"))
+    sys.stdout.buffer.writelines((encode_json(document), b"\n"))
 
 
 def print_problem(message: str) -> None:
-    if sys.stderr is not None:  # else `print` would put it into the output
-        print(f"turncontext: {printable(message)}", file=sys.stderr)
+    """Print to standard error, with control characters escaped."""
+    # Python sets a closed stream to None, and `print` would then write to standard output.
+    if sys.stderr is not None:
+        print(f"turncontext: {escape_controls(message)}", file=sys.stderr)
+
+
+def refuse_database_url(word: str) -> str:
+    """Return a file argument, unless it is a database URL. Pass this to argparse as a `type`.
+
+    The error for a missing file names the file, which here would print the URL's password.
+    """
+    if word.startswith("postgres") and "://" in word:
+        raise argparse.ArgumentTypeError("a database URL goes after --store")
+    return word
+
+
+def format_findings(findings: Iterable[Finding]) -> Iterator[str]:
+    """Yield the escaped lines of each finding: a heading, its message, and its cure if any."""
+    for finding in findings:
+        yield escape_line(_format_heading(finding))
+        yield from _wrap_paragraph(finding.message)
+        if finding.cure:
+            yield from _wrap_paragraph(f"Cure: {finding.cure}")
+
+
+def _format_heading(finding: Finding) -> str:
+    heading = f"  line {finding.line}: {finding.kind}"
+    if finding.section:
+        heading += f" {finding.section}"
+    if len(finding.turns) == 1:
+        heading += f", turn {finding.turns[0]}"
+    elif finding.turns:
+        heading += f", turns {finding.turns[0]}-{finding.turns[-1]}"
+    return heading
+
+
+def _wrap_paragraph(text: str) -> list[str]:
+    return textwrap.wrap(
+        escape_line(text),
+        _PARAGRAPH_WIDTH,
+        initial_indent="    ",
+        subsequent_indent="    ",
+        break_on_hyphens=False,
+        break_long_words=False,
+    )

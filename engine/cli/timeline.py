@@ -1,102 +1,148 @@
-"""`turncontext timeline FILE`."""
+"""`turncontext timeline FILE`: shows which settings changed on which turn."""
 
 import argparse
 import os
+from collections import deque
 from collections.abc import Iterator
 
 from msgspec.structs import asdict
 
-from turncontext.cli.database import add_source_arguments, store_at
-from turncontext.cli.findings import counted, finding_lines
-from turncontext.cli.labels import (
-    describe_fields,
-    describe_mark,
-    describe_setting,
-    describe_source,
-    size_label,
-)
-from turncontext.cli.output import one_line, print_json
-from turncontext.cli.page import render_page
+from turncontext.cli.output import FINE, format_findings, print_json, refuse_database_url
 from turncontext.fragments.errors import InvalidValue
+from turncontext.reports.escaping import escape_line
+from turncontext.reports.labels import (
+    describe_count,
+    describe_mark,
+    describe_setting_change,
+    describe_size,
+    describe_source,
+    describe_value,
+)
+from turncontext.reports.page import render_page
 from turncontext.reports.sources import timeline
-from turncontext.reports.timeline import Timeline
-
-_FOR_THE_PAGE = ("statements", "requests")
+from turncontext.reports.timeline import Mark, Timeline, TimelineTurn
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    add_source_arguments(parser)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file",
+        metavar="FILE",
+        type=refuse_database_url,
+        help="a Codex rollout or a turncontext log",
+    )
     parser.add_argument("--html", metavar="FILE", help="write a self-contained page")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    page = arguments.html
-    if (page and page.endswith((".jsonl", ".zst"))) or _is_same_file(page, arguments.file):
-        raise InvalidValue(f"--html {page} could overwrite a session; name a new .html file")
-    with store_at(arguments.store) as store:
+    """Print the timeline, or write it as a page. Findings leave the exit status at 0."""
+    page_path = arguments.html
+    if page_path and _may_hold_a_session(page_path, arguments.file):
+        raise InvalidValue(f"--html {page_path} could overwrite a session; name a new .html file")
+    with arguments.store as store:
         result = timeline(arguments.file, store=store)
-    if page:
-        text = render_page(result)
-        with open(page, "w", encoding="utf-8") as file:
-            file.write(text)
+    if page_path:
+        page = render_page(result)
+        with open(page_path, "w", encoding="utf-8") as file:
+            file.write(page)
+
     if arguments.json:
-        turns = [
-            {k: v for k, v in asdict(t).items() if k not in _FOR_THE_PAGE} for t in result.turns
-        ]
-        print_json(asdict(result) | {"turns": turns})
-    elif page:
-        print(one_line(f"Wrote {page} ({counted(len(result.turns), 'turn')})."))
+        print_json(_build_document(result))
+    elif page_path:
+        print(escape_line(f"Wrote {page_path} ({describe_count(len(result.turns), 'turn')})."))
     else:
-        for line in _lines(result):
-            print(one_line(line))
-    return 0
+        for line in _format_timeline(result):
+            print(escape_line(line))
+    return FINE
 
 
-def _is_same_file(page: str | None, source: str) -> bool:
-    if page is None or not (os.path.exists(page) and os.path.exists(source)):
-        return False
-    return os.path.samefile(page, source)
+def _may_hold_a_session(page_path: str, source_path: str) -> bool:
+    if page_path.endswith((".jsonl", ".zst")):
+        return True
+    both_exist = os.path.exists(page_path) and os.path.exists(source_path)
+    return both_exist and os.path.samefile(page_path, source_path)
 
 
-def _lines(result: Timeline) -> Iterator[str]:
-    facts = [*describe_source(result), counted(len(result.turns), "turn")]
+def _build_document(result: Timeline) -> dict[str, object]:
+    """Return the timeline without the turns' statements and requests, which only the page shows."""
+    turns = [asdict(turn) for turn in result.turns]
+    for turn in turns:
+        del turn["statements"]
+        del turn["requests"]
+    return asdict(result) | {"turns": turns}
+
+
+def _format_timeline(result: Timeline) -> Iterator[str]:
+    facts = [*describe_source(result), describe_count(len(result.turns), "turn")]
     yield f"{result.path} ({', '.join(facts)})"
     yield ""
-    if inherited := [value for value in result.settings if not value.turn]:
+
+    inherited = [value for value in result.settings if value.turn == 0]
+    if inherited:
         yield "in force at the start"
-        yield from (f"  {describe_fields(one.section, one.fields or {})}" for one in inherited)
-    yield from _turn_lines(result)
+        for value in inherited:
+            yield f"  {value.section}: {describe_value(value.fields or {})}"
+    yield from _format_turns_and_marks(result)
+
     for reason in result.not_judged:
-        yield from ("", f"Settings not judged, because {reason}.")
+        yield ""
+        yield f"Settings not judged, because {reason}."
     if result.findings:
-        yield from ("", "Findings")
-        yield from finding_lines(result.findings)
-    yield from ("", "Bytes by record type")
+        yield ""
+        yield "Findings"
+        yield from format_findings(result.findings)
+
+    yield ""
+    yield "Bytes by record type"
     total = sum(result.bytes_by_type.values())
     for kind, size in result.bytes_by_type.items():
-        yield f"  {size_label(size):>9} {size / total:>4.0%}  {kind}"
+        yield f"  {describe_size(size):>9} {size / total:>4.0%}  {kind}"
 
 
-def _turn_lines(result: Timeline) -> Iterator[str]:
-    """A run of turns in which nothing changed takes one line."""
-    marks = sorted(result.marks, key=lambda mark: (mark.turn, mark.line), reverse=True)
-    turns, index = result.turns, 0
-    while index < len(turns) or marks:
-        if marks and (index == len(turns) or marks[-1].turn < turns[index].number):
-            yield f"-- {describe_mark(marks.pop())}"
-            continue
-        first = last = turns[index]
-        index += 1
-        while not first.changes and index < len(turns):
-            turn = turns[index]
-            is_alike = (turn.rolled_back, turn.inherited) == (first.rolled_back, first.inherited)
-            if turn.changes or not is_alike or (marks and marks[-1].turn < turn.number):
+def _format_turns_and_marks(result: Timeline) -> Iterator[str]:
+    """Yield the turns, their changes and the marks, in the order in which they happened.
+
+    Consecutive turns in which nothing changed share one line, unless a mark lies between them.
+    """
+    turns = deque(result.turns)
+    marks = deque(sorted(result.marks, key=lambda mark: (mark.turn, mark.line)))
+    while turns:
+        first = turns.popleft()
+        while marks and marks[0].turn < first.number:
+            yield _format_mark(marks.popleft())
+
+        last = first
+        while turns and _can_share_a_line(first, turns[0]):
+            if marks and marks[0].turn < turns[0].number:
                 break
-            last, index = turn, index + 1
-        name = f"turn {first.number}" if first is last else f"turns {first.number}-{last.number}"
-        notes = " (inherited)" * first.inherited + " (rolled back)" * first.rolled_back
-        yield f"{name}, line {first.line}{notes}" + ("" if first.changes else ": no change")
+            last = turns.popleft()
+        yield _format_turn_heading(first, last)
+
         for change in sorted(first.changes, key=lambda change: change.line):
-            while marks and marks[-1].turn == first.number and marks[-1].line < change.line:
-                yield f"-- {describe_mark(marks.pop())}"
-            yield f"  line {change.line}: {describe_setting(change)}"
+            while marks and marks[0].turn == first.number and marks[0].line < change.line:
+                yield _format_mark(marks.popleft())
+            yield f"  line {change.line}: {describe_setting_change(change)}"
+    yield from map(_format_mark, marks)
+
+
+def _can_share_a_line(one: TimelineTurn, other: TimelineTurn) -> bool:
+    if one.changes or other.changes:
+        return False
+    return one.rolled_back == other.rolled_back and one.inherited == other.inherited
+
+
+def _format_turn_heading(first: TimelineTurn, last: TimelineTurn) -> str:
+    if first is last:
+        heading = f"turn {first.number}, line {first.line}"
+    else:
+        heading = f"turns {first.number}-{last.number}, line {first.line}"
+    if first.inherited:
+        heading += " (inherited)"
+    if first.rolled_back:
+        heading += " (rolled back)"
+    if not first.changes:
+        heading += ": no change"
+    return heading
+
+
+def _format_mark(mark: Mark) -> str:
+    return f"-- {describe_mark(mark)}"

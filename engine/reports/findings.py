@@ -1,18 +1,30 @@
-"""What `audit` returns, and the collecting of findings."""
+"""What `audit` returns, and the collector with which the auditors of logs and rollouts build it."""
 
 from collections import Counter
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
 FindingKind = Literal["stale", "missing", "duplicate", "unpaired", "damaged", "refused"]
 
-MOST_OF_A_KIND = 1_000  # of the faults of one line
-_LONGEST_VALUE = 120
+MOST_OF_A_KIND = 1_000  # faults of single lines that are listed; the rest are only counted
+_MAX_QUOTED_LENGTH = 120
 
 
 class Finding(msgspec.Struct):
-    """One fault, over consecutive turns."""
+    """One fault in a file, which may last for several consecutive turns.
+
+    Attributes:
+        kind: "stale" if the model believed a wrong value, "missing" if it was told none, and
+            "duplicate" if it was told the same again. "unpaired" is a tool call or output without
+            its partner, "damaged" a line that cannot be read, and "refused" one that Codex refuses.
+        section: The setting that is affected, or None if the fault is not about one.
+        line: Where the fault begins, counted from 1.
+        message: What went wrong and the likely cause, in sentences.
+        turns: The numbers of the turns that are affected.
+        turn_ids: The ids of those turns that have one.
+        cure: What to do about it, if that is known.
+    """
 
     kind: FindingKind
     section: str | None
@@ -20,69 +32,115 @@ class Finding(msgspec.Struct):
     message: str
     turns: list[int] = []
     turn_ids: list[str] = []
-    cure: str | None = None  # where one is known
+    cure: str | None = None
 
 
 class FileReport(msgspec.Struct):
+    """The audit of one rollout or session log.
+
+    Attributes:
+        path: The file, or the name of the session in a store.
+        release: The Codex release that wrote a rollout, if it says.
+        turns: How many turns it has.
+        findings: Its faults, in the order of the file.
+        not_judged: Each reason why some or all of its settings could not be compared.
+        dialect: The dialect that a session log's header names, if any.
+    """
+
     path: str
-    release: str | None  # of Codex
+    release: str | None
     turns: int
     findings: list[Finding]
-    not_judged: list[str] = []  # why some or all of its settings could not be compared
-    dialect: str | None = None  # as the header of a log names it
+    not_judged: list[str] = []
+    dialect: str | None = None
 
 
 class Unusable(msgspec.Struct):
-    """A file that could not be audited. `is_stray` if it merely lay in a folder of rollouts."""
+    """A file or a session that could not be audited, and why."""
 
     path: str
     problem: str
-    is_stray: bool = False
+    is_stray: bool = False  # It was found in a folder, and is neither a rollout nor a log.
+
+
+class _Run(NamedTuple):
+    finding: Finding
+    what: object
 
 
 class Findings:
-    """Consecutive turns make one finding, and a ruined file makes few."""
+    """Collects the findings of one file, and keeps them few.
+
+    A fault that lasts over consecutive turns is a run, and makes one finding. In each request, ask
+    `running` for that finding, call `start_run` if there is none, and then call `add_turn` on it.
+
+    A fault of a single line goes to `add`. Past `MOST_OF_A_KIND`, one finding counts the rest.
+
+    Each finding comes with a `position`, which is any number that grows along the file.
+    """
 
     def __init__(self) -> None:
-        self._found: list[tuple[int, Finding]] = []
-        self._runs: dict[tuple[str, str | None], tuple[object, Finding]] = {}
-        self._counts: Counter[str] = Counter()
-        self._overflow: dict[str, Finding] = {}
+        self._found: list[tuple[int, Finding]] = []  # each with its position
+        self._latest_runs: dict[tuple[str, str | None], _Run] = {}  # by kind and section
+        self._counts: Counter[str] = Counter()  # of the faults of single lines, by kind
+        self._first_past_limit: dict[str, Finding] = {}  # by kind
 
     def add(self, position: int, finding: Finding) -> None:
-        """A fault of one line."""
+        """Add a fault of a single line."""
         self._counts[finding.kind] += 1
-        if self._counts[finding.kind] <= MOST_OF_A_KIND + 1:
-            self._found.append((position, finding))
-            if self._counts[finding.kind] > MOST_OF_A_KIND:
-                self._overflow[finding.kind] = finding
+        if finding.kind in self._first_past_limit:
+            return
+        self._found.append((position, finding))
+        if self._counts[finding.kind] > MOST_OF_A_KIND:
+            self._first_past_limit[finding.kind] = finding
 
     def running(self, kind: str, section: str, what: object, turn: int) -> Finding | None:
-        """The finding of the same fault in this turn or the one before."""
-        same, finding = self._runs.get((kind, section), (None, None))
-        return finding if finding and same == what and finding.turns[-1] >= turn - 1 else None
+        """Return the finding of the same fault, if it held in this turn or the one before.
+
+        Args:
+            what: Whatever tells this fault from another of the same kind and section.
+        """
+        run = self._latest_runs.get((kind, section))
+        if run is None or run.what != what:
+            return None
+        if run.finding.turns[-1] < turn - 1:
+            return None
+        return run.finding
 
     def start_run(self, position: int, finding: Finding, what: object, section: str) -> None:
-        """`section` is the finding's own, unless that is redacted."""
+        """Add a fault that may last into later turns.
+
+        Args:
+            what: As for `running`.
+            section: The section's real name, which a redacted finding does not hold.
+        """
         self._found.append((position, finding))
-        self._runs[finding.kind, section] = what, finding
+        self._latest_runs[finding.kind, section] = _Run(finding, what)
 
     def in_order(self) -> list[Finding]:
-        for kind, last in self._overflow.items():
-            if (more := self._counts[kind] - MOST_OF_A_KIND) > 1:
-                last.message = f"{more:,} more lines are {kind}, from line {last.line} on."
-                last.cure = None
-        return [finding for _, finding in sorted(self._found, key=lambda found: found[0])]
+        """Return the findings by position."""
+        for kind, finding in self._first_past_limit.items():
+            past_limit = self._counts[kind] - MOST_OF_A_KIND
+            if past_limit > 1:
+                finding.message = (
+                    f"{past_limit:,} more lines are {kind}, from line {finding.line} on."
+                )
+                finding.cure = None
+        by_position = sorted(self._found, key=lambda found: found[0])
+        return [finding for _, finding in by_position]
 
 
 def add_turn(finding: Finding, number: int, turn_id: str | None) -> None:
-    if not finding.turns or finding.turns[-1] != number:
-        finding.turns.append(number)
-        if turn_id is not None:
-            finding.turn_ids.append(turn_id)
+    """Extend a finding to a turn, unless an earlier request of that turn already has."""
+    if finding.turns and finding.turns[-1] == number:
+        return
+    finding.turns.append(number)
+    if turn_id is not None:
+        finding.turn_ids.append(turn_id)
 
 
 def describe_unpaired(kind: str, line: int, call_id: str, redact: bool) -> str:
+    """Return the message for a call with no output if `kind` is "call", or else the reverse."""
     name = "" if redact else f" {quoted(call_id)}"
     if kind == "call":
         return (
@@ -96,5 +154,7 @@ def describe_unpaired(kind: str, line: int, call_id: str, redact: bool) -> str:
 
 
 def quoted(value: str) -> str:
-    value = value if len(value) <= _LONGEST_VALUE else value[:_LONGEST_VALUE] + "…"
+    """Return a value for a finding's message: in quotes, on one line, and cut if it is long."""
+    if len(value) > _MAX_QUOTED_LENGTH:
+        value = value[:_MAX_QUOTED_LENGTH] + "…"
     return '"' + value.replace("\n", "\\n") + '"'

@@ -1,4 +1,4 @@
-"""Takes out of a report what its sentences did not already leave out."""
+"""The last step of `audit --redact`. The auditors keep private text out of the messages."""
 
 import re
 
@@ -11,10 +11,15 @@ _GENERATED_ID = re.compile(r"[0-9a-f-]{1,36}|turn-\d+")
 
 
 def redacted(report: FileReport) -> FileReport:
-    """An id or a release that does not look like one could hold anything."""
-    findings = [
-        replace(finding, turn_ids=list(filter(_GENERATED_ID.fullmatch, finding.turn_ids)))
-        for finding in report.findings
-    ]
-    release = report.release if _RELEASE.fullmatch(report.release or "") else None
+    """Return a copy of the report without its path.
+
+    A release or a turn id is free text in the file, so it stays only if it looks like one.
+    """
+    findings = []
+    for finding in report.findings:
+        safe_ids = [turn_id for turn_id in finding.turn_ids if _GENERATED_ID.fullmatch(turn_id)]
+        findings.append(replace(finding, turn_ids=safe_ids))
+    release = report.release
+    if release is not None and not _RELEASE.fullmatch(release):
+        release = None
     return replace(report, path="(redacted)", release=release, findings=findings)

@@ -11,16 +11,26 @@ if TYPE_CHECKING:
 
 
 class Replay(msgspec.Struct):
+    """The history that a resume starts from, or one request.
+
+    Attributes:
+        history: The messages, oldest first.
+        damaged_lines: How many of the lines that had to be read were damaged, and left out.
+        dialect: The dialect that a session log's header names. None means Responses items.
+    """
+
     history: list[Item]
-    damaged_lines: int = 0  # among those that had to be read
-    # A turncontext log records who wrote each item. Elsewhere only markers can tell.
+    damaged_lines: int = 0
+    # A session log records who wrote each item, so its reader supplies what a person saw.
     _visible: "list[TurnItem] | None" = None
-    dialect: str | None = None  # as the header of a log names it
+    dialect: str | None = None
 
     def visible(self) -> "list[TurnItem]":
-        """The history as a person saw it."""
-        from turncontext.visibility import parse_turn_item
-
+        """Return the history as a person saw it, without settings, tool calls or outputs."""
         if self._visible is not None:
             return self._visible
-        return list(filter(None, map(parse_turn_item, self.history)))
+        # Imported here, so that a replay which does not need it starts quickly.
+        from turncontext.visibility import parse_turn_item
+
+        parsed = map(parse_turn_item, self.history)
+        return [item for item in parsed if item is not None]
