@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 LINKS := $(VENV)/links/turncontext
+CONSTRAINTS := .ci/constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS)
 
-.PHONY: demo test lint types bench
+.PHONY: demo test lint types bench constraints
 
 demo: $(VENV)/.core
 	@$(BIN)/turncontext demo
@@ -23,15 +25,25 @@ bench: $(VENV)/.dev
 		echo "== $$file"; $(BIN)/python -m tests.benchmarks.$$(basename $$file .py) || exit 1; \
 	done
 
+# Pins what pyproject.toml has gained, for every Python and system that we support, and keeps the
+# other pins. `make constraints ARGS=--upgrade` moves all of them to the newest versions.
+# `cut` drops the environment markers, which a constraint does not need.
+constraints: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/python -m uv pip compile pyproject.toml --extra dev --output-file $(CONSTRAINTS) \
+		--universal --python-version 3.11 --fork-strategy fewest \
+		--quiet --no-header --no-annotate $(ARGS)
+	cut -d ' ' -f 1 $(CONSTRAINTS) > $(VENV)/pins && mv $(VENV)/pins $(CONSTRAINTS)
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.core: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+$(VENV)/.core: pyproject.toml $(CONSTRAINTS) | $(BIN)/python
+	$(INSTALL) --editable .
 	@rm -rf turncontext.egg-info && touch $@
 
-$(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+$(VENV)/.dev: pyproject.toml $(CONSTRAINTS) | $(BIN)/python
+	$(INSTALL) --editable '.[dev]'
 	@rm -rf turncontext.egg-info && touch $@ $(VENV)/.core
 
 # Editors and mypy cannot follow the import hook that joins our three folders into one package, so
