@@ -103,7 +103,6 @@ def test_no_mistake_shows_the_password(run, tmp_path, words):
 def test_without_psycopg_the_command_names_the_extra(run, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     monkeypatch.delitem(sys.modules, "turncontext.session.postgres")
-    monkeypatch.delitem(sys.modules, "turncontext.session.stores.postgres")
     status, _, problems = run("audit", "--store", make_conninfo(host=str(tmp_path)))
     assert status == 2
     assert '".[postgres]"' in problems

@@ -9,7 +9,7 @@ from turncontext import Session
 from turncontext.integrations import ChatCompletions
 from turncontext.session import LogDamageWarning, SessionNotFound, StoreUnavailable
 from turncontext.session.postgres import PostgresStore
-from turncontext.session.stores import bookmarks
+from turncontext.session.stores import postgres_log
 
 LARGE = "x" * 50_000
 
@@ -111,7 +111,7 @@ def test_a_write_in_doubt_is_seen(proxy, store):
 
 
 def test_the_session_closed_longest_ago_is_forgotten(proxy, store, monkeypatch):
-    monkeypatch.setattr(bookmarks, "MOST_BYTES", 2.9 * len(LARGE))
+    monkeypatch.setattr(postgres_log, "_MAX_REMEMBERED_BYTES", 2.9 * len(LARGE))
     for name in "bc":
         converse(store, name, "One.")
     assert [traffic_of_opening(proxy, store, name)[1] for name in "cba"] == [False, False, True]

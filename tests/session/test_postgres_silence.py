@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from contextlib import closing
 
 import psycopg
 import pytest
@@ -14,7 +15,9 @@ from turncontext import AsyncSession, Session
 from turncontext.session import HEADER, StoreUnavailable
 from turncontext.session.postgres import PostgresStore
 from turncontext.session.stores import postgres_connections
+from turncontext.testing.child_process import in_child
 
+LIMIT = 1  # the seconds that an attempt gets with `timeout=0`
 POOLS = {
     "pool": lambda url: ConnectionPool(url, min_size=1, open=False),
     "checking pool": lambda url: ConnectionPool(
@@ -79,7 +82,7 @@ def test_a_write_whose_answer_never_comes_is_stored_once(proxy, store, direct):
 )
 def test_every_call_gives_up(proxy, store, call, monkeypatch):
     store.open("a")
-    monkeypatch.setattr(postgres_connections, "_LEAST_PATIENCE", 0.05)
+    monkeypatch.setattr(postgres_connections, "_MIN_ATTEMPT_SECONDS", 0.05)
     proxy.silence()
     with pytest.raises(StoreUnavailable, match="no answer"):
         call(store)
@@ -128,4 +131,80 @@ def test_the_limit_does_not_stay_on_a_users_connection(url):
     with ConnectionPool(url, min_size=1) as pool:
         PostgresStore(pool, timeout=0).open("a")
         with pool.connection() as connection:
-            assert connection.wait.__func__ is psycopg.Connection.wait
+            assert connection.execute("SELECT 1 FROM pg_sleep(%s)", [1.3 * LIMIT]).fetchone() == (1,)
+
+
+def test_a_copy_that_keeps_moving_outlasts_the_limit(url):
+    def slow_rows():
+        for number in range(15):
+            time.sleep(LIMIT / 10)
+            yield (number,)
+
+    execute(url, "CREATE TABLE numbers (number int)")
+    with closing(postgres_connections.Database(url, timeout=0)) as database:
+        database.run(lambda attempt: attempt.copy("COPY numbers FROM STDIN", ["int4"], slow_rows()))
+    assert execute(url, "SELECT count(*) FROM numbers") == [(15,)]
+
+
+def test_a_forked_child_gives_up_too(proxy, store):
+    def write():
+        with pytest.raises(StoreUnavailable, match="no answer"):
+            log.append(b"blocked")
+
+    log = store.open("a")  # the parent's watchdog is still running at the fork
+    proxy.cut(b"blocked", lose="request", then=proxy.silence)
+    with in_child(write) as result:
+        result()
+
+
+def test_calls_work_where_no_thread_can_start(url, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    with ConnectionPool(url, min_size=1) as pool, monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", refuse)
+        store = PostgresStore(pool)
+        store.open("a").append(b"at exit")
+        assert list(store.lines("a")) == [HEADER, b"at exit"]
+
+
+class Traced:
+    """Stands in for the proxy in which a tracer wraps a connection. It has no `__dict__`."""
+
+    __slots__ = ("__weakref__", "_wrapped")
+
+    def __init__(self, wrapped):
+        object.__setattr__(self, "_wrapped", wrapped)
+
+    def __getattr__(self, name):
+        return getattr(self._wrapped, name)
+
+    def __setattr__(self, name, value):
+        setattr(self._wrapped, name, value)
+
+
+@pytest.fixture
+def tracer(monkeypatch):
+    connect = psycopg.Connection.connect
+
+    def connect_traced(*arguments, **options):
+        wrapped.append(Traced(connect(*arguments, **options)))
+        return wrapped[-1]
+
+    wrapped = []
+    monkeypatch.setattr(psycopg, "connect", connect_traced)
+    monkeypatch.setattr(psycopg.Connection, "connect", connect_traced)
+    return wrapped
+
+
+@pytest.mark.parametrize("store", ["url", "pool"], indirect=True)
+def test_connections_that_a_tracer_wraps_work_and_give_up(proxy, tracer, store):
+    store.create("a", [HEADER, b"copied"])
+    log = store.open("a")
+    proxy.silence()
+    with pytest.raises(StoreUnavailable, match="no answer"):
+        log.append(b"once")
+    proxy.resume()
+    log.append(b"once")
+    assert list(store.lines("a")) == [HEADER, b"copied", b"once"]
+    assert len(tracer) >= 2
