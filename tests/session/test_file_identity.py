@@ -13,7 +13,7 @@ import pytest
 from tests.items import user
 from turncontext import Session, SessionConflict
 from turncontext.session import HEADER, UnreadableLog
-from turncontext.session.stores import file_lock
+from turncontext.session.stores import open_file
 
 
 @pytest.fixture
@@ -128,8 +128,8 @@ def test_on_windows_the_lock_lies_past_all_that_is_read(log, monkeypatch):
         windows.setattr(sys, "platform", "win32")
         msvcrt = SimpleNamespace(locking=locking, LK_NBLCK="lock", LK_UNLCK="unlock")
         windows.setitem(sys.modules, "msvcrt", msvcrt)
-        set_lock = runpy.run_path(file_lock.__file__)["_set_lock"]
-    monkeypatch.setattr(file_lock, "_set_lock", set_lock)
+        set_lock = runpy.run_path(open_file.__file__)["_set_lock"]
+    monkeypatch.setattr(open_file, "_set_lock", set_lock)
     with Session.open(log) as session:
         session.add_input("One.")
         with pytest.raises(SessionConflict):

@@ -1,4 +1,4 @@
-"""Keeps logs in memory."""
+"""Keeps logs in memory. It is the shortest model for a store of your own."""
 
 import threading
 from collections.abc import Iterable, Iterator
@@ -10,25 +10,30 @@ from turncontext.session.stores.interface import Log, Store
 
 
 class MemoryStore(Store):
-    """Keeps logs for as long as this object lives."""
+    """Keeps logs for as long as this object lives. A name is any text.
+
+    Threads can share it. Several writers may open a log: the first to append wins, and the others
+    get `SessionConflict`. After a `fork()`, each process has a separate copy of the store.
+    """
 
     def __init__(self) -> None:
+        # Only appending needs the lock. Every other change is one atomic call on this dict.
         self._logs: dict[str, list[bytes]] = {}
         self._renew_lock()
-        after_fork(self, MemoryStore._renew_lock)  # the thread that held it is not in the child
-
-    def _renew_lock(self) -> None:
-        self._lock = threading.Lock()
+        after_fork(self, MemoryStore._renew_lock)  # a thread that held it is not in the child
 
     def open(self, name: str, *, read_only: bool = False) -> Log:
-        lines = self._logs.get(name) if read_only else self._logs.setdefault(name, [HEADER])
+        if not read_only:
+            return _MemoryLog(self, name, self._logs.setdefault(name, [HEADER]))
+        lines = self._logs.get(name)
         if lines is None:
             raise _not_found(name)
         return _MemoryLog(self, name, lines)
 
     def create(self, name: str, lines: Iterable[bytes]) -> None:
-        new = list(lines)
-        if self._logs.setdefault(name, new) is not new:
+        new_lines = list(lines)
+        stored_lines = self._logs.setdefault(name, new_lines)
+        if stored_lines is not new_lines:
             raise SessionExists(f"the session {name!r} already exists")
 
     def names(self) -> Iterator[str]:
@@ -38,17 +43,25 @@ class MemoryStore(Store):
         if self._logs.pop(name, None) is None:
             raise _not_found(name)
 
+    def _renew_lock(self) -> None:
+        self._lock = threading.Lock()
+
 
 class _MemoryLog(Log):
+    """The first `_length` lines of a list that all who have opened the log share."""
+
     def __init__(self, store: MemoryStore, name: str, lines: list[bytes]) -> None:
-        self._store, self._name, self._lines = store, name, lines
+        self._store = store
+        self._name = name
+        self._lines = lines
         self._length = len(lines)
 
     def read(self, start: int = 0) -> Iterator[tuple[int, bytes]]:
-        return ((index, self._lines[index]) for index in range(start, self._length))
+        return ((position, self._lines[position]) for position in range(start, self._length))
 
     def checkpoints(self) -> Iterator[int]:
-        return (i for i in reversed(range(self._length)) if is_checkpoint(self._lines[i]))
+        newest_first = reversed(range(self._length))
+        return (position for position in newest_first if is_checkpoint(self._lines[position]))
 
     def append(self, line: bytes) -> None:
         with self._store._lock:

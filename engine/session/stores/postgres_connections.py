@@ -124,6 +124,11 @@ class _Watchdog:
         self._reset()
         after_fork(self, _Watchdog._reset)
 
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._attempts: set[Attempt] = set()
+        self._is_running = False
+
     @contextlib.contextmanager
     def watch(self, attempt: Attempt) -> Iterator[None]:
         """Enforce the attempt's deadline during a `with` block, and then end the attempt."""
@@ -152,11 +157,6 @@ class _Watchdog:
             for attempt in overdue:
                 if not start_thread(attempt.time_out, "turncontext-cancel"):
                     attempt.time_out()
-
-    def _reset(self) -> None:
-        self._lock = threading.Lock()
-        self._attempts: set[Attempt] = set()
-        self._is_running = False
 
 
 class Database:
