@@ -5,7 +5,7 @@ import pytest
 from tests.engine.test_amended_histories import World
 from tests.folding import strings_in
 from tests.integrations.loopback import call
-from tests.released.stories import FRAMEWORKS, run_turn
+from tests.released.frameworks import FRAMEWORKS, run_turn
 
 
 @pytest.mark.parametrize(("framework", "api"), FRAMEWORKS)

@@ -1,71 +1,70 @@
-"""Writes `data/`. It was run once, in a checkout of release 6639069 with this folder copied in:
+"""Records a release's fixtures, in a folder that is named after the release and is never edited.
 
-    .ci/postgres .venv/bin/python -m tests.released.record
+From this checkout, with a Python in which that release and its `dev` extra are installed:
 
-What it wrote is never edited. A later release gets a folder of its own.
+    .ci/postgres PYTHON -m tests.released.record FOLDER plain_stories shaped_stories
+    PYTHON -m tests.released.record FOLDER --manual RELEASE_CHECKOUT
+
+| Folder  | Holds                                                           |
+|---------|-----------------------------------------------------------------|
+| 6639069 | `plain_stories`, since it lacks what `shaped_stories` needs     |
+| 04f8ef8 | `shaped_stories` and the manual. Its tables are as in 6639069.  |
 """
 
+import argparse
 import json
 import os
+from importlib import import_module
 from pathlib import Path
 
-from tests.databases import execute, server_url
 from tests.integrations.loopback import Provider
 from tests.integrations.offline import NO_TELEMETRY
-from tests.released import stories, surface
-from turncontext import Session, TurnContextItem, build_settings_update_items
-
-DATA = Path(__file__).with_name("data")
+from tests.manual import list_pages, read_commands, read_script
 
 
-def write(name, content):
-    text = content if isinstance(content, str) else json.dumps(content, indent=1)
-    (DATA / name).write_text(text + "\n", encoding="utf-8")
+def write(file, content):
+    if not isinstance(content, str):
+        content = json.dumps(content, indent=1)
+    with file.open("x", encoding="utf-8", newline="") as stream:
+        stream.write(content.removesuffix("\n") + "\n")
 
 
-def record_session():
-    with Session.open(DATA / "session.jsonl") as session:
-        stories.fill_session(session)
-        write("session.json", stories.read_session(session.fork()))
+def record_stories(folder, module):
+    stories = import_module(f"tests.released.{module}")
+    with Provider() as provider:
+        for name, content in stories.record(provider):
+            write(folder / name, content)
+        assert provider.refusals == []
 
 
-def record_baseline():
-    baseline = TurnContextItem().advance(stories.PLANNING).advance(stories.BUILDING)
-    write("baseline.json", baseline.to_json())
-    sent = {name: build_settings_update_items(baseline, new) for name, new in stories.NEXT.items()}
-    write("baseline_updates.json", sent)
+def record_manual(folder, checkout):
+    """Keep the manual's programs with what it shows them to print, and leave out its prose."""
+    manual = {"scripts": {}, "commands": {}, "examples": {}}
+    for page in list_pages(checkout):
+        text = (checkout / page).read_text(encoding="utf-8")
+        script, shown = read_script(text)
+        if script:
+            manual["scripts"][page] = {"script": script, "shown": shown}
+        manual["commands"].update(read_commands(text))
+    for file in sorted(checkout.glob("examples/*.*")):
+        manual["examples"][f"examples/{file.name}"] = file.read_text(encoding="utf-8")
+    write(folder / "manual.json", manual)
 
 
-def record_postgres(url):
-    from turncontext.session.postgres import PostgresStore
-    from turncontext.session.postgres_sql import CREATE_TABLES
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("stories", nargs="*", help="modules of this package")
+    parser.add_argument("--manual", type=Path, metavar="RELEASE_CHECKOUT")
+    arguments = parser.parse_args()
 
-    with PostgresStore(url) as store, Session.open("café", store=store) as session:
-        stories.fill_session(session)
-    inserts = [
-        f"INSERT INTO {table} SELECT ({row}::{table}).*;"
-        for table in ("turncontext_sessions", "turncontext_lines")
-        for (row,) in execute(url, f"SELECT quote_literal(each::text) FROM {table} AS each")
-    ]
-    write("postgres.sql", "\n".join([CREATE_TABLES.strip(), *inserts]))
-
-
-def record_frameworks(provider):
-    for framework, api in stories.FRAMEWORKS:
-        stored = stories.fill_framework(provider, framework, api)
-        sent = {
-            name: stories.next_request(provider, framework, api, stored, context)
-            for name, context in stories.NEXT.items()
-        }
-        write(f"{framework}_{api}.json", {"stored": stored, **sent})
+    os.environ.update(NO_TELEMETRY)
+    arguments.folder.mkdir(exist_ok=True)
+    for module in arguments.stories:
+        record_stories(arguments.folder, module)
+    if arguments.manual:
+        record_manual(arguments.folder, arguments.manual)
 
 
 if __name__ == "__main__":
-    os.environ.update(NO_TELEMETRY)
-    write("names.txt", "\n".join(surface.listing()))
-    record_session()
-    record_baseline()
-    record_postgres(server_url())
-    with Provider() as running:
-        record_frameworks(running)
-        assert running.refusals == []
+    main()
