@@ -14,7 +14,16 @@ from turncontext.reports.page.data import build_page_data
 from turncontext.reports.timeline import Timeline
 
 # They are joined into one script in this order, and share its scope. `main.js` starts the page.
-_SCRIPTS = ("text.js", "difference.js", "layout.js", "chart.js", "detail.js", "main.js")
+_SCRIPTS = (
+    "text.js",
+    "difference.js",
+    "data.js",
+    "layout.js",
+    "chart.js",
+    "detail.js",
+    "navigation.js",
+    "main.js",
+)
 
 
 def render_page(timeline: Timeline) -> str:

@@ -7,7 +7,7 @@ and is referred to by its index there:
             --> statement --> text
                           --> last amendment --> the amendment before it --> ...
 
-The rows that a page has many of are JSON arrays. `layout.js` gives their fields names again.
+The rows that a page has many of are JSON arrays. `data.js` gives their fields names again.
 """
 
 import json

@@ -1,164 +1,224 @@
-// Shows the chosen request or event below the chart.
+// Fills the panel below the chart with the chosen request or event.
+
+const LATEST_AMENDMENTS_SHOWN = 3;
 
 const detail = byId("detail");
 
+// `leadingFinding`, if there is one, is shown ahead of the request's other findings.
+function showRequest(request, leadingFinding) {
+  const { turn } = request;
+  add(detail, "h2", "", `Turn ${turn.number}`);
+  add(detail, "p", "faint", listFacts(request).join(" · "));
+  if (turn.requests.length > 1) addRequestButtons(request);
+
+  request.faults.filter((fault) => fault.finding === leadingFinding).forEach(addFault);
+  request.faults.filter((fault) => fault.finding !== leadingFinding).forEach(addFault);
+
+  if (request.changes.length > 0) add(detail, "h3", "", "Changed");
+  request.changes.forEach(addChange);
+  const nearbyEvents = events.filter((event) => isAroundTurn(event, turn));
+  addEventList("Events before, during and after it", nearbyEvents);
+  addSettings(request);
+  addUncitedStatements(request);
+}
+
+function showEvent(event) {
+  add(detail, "h2", "", event.text[0].toUpperCase() + event.text.slice(1));
+  add(detail, "p", "faint", describeWhen(event));
+  if (event.finding) {
+    const box = addFinding(detail, event.finding, "div");
+    addCure(box, event.finding);
+  }
+  const samePlace = events.filter((other) => other.from === event.from && other !== event);
+  addEventList("Also here", samePlace);
+  addSettings(event);
+
+  const next = requests[countWhile(requests, (request) => request.from < event.from)];
+  if (next) {
+    add(detail, "h3", "", "Next");
+    addButton(detail, "item", nameRequest(next), () => chooseAndScroll(next));
+  }
+}
+
+// Requests
+
+function nameRequest({ turn, number, line }) {
+  if (number === 1) return `turn ${turn.number}`;
+  return `turn ${turn.number}, after line ${line}`;
+}
+
+function listFacts(request) {
+  const { turn } = request;
+  const facts = [`line ${turn.line}`, `about ${describeCount(request.tokens, "token")}`];
+  if (request.rolledBack) facts.push("rolled back");
+  else if (turn.rolledBack) facts.push("sent after this turn was rolled back");
+  if (turn.inherited) facts.push("inherited");
+  if (turn.id) facts.push(turn.id);
+  return facts;
+}
+
+function addRequestButtons(shownRequest) {
+  const row = add(detail, "div");
+  row.id = "requests";
+  for (const request of shownRequest.turn.requests) {
+    const label = request.number === 1 ? "First request" : `Requests after line ${request.line}`;
+    const button = addButton(row, "", label, () => {
+      choose(request);
+      // Choosing has built the buttons again, so the focus goes to the new one.
+      byId("requests").children[request.number - 1].focus();
+    });
+    button.ariaPressed = request === shownRequest;
+  }
+}
+
+// Findings
+
+// Adds the finding's heading and message in an element of that tag, and returns the element.
 function addFinding(parent, finding, tag) {
-  const { kind, section, line, turns: numbers } = finding;
-  const span = numbers.length > 1 ? `turns ${numbers[0]}–${numbers.at(-1)}` : `turn ${numbers[0]}`;
   const element = add(parent, tag, `item finding ${isUntrue(finding) ? "untrue" : ""}`);
-  const where = numbers.length ? `${span}, line ${line}` : `line ${line}`;
-  add(element, "strong", "", `${kind} ${section ?? ""} · ${where}`);
+  const heading = `${finding.kind} ${finding.section ?? ""} · ${describeWhere(finding)}`;
+  add(element, "strong", "", heading);
   add(element, "span", "", finding.message);
   return element;
 }
 
-function addCure(parent, { cure }) {
-  if (cure) add(parent, "span", "cure faint", `Cure: ${cure}`);
+function describeWhere({ turns: numbers, line }) {
+  if (numbers.length === 0) return `line ${line}`;
+  if (numbers.length === 1) return `turn ${numbers[0]}, line ${line}`;
+  return `turns ${numbers[0]}–${numbers.at(-1)}, line ${line}`;
 }
 
-// A statement starts closed if it and its amendments all came before the line `newFrom`.
-function addStatement(parent, index, className, newFrom) {
-  const [section, line, inParent, isBase, text, last] = data.statements[index];
-  const amendments = [];
-  for (let at = last; at !== null; at = data.amendments[at][2]) amendments.push(data.amendments[at]);
-  const box = add(parent, "details", className);
-  const place = `line ${line}${inParent ? " of a parent rollout" : ""}`;
-  const amended = amendments.length ? `, with ${counted(amendments.length, "amendment")}` : "";
-  box.open = !newFrom || (!inParent && (amendments[0]?.[0] ?? line) >= newFrom);
-  add(box, "summary", "", `${section} · ${place}${amended}`);
-  if (isBase && !data.texts[text]) add(box, "p", "faint", "The file does not record their text.");
-  else add(box, "pre", "", data.texts[text]);
-  addAmendments(box, amendments.reverse());
+function addCure(parent, finding) {
+  if (finding.cure) add(parent, "span", "cure faint", `Cure: ${finding.cure}`);
 }
 
-function addAmendments(parent, amendments) {
-  const LATEST = 3;
-  const addEach = (box, some) => {
-    for (const [line, text] of some) {
-      add(box, "p", "faint", `amended on line ${line}`);
-      add(box, "pre", "amendment", data.texts[text]);
-    }
-  };
-  const earlier = amendments.slice(0, -LATEST);
-  if (earlier.length) {
-    const box = add(parent, "details", "earlier");
-    add(box, "summary", "faint", counted(earlier.length, "earlier amendment"));
-    box.addEventListener("toggle", () => addEach(box, earlier), { once: true });
-  }
-  addEach(parent, amendments.slice(-LATEST));
-}
-
-function addFault(finding, cited) {
+// Adds a finding with its evidence: the statements that it cites in this request.
+function addFault({ finding, cited }) {
   const box = addFinding(detail, finding, "div");
-  cited.forEach((index) => addStatement(box, index, "cited"));
-  if (finding.section === "personality" && cited.some((at) => data.statements[at][0] === "model")) {
-    add(box, "p", "faint", "A model switch holds the personality of its time, if that model has any.");
+  for (const statement of cited) addStatement(box, statement, "cited", true);
+  const citesModelSwitch = cited.some((statement) => statement.section === "model");
+  if (finding.section === "personality" && citesModelSwitch) {
+    const note = "A model switch holds the personality of its time, if that model has any.";
+    add(box, "p", "faint", note);
   }
-  if (!cited.length) add(box, "p", "cited", `No statement of ${finding.section} was in force.`);
+  if (cited.length === 0) {
+    add(box, "p", "cited", `No statement of ${finding.section} was in force.`);
+  }
   addCure(box, finding);
 }
 
-function addChange([line, text, longFields]) {
-  add(detail, "p", "change", `line ${line}: ${text}`);
-  for (const [name, before, after] of longFields) {
-    const [old, now] = [data.texts[before], data.texts[after]];
-    const box = add(detail, "details", "difference");
-    box.open = Boolean(old && now);
-    add(box, "summary", "faint", box.open ? `The difference in ${name}` : `All of ${name}`);
-    addDifference(box, old, now);
+// Statements
+
+// Only a statement that was made or amended in the request's own turn starts open.
+function addUncitedStatements(request) {
+  const cited = new Set(request.faults.flatMap((fault) => fault.cited));
+  const uncited = request.statements.filter((statement) => !cited.has(statement));
+  const someAreCited = uncited.length < request.statements.length;
+  add(detail, "h3", "", someAreCited ? "Other statements in force" : "Statements in force");
+  if (uncited.length === 0) add(detail, "p", "faint", "None.");
+  for (const statement of uncited) {
+    const latestLine = (statement.lastAmendment ?? statement).line;
+    const isNew = !statement.inParent && latestLine >= request.turn.line;
+    addStatement(detail, statement, "", isNew);
   }
 }
 
-// Nothing that a request at the same place brings is in force at an event yet.
-function addSettings({ from }, isEvent) {
-  const hasBegun = (span) => span.from < from || (span.from === from && !(isEvent && span.target));
-  const labels = lanes
-    .map(({ section, spans }) => [section, spans[countWhile(spans, hasBegun) - 1]?.label])
-    .filter(([, label]) => label);
-  if (!labels.length) return;
+function addStatement(parent, statement, className, isOpen) {
+  const amendments = listAmendments(statement);
+  let heading = `${statement.section} · line ${statement.line}`;
+  if (statement.inParent) heading += " of a parent rollout";
+  if (amendments.length > 0) heading += `, with ${describeCount(amendments.length, "amendment")}`;
+
+  const box = add(parent, "details", className);
+  box.open = isOpen;
+  add(box, "summary", "", heading);
+  if (statement.isBaseInstructions && !statement.text) {
+    add(box, "p", "faint", "The file does not record their text.");
+  } else {
+    add(box, "pre", "", statement.text);
+  }
+
+  const earlier = amendments.slice(0, -LATEST_AMENDMENTS_SHOWN);
+  if (earlier.length > 0) {
+    // There can be thousands, so they are added only when their box is first opened.
+    const earlierBox = add(box, "details", "earlier");
+    add(earlierBox, "summary", "faint", describeCount(earlier.length, "earlier amendment"));
+    earlierBox.addEventListener("toggle", () => addAmendments(earlierBox, earlier), { once: true });
+  }
+  addAmendments(box, amendments.slice(-LATEST_AMENDMENTS_SHOWN));
+}
+
+function addAmendments(parent, amendments) {
+  for (const { line, text } of amendments) {
+    add(parent, "p", "faint", `amended on line ${line}`);
+    add(parent, "pre", "amendment", text);
+  }
+}
+
+// Settings
+
+function addChange({ line, summary, longFields }) {
+  add(detail, "p", "change", `line ${line}: ${summary}`);
+  for (const { name, oldText, newText } of longFields) {
+    const hasBothSides = oldText !== "" && newText !== "";
+    const box = add(detail, "details", "difference");
+    box.open = hasBothSides;
+    add(box, "summary", "faint", hasBothSides ? `The difference in ${name}` : `All of ${name}`);
+    addDifference(box, oldText, newText);
+  }
+}
+
+// Lists the label of each lane's value at a stop.
+function addSettings(stop) {
+  const settings = [];
+  for (const { section, spans } of lanes) {
+    const begun = countWhile(spans, (span) => hasBegunAt(span, stop));
+    const label = spans[begun - 1]?.label;
+    if (label) settings.push({ section, label });
+  }
+  if (settings.length === 0) return;
   add(detail, "h3", "", "Recorded settings");
   const list = add(detail, "dl");
   list.id = "settings";
-  for (const [section, label] of labels) {
+  for (const { section, label } of settings) {
     add(list, "dt", "", section);
     add(list, "dd", "", label);
   }
 }
 
-function whenOf({ kind, turn, before, finding }) {
-  if (turn && finding && !finding.turns.length) return `during or after turn ${turn.number}`;
+function hasBegunAt(span, stop) {
+  if (span.from !== stop.from) return span.from < stop.from;
+  // An event comes before the request at its place, and so before the values of that request.
+  const isInherited = !span.target;
+  return stop.isRequest || isInherited;
+}
+
+// Events
+
+function isAroundTurn(event, turn) {
+  if (event.turn) return event.turn === turn;
+  const index = turnIndexByNumber.get(turn.number);
+  return event.turnsBefore === index || event.turnsBefore === index + 1;
+}
+
+function describeWhen({ kind, turn, turnsBefore, finding }) {
+  const onlyLineIsKnown = finding?.turns.length === 0;
+  if (turn && onlyLineIsKnown) return `during or after turn ${turn.number}`;
   if (turn && kind !== "rollback") return `during turn ${turn.number}`;
-  if (before) return `after turn ${turns[before - 1].number}`;
-  return turns.length ? `before turn ${turns[0].number}` : "in a file with no turns";
+  if (turnsBefore > 0) return `after turn ${turns[turnsBefore - 1].number}`;
+  if (turns.length > 0) return `before turn ${turns[0].number}`;
+  return "in a file with no turns";
+}
+
+function addEventList(heading, listedEvents) {
+  if (listedEvents.length > 0) add(detail, "h3", "", heading);
+  for (const event of listedEvents) addEventButton(detail, event);
 }
 
 function addEventButton(parent, event) {
-  const button = addButton(parent, "item event", "", () => chooseAndShow(event));
-  add(button, "span", event.kind, `${SYMBOLS[event.kind] ?? "◆"} `).ariaHidden = true;
+  const button = addButton(parent, "item event", "", () => chooseAndScroll(event));
+  add(button, "span", event.kind, `${getSymbol(event)} `).ariaHidden = true;
   add(button, "span", "", event.text);
-  add(button, "span", "faint", ` · ${whenOf(event)}`);
+  add(button, "span", "faint", ` · ${describeWhen(event)}`);
   return button;
-}
-
-function addEventButtons(heading, some) {
-  if (some.length) add(detail, "h3", "", heading);
-  some.forEach((event) => addEventButton(detail, event));
-}
-
-function showRequest(request, leading) {
-  const { turn } = request;
-  const index = indexOfTurn.get(turn.number);
-  const facts = [
-    `line ${turn.line}`,
-    `about ${counted(request.tokens, "token")}`,
-    request.rolledBack ? "rolled back" : turn.rolledBack && "sent after this turn was rolled back",
-    turn.inherited && "inherited",
-    turn.id,
-  ];
-  add(detail, "h2", "", `Turn ${turn.number}`);
-  add(detail, "p", "faint", facts.filter(Boolean).join(" · "));
-  if (turn.requests.length > 1) addRequestButtons(request);
-  const faults = request.faults.map(([at, cited]) => [data.findings[at], cited]);
-  faults.sort(([one], [other]) => (other === leading) - (one === leading));
-  faults.forEach(([finding, cited]) => addFault(finding, cited));
-  if (request.changes.length) add(detail, "h3", "", "Changed");
-  request.changes.forEach(addChange);
-  const isAround = (event) => (event.turn ? event.turn === turn : [index, index + 1].includes(event.before));
-  addEventButtons("Events before, during and after it", events.filter(isAround));
-  addSettings(request, false);
-  const cited = new Set(faults.flatMap(([, indexes]) => indexes));
-  const others = request.said.filter((at) => !cited.has(at));
-  add(detail, "h3", "", `${others.length < request.said.length ? "Other statements" : "Statements"} in force`);
-  if (!others.length) add(detail, "p", "faint", "None.");
-  others.forEach((at) => addStatement(detail, at, "", turn.line));
-}
-
-function addRequestButtons(shown) {
-  const row = add(detail, "div");
-  row.id = "requests";
-  for (const request of shown.turn.requests) {
-    const label = request.number > 1 ? `Requests after line ${request.line}` : "First request";
-    const button = addButton(row, "", label, () => {
-      choose(request);
-      byId("requests").children[request.number - 1].focus();
-    });
-    button.ariaPressed = request === shown;
-  }
-}
-
-function showEvent(event) {
-  add(detail, "h2", "", event.text[0].toUpperCase() + event.text.slice(1));
-  add(detail, "p", "faint", whenOf(event));
-  if (event.finding) addCure(addFinding(detail, event.finding, "div"), event.finding);
-  addEventButtons("Also here", events.filter((other) => other.at === event.at && other !== event));
-  addSettings(event, true);
-  const next = requests[countWhile(requests, (request) => request.from < event.at)];
-  if (next) {
-    add(detail, "h3", "", "Next");
-    addButton(detail, "item", nameOf(next), () => chooseAndShow(next));
-  }
-}
-
-function nameOf({ turn, number, line }) {
-  return `turn ${turn.number}${number > 1 ? `, after line ${line}` : ""}`;
 }

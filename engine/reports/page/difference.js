@@ -1,58 +1,111 @@
-// Shows what goes and what comes between two texts, with a little of what they share.
+// Shows how two texts differ: what was removed, what was added, and a little of what they share.
+//
+// The texts are compared line by line, and then each run of differing lines is narrowed to the
+// words that differ. So "Rule 150 holds." and "Rule 150 lapses." show as
+//
+//     Rule 150 <del>holds.</del><ins>lapses.</ins>
+//
+// The comparison takes one pass, so a line that moved shows as removed and added.
 
-const SHARED_SHOWN = 60; // characters on each side of a difference
+const CONTEXT_LENGTH = 60; // characters of shared text on each side of a difference
+const SHORTEST_OMISSION = 10; // Less shared text than this is not worth replacing with "[…]".
 
-// Runs of lines, each `shared` by both texts and followed by those that go and come.
-// It takes one pass, so a moved line counts as one that goes and one that comes.
-function hunksOf(before, after) {
-  const [old, now] = [before, after].map((text) => text.split(/(?<=\n)/));
-  const [oldLeft, nowLeft] = [old, now].map((lines) =>
-    lines.reduce((counts, line) => counts.set(line, (counts.get(line) ?? 0) + 1), new Map()),
-  );
-  const take = (counts, line) => (counts.set(line, counts.get(line) - 1), line);
-  const hunks = [{ shared: "", gone: "", come: "" }];
-  for (let [i, j] = [0, 0]; i < old.length || j < now.length; ) {
-    const hunk = hunks.at(-1);
-    if (old[i] === now[j]) {
-      if (hunk.gone || hunk.come) hunks.push({ shared: "", gone: "", come: "" });
-      take(oldLeft, old[i++]);
-      hunks.at(-1).shared += take(nowLeft, now[j++]);
-    } else if (i === old.length || (j < now.length && !oldLeft.get(now[j]))) {
-      hunk.come += take(nowLeft, now[j++]);
+// The lines of a text, which are taken from the front.
+class LineQueue {
+  #lines;
+  #position = 0;
+  #remainingCounts = new Map();
+
+  constructor(text) {
+    this.#lines = text.split(/(?<=\n)/);
+    for (const line of this.#lines) this.#count(line, 1);
+  }
+
+  get isEmpty() {
+    return this.#position === this.#lines.length;
+  }
+
+  peek() {
+    return this.#lines[this.#position];
+  }
+
+  take() {
+    const line = this.peek();
+    this.#position += 1;
+    this.#count(line, -1);
+    return line;
+  }
+
+  // Whether the line is among those that have not been taken.
+  has(line) {
+    return this.#remainingCounts.get(line) > 0;
+  }
+
+  #count(line, change) {
+    this.#remainingCounts.set(line, (this.#remainingCounts.get(line) ?? 0) + change);
+  }
+}
+
+// Returns hunks, each with lines that both texts share, and then the lines removed and added.
+function compareLines(oldText, newText) {
+  const oldLines = new LineQueue(oldText);
+  const newLines = new LineQueue(newText);
+  let hunk = { shared: "", removed: "", added: "" };
+  const hunks = [hunk];
+  while (!oldLines.isEmpty || !newLines.isEmpty) {
+    if (oldLines.peek() === newLines.peek()) {
+      if (hunk.removed || hunk.added) {
+        hunk = { shared: "", removed: "", added: "" };
+        hunks.push(hunk);
+      }
+      oldLines.take();
+      hunk.shared += newLines.take();
+    } else if (!newLines.isEmpty && !oldLines.has(newLines.peek())) {
+      hunk.added += newLines.take();
     } else {
-      hunk.gone += take(oldLeft, old[i++]);
+      hunk.removed += oldLines.take();
     }
   }
   return hunks;
 }
 
-// The words that open both texts, what differs in each, and the words that end both.
-function aroundDifference(before, after) {
-  const [old, now] = [before, after].map((text) => text.split(/(?<=[\s/])/));
-  const most = Math.min(old.length, now.length);
-  let [head, tail] = [0, 0];
-  while (head < most && old[head] === now[head]) head += 1;
-  while (head + tail < most && old.at(-1 - tail) === now.at(-1 - tail)) tail += 1;
-  const middles = [old, now].map((words) => words.slice(head, words.length - tail));
-  return [old.slice(0, head), ...middles, old.slice(old.length - tail)].map((words) => words.join(""));
+// Returns the words that open both texts, those that differ in each, and those that end both.
+function compareWords(oldText, newText) {
+  const afterSpaceOrSlash = /(?<=[\s/])/;
+  const oldWords = oldText.split(afterSpaceOrSlash);
+  const newWords = newText.split(afterSpaceOrSlash);
+  const mostShared = Math.min(oldWords.length, newWords.length);
+  let head = 0;
+  while (head < mostShared && oldWords[head] === newWords[head]) head += 1;
+  let tail = 0;
+  while (head + tail < mostShared && oldWords.at(-1 - tail) === newWords.at(-1 - tail)) tail += 1;
+  return {
+    opening: oldWords.slice(0, head).join(""),
+    removed: oldWords.slice(head, oldWords.length - tail).join(""),
+    added: newWords.slice(head, newWords.length - tail).join(""),
+    ending: oldWords.slice(oldWords.length - tail).join(""),
+  };
 }
 
-function addDifference(parent, before, after) {
+// Keeps that many characters at each end of the text, and leaves out the middle.
+function omitMiddle(text, headLength, tailLength) {
+  if (text.length <= headLength + tailLength + SHORTEST_OMISSION) return text;
+  return `${text.slice(0, headLength)} […] ${text.slice(text.length - tailLength)}`;
+}
+
+function addDifference(parent, oldText, newText) {
   const box = add(parent, "pre");
-  let shared = "";
-  const addShared = (isLast) => {
-    const [head, tail] = [box.children.length ? SHARED_SHOWN : 0, isLast ? 0 : SHARED_SHOWN];
-    const cut = `${shared.slice(0, head)} […] ${shared.slice(shared.length - tail)}`;
-    add(box, "span", "", shared.length > head + tail + 10 ? cut : shared);
-  };
-  for (const hunk of hunksOf(before, after)) {
-    const [opening, gone, come, ending] = aroundDifference(hunk.gone, hunk.come);
+  let shared = ""; // the text since the last difference
+  let headLength = 0; // The start of the whole text follows no difference, so none of it is kept.
+  for (const hunk of compareLines(oldText, newText)) {
+    const { opening, removed, added, ending } = compareWords(hunk.removed, hunk.added);
     shared += hunk.shared + opening;
-    if (!gone && !come) continue;
-    addShared(false);
-    if (gone) add(box, "del", "", gone);
-    if (come) add(box, "ins", "", come);
+    if (!removed && !added) continue;
+    add(box, "span", "", omitMiddle(shared, headLength, CONTEXT_LENGTH));
+    if (removed) add(box, "del", "", removed);
+    if (added) add(box, "ins", "", added);
     shared = ending;
+    headLength = CONTEXT_LENGTH;
   }
-  addShared(true);
+  add(box, "span", "", omitMiddle(shared, headLength, 0));
 }
