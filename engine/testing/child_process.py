@@ -13,39 +13,47 @@ import pytest
 
 T = TypeVar("T")
 
-_MOST_SECONDS = 60
+_MAX_SECONDS = 60
 
 
 @contextmanager
 def in_child(work: Callable[[], T]) -> Iterator[Callable[[], T]]:
-    """Start `work`, and give a function that waits for its result. The child then gets killed."""
+    """Run `work` in a forked child, which is killed at the end of the `with` block.
+
+    The test is skipped on a system that cannot fork.
+
+    Yields:
+        A function that waits for the result of `work`, which must be picklable. It fails the test
+        if `work` raised, or gave no result within a minute.
+    """
     if not hasattr(os, "fork"):
         pytest.skip("this system cannot fork")
-    ours, theirs = multiprocessing.Pipe(duplex=False)
+    receiver, sender = multiprocessing.Pipe(duplex=False)
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # of forking beside other threads
-        child = os.fork()
-    if not child:
+        # Python warns of a fork beside other threads, which is what these tests are about.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        child_pid = os.fork()
+    if child_pid == 0:
         try:
-            theirs.send((work(), None))
+            sender.send((work(), None))
         except BaseException:
-            theirs.send((None, traceback.format_exc()))
+            sender.send((None, traceback.format_exc()))
         finally:
-            os._exit(0)
+            os._exit(0)  # the child must not return into pytest
 
-    def result() -> T:
-        if not ours.poll(_MOST_SECONDS):
-            pytest.fail(f"the forked child gave no result in {_MOST_SECONDS} seconds")
+    def wait_for_result() -> T:
+        if not receiver.poll(_MAX_SECONDS):
+            pytest.fail(f"the forked child gave no result in {_MAX_SECONDS} seconds")
         value: T
-        value, failure = ours.recv()
+        value, failure = receiver.recv()
         if failure:
             pytest.fail(f"in the forked child:\n{failure}")
         return value
 
-    theirs.close()
+    sender.close()
     try:
-        yield result
+        yield wait_for_result
     finally:
-        ours.close()
-        os.kill(child, signal.SIGKILL)
-        os.waitpid(child, 0)
+        receiver.close()
+        os.kill(child_pid, signal.SIGKILL)
+        os.waitpid(child_pid, 0)

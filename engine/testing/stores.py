@@ -1,10 +1,4 @@
-"""The tests that every store must pass. To run them on your own, with pytest:
-
-class TestMyStore(StoreSuite):
-    @pytest.fixture
-    def store(self):
-        return MyStore(...)  # empty, and new for each test
-"""
+"""`StoreSuite`: the pytest tests that every store must pass."""
 
 import copy
 import os
@@ -12,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from itertools import chain
 from typing import TypeVar
 
 import pytest
@@ -42,18 +37,29 @@ T = TypeVar("T")
 _PLANNING = TurnContext(collaboration_mode=CollaborationMode("plan"))
 _BUILDING = TurnContext(collaboration_mode=CollaborationMode("default"))
 _WRITERS = 4
-_OWN_HEADER = HEADER[:-1] + b',"note":"longer"}'
+_OWN_HEADER = HEADER[:-1] + b',"note":"longer"}'  # a valid header that differs from the default
 
 
 class StoreSuite:
-    """Subclass this under a name that starts with `Test`, and define the fixture `store`.
+    """Checks a store against the contracts of `Store` and `Log`, and under real sessions.
 
-    A store may turn a second writer away when it opens the log or when it appends.
+    Subclass it under a name that starts with `Test`, and define the fixture `store`:
+
+        class TestMyStore(StoreSuite):
+            @pytest.fixture
+            def store(self):
+                return MyStore(...)  # empty, and new for each test
+
+    A store may refuse a second writer either when it opens the log or when it appends. Some tests
+    use the store from several threads. Others use it in a forked child, where it must either work
+    or raise `SessionError`.
     """
 
     @pytest.fixture
     def store(self) -> Store:
         pytest.fail(f"{type(self).__name__} needs a fixture `store` that gives an empty store")
+
+    # Opening and closing.
 
     def test_opening_creates_a_log_that_holds_the_header(self, store: Store) -> None:
         with closing(store.open("a")) as log:
@@ -89,6 +95,8 @@ class StoreSuite:
             log.close()
         assert list(store.lines("a")) == [HEADER]
 
+    # Reading.
+
     def test_lines_come_back_byte_for_byte(self, store: Store) -> None:
         every_byte = bytes(range(256)).replace(b"\n", b"")
         lines = [every_byte, b"", b" same\r", b" same\r", b"\\N", every_byte * 10_000, b"last"]
@@ -113,15 +121,17 @@ class StoreSuite:
         lines = [HEADER, *(b"%d" % number * 20 for number in range(2500))]
         store.create("a", lines)
         with closing(store.open("a")) as log:
-            pairs = zip(log.read(), log.read(), strict=True)
-            assert [(one, other) for (_, one), (_, other) in pairs] == [(x, x) for x in lines]
+            for expected, (_, one), (_, other) in zip(lines, log.read(), log.read(), strict=True):
+                assert one == other == expected
 
     def test_checkpoints_come_newest_first(self, store: Store) -> None:
-        store.create("a", [HEADER, *[CHECKPOINT_START, b"not " + CHECKPOINT_START] * 150])
+        checkpoint_and_lookalike = [CHECKPOINT_START, b"not " + CHECKPOINT_START]
+        store.create("a", [HEADER, *checkpoint_and_lookalike * 150])
         with closing(store.open("a")) as log:
             log.append(CHECKPOINT_START)
             log.append(b"last")
-            expected = [position for position, line in log.read() if is_checkpoint(line)][::-1]
+            expected = [position for position, line in log.read() if is_checkpoint(line)]
+            expected.reverse()
             assert len(expected) == 151
             assert list(log.checkpoints()) == expected
         with closing(store.open("a", read_only=True)) as log:
@@ -135,6 +145,8 @@ class StoreSuite:
                 assert [line for _, line in reader.read()] == [HEADER, b"before"]
                 assert list(reader.checkpoints()) == []
 
+    # Several writers.
+
     @pytest.mark.parametrize("second_line", [b"first", b"second"])
     def test_a_second_writer_changes_nothing(self, store: Store, second_line: bytes) -> None:
         with closing(store.open("a")) as first:
@@ -143,6 +155,7 @@ class StoreSuite:
                 second.append(second_line)
             first.append(b"more")
             stored = [line for _, line in first.read()]
+        # "first" is missing if the store refused the second writer when it opened the log.
         assert stored in ([HEADER, b"more"], [HEADER, b"first", b"more"])
         assert list(store.lines("a")) == stored
 
@@ -151,18 +164,21 @@ class StoreSuite:
             acknowledged = []
             for number in range(20):
                 with suppress(SessionConflict), closing(store.open("a")) as log:
-                    line = b"%d %d %d" % (len(list(log.read())), writer, number)
+                    lines_seen = len(list(log.read()))
+                    line = b"%d %d %d" % (lines_seen, writer, number)
                     log.append(line)
                     acknowledged.append(line)
             return acknowledged
 
-        acknowledged = [line for lines in _race(write) for line in lines]
+        acknowledged = list(chain.from_iterable(_race(write)))
         header, *stored = store.lines("a")
         assert header == HEADER
         assert stored
         assert sorted(stored) == sorted(acknowledged)
         # Each writer had seen every line before its own.
         assert [int(line.split()[0]) for line in stored] == list(range(1, len(stored) + 1))
+
+    # Forked processes.
 
     @pytest.mark.parametrize("childs_line", [b"same", b"other"])
     def test_a_log_that_crosses_a_fork_has_one_writer(
@@ -171,27 +187,33 @@ class StoreSuite:
         def write() -> bool:
             with suppress(SessionError):
                 store.create("by the child", [HEADER])
-            return _is_acknowledged(log, childs_line)
+            return _try_append(log, childs_line)
 
         with closing(store.open("a")) as log:
             with in_child(write) as result:
                 by_child = result()
-            by_parent = _is_acknowledged(log, b"same")
-        if "by the child" in store.names():  # in memory, the child has a whole store of its own
+            by_parent = _try_append(log, b"same")
+        # With a store in memory, the child writes to a copy, so both writes can succeed.
+        is_shared_with_child = "by the child" in store.names()
+        if is_shared_with_child:
             assert by_child != by_parent
-        assert list(store.lines("a")) == [HEADER, b"same" if by_parent else childs_line]
+        winners_line = b"same" if by_parent else childs_line
+        assert list(store.lines("a")) == [HEADER, winners_line]
 
     def test_forked_readers_get_the_right_lines_or_a_refusal(self, store: Store) -> None:
-        def count_wrong_lines() -> int:
+        def check_lines() -> None:
             with suppress(SessionError):
-                return sum(next(log.read(row[0]), None) != row for row in rows * 10)
-            return 0
+                for position, line in rows * 10:
+                    assert next(log.read(position), None) == (position, line)
 
         store.create("a", [HEADER, *(b"%d" % number * 100 for number in range(100))])
         with closing(store.open("a")) as log:
             rows = list(log.read())
-            with in_child(count_wrong_lines) as one, in_child(count_wrong_lines) as other:
-                assert (count_wrong_lines(), one(), other()) == (0, 0, 0)
+            # Three processes read at once. They would disturb each other if they shared an offset.
+            with in_child(check_lines) as wait_for_one, in_child(check_lines) as wait_for_other:
+                check_lines()
+                wait_for_one()
+                wait_for_other()
 
     def test_a_child_that_closes_a_log_leaves_it_to_its_parent(self, store: Store) -> None:
         with closing(store.open("a")) as log:
@@ -204,26 +226,29 @@ class StoreSuite:
 
     def test_an_idle_child_does_not_hold_the_log_of_its_dead_parent(self, store: Store) -> None:
         def open_and_fork() -> None:
+            """Open the log and fork. This process then ends, and its child idles until released."""
             with suppress(SessionError):
                 never_closed.append(store.open("a"))
-            started, start = os.pipe()
-            if not os.fork():
-                os.write(start, b".")
-                os.close(release)
-                os.read(released, 1)
+            started_reader, started_writer = os.pipe()
+            if os.fork() == 0:
+                os.write(started_writer, b".")
+                os.close(release_writer)
+                os.read(release_reader, 1)  # returns when the test closes its end
                 os._exit(0)
-            os.read(started, 1)
+            os.read(started_reader, 1)
 
         never_closed: list[Log] = []
-        released, release = os.pipe()
+        release_reader, release_writer = os.pipe()
         try:
             with in_child(open_and_fork) as result:
                 result()
             _append(store, "a", b"next")
         finally:
-            os.close(release)
-            os.close(released)
+            os.close(release_writer)
+            os.close(release_reader)
         assert list(store.lines("a")) == [HEADER, b"next"]
+
+    # Creating, listing and deleting.
 
     def test_create_never_overwrites(self, store: Store) -> None:
         _append(store, "a", b"kept")
@@ -240,7 +265,8 @@ class StoreSuite:
                 return None
             return lines
 
-        assert list(filter(None, _race(create))) == [list(store.lines("a"))]
+        created = [lines for lines in _race(create) if lines is not None]
+        assert created == [list(store.lines("a"))]
 
     def test_a_create_that_fails_leaves_nothing(self, store: Store) -> None:
         def lines() -> Iterator[bytes]:
@@ -282,6 +308,8 @@ class StoreSuite:
                 log.append(b"late")
         assert list(store.lines("a")) == [HEADER]
 
+    # Sessions in the store.
+
     def test_a_session_reopened_for_each_call_equals_a_live_one(self, store: Store) -> None:
         calls: list[Callable[[Session], object]] = [
             lambda session: session.start_turn(_PLANNING, "NUL \0, line \n, 🙂"),
@@ -303,16 +331,17 @@ class StoreSuite:
                 assert session.baseline == live.baseline
                 assert session.request_at(1) == live.request_at(1)
 
-    def test_a_session_that_two_threads_reopen_holds_every_turn(self, store: Store) -> None:
+    def test_a_session_that_several_threads_reopen_holds_every_turn(self, store: Store) -> None:
         def converse(writer: int) -> list[str]:
             acknowledged = []
-            for text in (f"{writer}.{number}" for number in range(10)):
+            for number in range(10):
+                text = f"{writer}.{number}"
                 with suppress(SessionConflict), Session.open("a", store=store) as session:
                     session.start_turn(_PLANNING, text)
                     acknowledged.append(text)
             return acknowledged
 
-        acknowledged = [text for texts in _race(converse) for text in texts]
+        acknowledged = list(chain.from_iterable(_race(converse)))
         with Session.open("a", store=store) as session:
             assert sorted(shown.text for shown in session.visible()) == sorted(acknowledged)
 
@@ -356,7 +385,8 @@ def _append(store: Store, name: str, *lines: bytes) -> None:
             log.append(line)
 
 
-def _is_acknowledged(log: Log, line: bytes) -> bool:
+def _try_append(log: Log, line: bytes) -> bool:
+    """Append a line, and return whether the store accepted it."""
     with suppress(SessionError):
         log.append(line)
         return True
@@ -364,6 +394,7 @@ def _is_acknowledged(log: Log, line: bytes) -> bool:
 
 
 def _race(work: Callable[[int], T]) -> list[T]:
+    """Start `work` in several threads at once, each with its number, and return the results."""
     start = threading.Barrier(_WRITERS)
 
     def run(writer: int) -> T:
