@@ -6,7 +6,14 @@ from psycopg.rows import dict_row
 from psycopg_pool import ConnectionPool
 
 from turncontext import InvalidValue, Session
-from turncontext.session import HEADER, FileStore, MemoryStore, SessionNotFound, UnreadableLog
+from turncontext.session import (
+    HEADER,
+    FileStore,
+    MemoryStore,
+    SessionNotFound,
+    UnreadableLog,
+    copy_session,
+)
 from turncontext.session.postgres import PostgresStore
 from turncontext.testing.stores import StoreSuite
 
@@ -23,13 +30,6 @@ class TestFolder(StoreSuite):
         return FileStore(tmp_path)
 
 
-class TestPaths(StoreSuite):
-    @pytest.fixture
-    def store(self, tmp_path, monkeypatch):
-        monkeypatch.chdir(tmp_path)
-        return FileStore(sync=False)
-
-
 class TestPostgres(StoreSuite):
     @pytest.fixture
     def store(self, database):
@@ -38,17 +38,37 @@ class TestPostgres(StoreSuite):
 
 
 class TestPostgresWithAnAwkwardPool(StoreSuite):
-    @pytest.fixture(params=[1, 4])
-    def store(self, database, request):
+    @pytest.fixture
+    def store(self, database):
         def configure(connection):
             connection.execute("SET default_transaction_isolation = serializable")
             connection.commit()
 
         options = {"row_factory": dict_row, "cursor_factory": ClientCursor}
         with ConnectionPool(
-            database, min_size=request.param, kwargs=options, configure=configure, timeout=10
+            database, min_size=4, kwargs=options, configure=configure, timeout=10
         ) as pool:
             yield PostgresStore(pool)
+
+
+def test_one_connection_is_enough_to_copy_within_a_store(database):
+    lines = [HEADER, *[b"line"] * 2500]  # more than opening reads
+    with ConnectionPool(database, min_size=1, timeout=10) as pool:
+        store = PostgresStore(pool)
+        store.create("a", lines)
+        copy_session("a", "b", source=store, target=store)
+        assert list(store.lines("b")) == lines
+
+
+def test_without_a_folder_names_are_paths_from_the_current_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in").mkdir()
+    store = FileStore(sync=False)
+    for name in ("a", "b", "in/c"):
+        store.create(name, [HEADER])
+    store.delete("b")
+    assert list(store.names()) == ["a"]
+    assert list(FileStore(tmp_path / "in").names()) == ["c"]
 
 
 def test_the_suite_catches_a_store_that_lets_two_writers_in():
