@@ -2,12 +2,24 @@
 
 `http.client` follows no redirect and uses no proxy, so requests and the key go to the URL alone.
 No error shows the key or the URL's query.
+
+A refusal counts against a shape, so the client first rules out two other causes:
+
+- The server wants another way to limit its output. Until it has taken one request, a refusal makes
+  the client try the other ways. The first that works is kept.
+- The fault is a passing one. A busy server gets the request again, after a pause. So does one that
+  answers 500, which is a refusal only if it is repeated.
+
+Each attempt gets new messages, since a server may have cached the prompt of one that failed.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
-from time import monotonic
+from time import monotonic, sleep
 from typing import NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
@@ -23,6 +35,19 @@ _ENDPOINT = "/chat/completions"
 _MAX_REPLY_BYTES = 1_000_000
 _MAX_EXCERPT_LENGTH = 300
 _REFUSAL_STATUSES = (400, 422, 500)  # llama.cpp answers 500 when a chat template raises.
+_BUSY_STATUSES = (408, 429, 502, 503, 504, 529)
+
+# The seconds to wait before each further attempt at one request.
+_PAUSES_WHEN_BUSY = (1.0, 2.0, 4.0)
+_PAUSES_AFTER_500 = (0.25, 0.5)  # These are short, since a template that raises costs them all.
+
+# The ways to keep a reply short, in the order in which they are tried. `max_tokens` is first since
+# a server that knows only that name may ignore the other, and write a whole reply.
+_OUTPUT_LIMITS = (
+    {"max_tokens": 1},
+    {"max_completion_tokens": 1},
+    {"max_completion_tokens": 16},  # for a server that has a minimum, or needs room to reason
+)
 
 
 class ProbeError(TurnContextError):
@@ -38,6 +63,7 @@ class Refusal(NamedTuple):
 class _Reply(NamedTuple):
     status: int
     body: bytes
+    retry_after: str | None  # the header of that name
 
 
 class _Usage(msgspec.Struct):
@@ -54,7 +80,7 @@ class ChatClient:
     Args:
         url: A client's base URL, the whole endpoint, or just the scheme and the host.
         key: Sent as a bearer token, unless it is None.
-        timeout: The longest wait for one reply, in seconds.
+        timeout: The longest wait, in seconds, for one reply or for a server's Retry-After.
 
     Raises:
         ProbeError: The URL is not one of HTTP or HTTPS, or holds a user or a password.
@@ -66,6 +92,7 @@ class ChatClient:
         self._key = key
         self._timeout = timeout
         self._requests_sent = 0
+        self._output_limit: dict[str, int] | None = None  # known once a request is taken
 
     def count_tokens(self, build_messages: BuildMessages, tools: Sequence[Item]) -> int | Refusal:
         """Return the server's count of a request's prompt tokens, or its refusal.
@@ -73,7 +100,10 @@ class ChatClient:
         Raises:
             ProbeError: There is no reply, or one that is neither a count nor a refusal.
         """
-        reply = self._send(build_messages, tools)
+        if self._output_limit is None:
+            reply = self._find_output_limit(build_messages, tools)
+        else:
+            reply = self._send_patiently(build_messages, tools, self._output_limit)
         if reply.status in _REFUSAL_STATUSES:
             return Refusal(self._quote_reply(reply))
         if reply.status != 200:
@@ -86,10 +116,50 @@ class ChatClient:
             )
         return tokens
 
-    def _send(self, build_messages: BuildMessages, tools: Sequence[Item]) -> _Reply:
+    def _find_output_limit(self, build_messages: BuildMessages, tools: Sequence[Item]) -> _Reply:
+        """Send a request with each output limit until one is not refused, and keep that limit."""
+        refusals = []
+        for limit in _OUTPUT_LIMITS:
+            reply = self._send_patiently(build_messages, tools, limit)
+            if reply.status not in _REFUSAL_STATUSES:
+                self._output_limit = limit
+                return reply
+            refusals.append(reply)
+        # A complaint about a limit that the server does not know would hide the real reason.
+        for reply in refusals:
+            if not re.search(rb"max_(completion_)?tokens", reply.body):
+                return reply
+        return refusals[-1]
+
+    def _send_patiently(
+        self, build_messages: BuildMessages, tools: Sequence[Item], limit: dict[str, int]
+    ) -> _Reply:
+        """Send a request until its fault passes or the pauses run out. Return the last reply."""
+        pauses_when_busy = iter(_PAUSES_WHEN_BUSY)
+        pauses_after_500 = iter(_PAUSES_AFTER_500)
+        while True:
+            reply = self._send(build_messages, tools, limit)
+            pause = None
+            if reply.status in _BUSY_STATUSES:
+                pause = next(pauses_when_busy, None)
+            elif reply.status == 500:
+                pause = next(pauses_after_500, None)
+            if pause is None:
+                return reply
+            asked_pause = _parse_retry_after(reply.retry_after)
+            if asked_pause > self._timeout:
+                raise self._build_error(
+                    f"the server asks for a pause of {asked_pause:,.0f} s; try later, or raise "
+                    f"--timeout ({self._quote_reply(reply)})"
+                )
+            sleep(max(pause, asked_pause))
+
+    def _send(
+        self, build_messages: BuildMessages, tools: Sequence[Item], limit: dict[str, int]
+    ) -> _Reply:
         self._requests_sent += 1
         messages = build_messages(self._requests_sent)
-        body = {"model": self._model, "messages": messages, "max_tokens": 1}
+        body = {"model": self._model, "messages": messages, **limit}
         if tools:
             body["tools"] = tools
         try:
@@ -109,7 +179,8 @@ class ChatClient:
         with closing(connect(self._url.netloc, timeout=self._timeout)) as connection:
             connection.request("POST", path_and_query, body, headers)
             response = connection.getresponse()
-            return _Reply(response.status, self._read_body(response, deadline))
+            reply_body = self._read_body(response, deadline)
+            return _Reply(response.status, reply_body, response.getheader("Retry-After"))
 
     def _read_body(self, response: HTTPResponse, deadline: float) -> bytes:
         """Read in pieces, since a busy server can outlast a socket's timeout by sending blanks."""
@@ -154,6 +225,21 @@ def _read_prompt_tokens(body: bytes) -> int:
         return msgspec.json.decode(body, type=_Completion).usage.prompt_tokens
     except (msgspec.DecodeError, RecursionError):
         return 0
+
+
+def _parse_retry_after(header: str | None) -> float:
+    """Return the pause that the header asks for, as seconds or as a date, or else 0."""
+    if header is None:
+        return 0
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header.strip()):
+        return float(header)
+    try:
+        date = parsedate_to_datetime(header)
+    except (ValueError, OverflowError):
+        return 0
+    if date.tzinfo is None:  # HTTP's dates are in UTC, and one of their forms does not say so.
+        date = date.replace(tzinfo=UTC)
+    return (date - datetime.now(UTC)).total_seconds()
 
 
 def _parse_endpoint(url: str) -> SplitResult:

@@ -1,10 +1,12 @@
 """`turncontext probe` against made-up servers. tests/servers has it against a real one."""
 
+import itertools
 import json
 import socket
 import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ import pytest
 
 from turncontext.cli.main import main
 from turncontext.integrations import ChatCompletions
+from turncontext.reports import probe_client
 
 
 class Received(NamedTuple):
@@ -53,6 +56,14 @@ def running(answer):
 def serve():
     with ExitStack() as stack:
         yield lambda answer: stack.enter_context(running(answer))
+
+
+@pytest.fixture(autouse=True)
+def pauses(monkeypatch):
+    """The seconds that the probe would have slept."""
+    slept = []
+    monkeypatch.setattr(probe_client, "sleep", slept.append)
+    return slept
 
 
 @pytest.fixture
@@ -182,6 +193,88 @@ def test_a_server_that_takes_results_but_no_list_of_tools(serve, probe):
     assert probe(url)[1].count("carried") == 8
 
 
+def wanting_max_completion_tokens(answer, at_least=1):
+    def check(body):
+        if "max_tokens" in body:
+            return 400, {"error": "Send max_completion_tokens in place of max_tokens."}
+        if body["max_completion_tokens"] < at_least:
+            return 400, {"error": "The output limit is too low."}
+        return answer(body)
+
+    return check
+
+
+@pytest.mark.parametrize(("at_least", "wasted_requests"), [(1, 1), (16, 2)])
+def test_a_server_that_wants_max_completion_tokens(serve, probe, at_least, wasted_requests):
+    url, received = serve(wanting_max_completion_tokens(template(), at_least))
+    status, out, _ = probe(url)
+    assert (status, out.count("carried")) == (0, 8)
+    limits = [request.body["max_completion_tokens"] for request in received[wasted_requests:]]
+    assert limits == [at_least] * 12
+
+
+def test_a_refused_system_prompt_does_not_decide_the_output_limit(serve, probe):
+    no_system = template(refuses=lambda roles: "system" in roles)
+    for answer, limit in [
+        (no_system, "max_tokens"),
+        (wanting_max_completion_tokens(no_system), "max_completion_tokens"),
+    ]:
+        url, received = serve(answer)
+        assert probe(url)[1].count("carried") == 6
+        assert received[-1].body[limit] == 1
+
+
+def failing_at(numbers, failure, answer):
+    """`answer` sees every request, as a server does whose gateway then loses the reply."""
+    counter = itertools.count(1)
+
+    def fail_or_answer(body):
+        reply = answer(body)
+        return failure if next(counter) in numbers else reply
+
+    return fail_or_answer
+
+
+@pytest.mark.parametrize("status", [429, 500, 503])
+@pytest.mark.parametrize("numbers", [{1}, {3}, {4}, {5, 6}, {2, 7, 14}], ids=str)
+def test_a_passing_fault_changes_no_verdict(serve, probe, status, numbers):
+    url, received = serve(failing_at(numbers, (status, {}), counting_only_what_is_not_cached()))
+    exit_status, out, err = probe(url)
+    assert (exit_status, out.count("carried"), err) == (0, 8, "")
+    assert len(received) == 12 + len(numbers)
+    assert all("system" in str(request.body["messages"][0]) for request in received)
+
+
+def test_a_repeated_500_is_a_refusal(serve, probe):
+    def answer(body):
+        status, reply = template(refuses=late_instructions)(body)
+        return (500 if status == 400 else status), reply
+
+    status, out, _ = probe(serve(answer)[0])
+    assert (status, out.count("refused     refused")) == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("header", "pause"), [("7", 7), ("1.5", 1.5), ("0", 1), ("soon", 1), ("nan", 1), ("-3", 1)]
+)
+def test_retry_after_sets_the_pause(serve, probe, pauses, header, pause):
+    url, _ = serve(failing_at({6}, (429, {}, ("Retry-After", header)), template()))
+    assert (probe(url)[0], pauses) == (0, [pause])
+
+
+def test_retry_after_as_a_date(serve, probe, pauses):
+    header = ("Retry-After", formatdate(time.time() + 50, usegmt=True))
+    assert probe(serve(failing_at({1}, (429, {}, header), template()))[0])[0] == 0
+    assert 20 < pauses[0] <= 50
+
+
+def test_a_server_that_stays_busy_is_asked_four_times(serve, probe, pauses):
+    url, received = serve(lambda _: (429, {}))
+    status, _, err = probe(url)
+    assert (status, len(received), pauses) == (2, 4, [1, 2, 4])
+    assert "cannot answer now" in err
+
+
 def breaking_after(requests):
     answers = iter([template()] * requests)
     return lambda body: next(answers, lambda _: (500, {"error": "Out of memory."}))(body)
@@ -198,7 +291,8 @@ def blanks_forever():
     [
         (lambda _: (401, {}), "wants a key"),
         (lambda _: (404, {"error": "No model m."}), '--model (HTTP 404 {"error": "No model m.'),
-        (lambda _: (429, {}), "cannot answer now"),
+        (lambda _: (429, {}, ("Retry-After", "3600")), "asks for a pause of 3,600 s"),
+        (wanting_max_completion_tokens(lambda _: (400, ["Bad model."])), "HTTP 400 Bad model."),
         (lambda _: (400, ["\x1b[2J\nBad model."]), "no update: HTTP 400 \\x1b[2J Bad model."),
         (breaking_after(6), "Out of memory."),
         (lambda _: (200, {"choices": []}), "no usage.prompt_tokens"),
