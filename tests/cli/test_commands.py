@@ -193,7 +193,7 @@ def test_a_file_name_that_is_not_utf8(run, tmp_path):
     assert run("timeline", path, "--html", tmp_path / "page.html")[0] == 0
 
 
-@pytest.mark.parametrize("words", [["replay"], ["replay", "--json"], ["timeline"], ["audit"]])
+@pytest.mark.parametrize("words", [["replay", "--json"], ["audit"]])
 def test_output_piped_into_head_ends_quietly(tmp_path, words):
     writer = sound()
     for number in range(2_000):

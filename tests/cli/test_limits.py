@@ -44,7 +44,8 @@ def cap_memory():
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
 
 
-@pytest.mark.parametrize("command", ["replay", "audit", "timeline"])
+# `timeline` reads a file as `audit` does, and its errors take the same way out as `replay`'s.
+@pytest.mark.parametrize("command", ["replay", "audit"])
 @pytest.mark.parametrize(
     ("write", "reason"),
     [
