@@ -1,11 +1,17 @@
 """What was done to a real Codex, done to each usage mode, and what Codex injected, classified."""
 
 import json
+from functools import partial
 from pathlib import PurePosixPath
 
 import pytest
 
 from tests.checker import texts
+from tests.integrations.conftest import provider, running_provider
+from tests.integrations.dialect_harness import DialectHarness
+from tests.integrations.langchain_harness import LangChainHarness
+from tests.integrations.openai_agents_harness import AgentsHarness
+from tests.integrations.pydantic_ai_harness import PydanticAIHarness
 from tests.items import assistant, call, output, user
 from tests.loops import KeepsBaseline, KeepsMessages, KeepsSession
 from tests.testing.dialect_loop import DIALECTS, SHAPES
@@ -22,12 +28,16 @@ from turncontext.codex import audit
 from turncontext.fragments import TurnAborted, UserShellCommand, is_contextual_developer_fragment
 from turncontext.fragments.blocks import read_opening_block
 from turncontext.testing import (
+    Scenario,
+    Unsupported,
     assert_append_only,
     assert_current,
     assert_no_repeats,
     assert_tool_calls_paired,
 )
 from turncontext.wire.replies import calls_reply, text_reply
+
+__all__ = ["provider", "running_provider"]
 
 RELEASE = "0.177.3"
 WINDOW_FULL = 250_000
@@ -212,10 +222,99 @@ class SessionInDialect:
         self.previous = [] if drop else self.previous
 
 
-def play_every_sequence(corpus, folder, make_loop):
+class ScenarioWriter(Player):
+    """Writes one `steps.json` as a scenario of the kit, for a harness that owns its loop.
+
+    A step that the harness cannot take becomes the nearest one that it can:
+
+    - An event between turns opens the user's next message.
+    - An interruption is a request that is never answered.
+    - Where the harness lacks them, input during a turn is left out, and a compaction during a turn
+      comes before the next.
+    - In the Agents SDK a rollback stops at the last compaction, which deleted what came before.
+    """
+
+    def __init__(self, harness):
+        super().__init__(loop=None)
+        self.harness = harness
+        self.scenario = Scenario(TurnContext())
+        self.events = []
+
+    def build_changes(self, recorded):
+        settings = self.settings(recorded)
+        context = TurnContext.from_dict(settings)
+        return {section: getattr(context, section) for section in settings}
+
+    def play(self, step):
+        op = step["op"]
+        if op == "compact":
+            self.compact()
+        elif op == "rollback":
+            self.roll_back(step["n"])
+        elif op == "fork":
+            self.scenario = self.scenario.fork()
+            self.roll_back(step.get("drop", 0))
+        elif op == "shell":
+            self.events.append(UserShellCommand("ls", 0, 0.1, "README").render())
+        elif op == "inject":
+            self.events += [text for item in step["items"] for text in texts(item)]
+        elif op in ("resume", "compress", "migrate"):
+            self.scenario = self.scenario.resume()
+        else:
+            super().play(step)
+
+    def compact(self):
+        if self.turns:  # A provider refuses to compact an empty history.
+            self.scenario = self.scenario.compact()
+        self.is_full = False
+        if self.harness is AgentsHarness:
+            self.turns = 0
+
+    def roll_back(self, turns):
+        turns = min(turns, self.turns)
+        if turns:
+            self.scenario = self.scenario.rollback(turns)
+            self.turns -= turns
+
+    def turn(self, step, item):
+        if self.is_full:
+            self.compact()
+        self.turns += 1
+        text = None  # The kit makes one up, and checks that it is never lost or repeated.
+        if self.events or step["op"] == "goal" or "text" in step:
+            text = "\n\n".join([*self.events, *texts(item)])
+            self.events = []
+        scenario = self.scenario.change(**self.build_changes(step["settings"])).turn(text)
+
+        lacks = getattr(self.harness, "lacks", ())
+        during = {event["op"]: event for event in step.get("during", [])}
+        changes = {}
+        if "settings" in during:
+            changes = self.build_changes(step["settings"] | during["settings"]["set"])
+        for reply in step.get("replies", []):
+            self.is_full = self.is_full or reply.get("tokens", 0) > WINDOW_FULL
+            if "call" in reply:
+                compacts = self.is_full and "mid_turn_compaction" not in lacks
+                scenario = scenario.tool_call(compact=compacts, **changes)
+                self.is_full = self.is_full and not compacts
+        if "steer" in during:
+            scenario = scenario.tool_call(steer="steer" not in lacks)
+        if "interrupt" in during:
+            scenario = scenario.model_error()
+            self.events.append(TurnAborted().render())
+        elif "kill" in during:
+            scenario = scenario.crash().resume()
+        self.scenario = scenario
+
+
+def list_sequences(corpus):
     sequences = sorted(corpus.glob(f"{RELEASE}/*/steps.json"))
     assert len(sequences) > 50
-    for file in sequences:
+    return sequences
+
+
+def play_every_sequence(corpus, folder, make_loop):
+    for file in list_sequences(corpus):
         (own := folder / file.parent.name).mkdir()
         player = Player(make_loop(own))
         try:
@@ -240,6 +339,26 @@ def test_they_pass_through_a_session_in_each_dialect_and_leave_clean_logs(
     logs = sorted(tmp_path.glob("*/*.jsonl"))
     assert len(logs) > 50
     assert {log: found for log in logs if (found := audit(log).findings)} == {}
+
+
+@pytest.mark.parametrize(
+    "harness", [DialectHarness, LangChainHarness, AgentsHarness, PydanticAIHarness]
+)
+def test_they_reach_a_provider_through_a_list_and_through_each_adapter(corpus, provider, harness):
+    """Each sequence runs once, taking the harness's APIs and modes in turn."""
+    for number, file in enumerate(list_sequences(corpus)):
+        writer = ScenarioWriter(harness)
+        for step in json.loads(file.read_text())["steps"]:
+            writer.play(step)
+        api, mode = harness.setups[number % len(harness.setups)]
+        try:
+            transcript = writer.scenario.run(partial(harness, provider, api, mode))
+        except Unsupported as error:
+            pytest.fail(f"{file.parent.name} cannot be played on {api}: {error}")
+        except Exception as error:
+            error.add_note(f"in {file.parent.name}, on {api}, {mode}")
+            raise
+        assert transcript.requests, "no turn was played"
 
 
 def labelled_parts(corpus):
