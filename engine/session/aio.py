@@ -29,7 +29,7 @@ from turncontext.session.session import Input, Replacement, Session, TokenCounte
 from turncontext.session.stores.access import Name
 from turncontext.session.stores.forks import after_fork
 from turncontext.session.stores.interface import Store
-from turncontext.session.window import History
+from turncontext.session.history import History
 from turncontext.tokens import estimate_item_tokens
 from turncontext.visibility import TurnItem
 

@@ -1,4 +1,18 @@
-"""Builds the history that replaces a compacted one."""
+"""The steps that replace a session's history. Each returns a checkpoint.
+
+A compaction is given a summary, a list of messages, or output of the model's that holds the
+provider's own compaction item. Whichever it is:
+
+- Every section that was in force becomes unknown, since a summary may still speak of it. The next
+  request restates or withdraws each.
+- The latest entry of each durable context, such as a goal, is carried over. So is an ending that
+  the model has not answered yet.
+- In mid-turn, the settings are restated inside the new history, so that the summary stays last.
+
+    before        settings, "Fix it.", goal, reply, "Test it.", reply
+    after         "Fix it.", "Test it.", goal, summary
+    in mid-turn   "Fix it.", settings, goal, "Test it.", summary
+"""
 
 from collections.abc import Coroutine, Sequence
 from itertools import dropwhile, takewhile
@@ -6,7 +20,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from turncontext.fragments.blocks import find_section_blocks
+from turncontext.fragments.blocks import section_blocks
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.wording import Wording
@@ -14,17 +28,17 @@ from turncontext.rules.beliefs import Belief, apply_compaction, doubt_all
 from turncontext.rules.reading import read_beliefs
 from turncontext.rules.statements import Statements
 from turncontext.session.entries import (
-    entries_of,
-    items_of,
-    messages_of,
-    summary_entry,
-    with_abandoned_calls_aborted,
+    answer_abandoned_calls,
+    build_summary_entry,
+    decode_items,
+    read_messages,
+    rebuild_entries,
 )
-from turncontext.session.records import LogEntry, Reason, Record, encode_item
-from turncontext.session.retention import Retention, recent_user_messages
+from turncontext.session.history import History, extend_history
+from turncontext.session.records import Author, LogEntry, Reason, Record, encode_item
+from turncontext.session.retention import Retention, select_user_messages
 from turncontext.session.state import SessionState
-from turncontext.session.steps import checkpoint, ready_to_send, updates_for
-from turncontext.session.window import History, extend
+from turncontext.session.steps import build_checkpoint, build_updates
 from turncontext.wire.mending import abort_calls
 from turncontext.wire.message import UNSEEN, Answered
 from turncontext.wire.pairing import Exchange, pair_calls
@@ -34,170 +48,212 @@ from turncontext.wire.shape import Shape
 T = TypeVar("T")
 
 
-def shown_to_summariser(state: SessionState, wording: Wording) -> History:
-    """The history with its pending updates, of which a summary may speak although none was sent."""
-    return ready_to_send(state, state.settings, wording)
-
-
-def having_shown(state: SessionState, *shown: History) -> SessionState:
-    """`state` with every section in force that a summariser may have seen."""
-    told = dict(state.window.standing.told)
-    for window in shown:
-        told = told | apply_compaction(window.standing.told) | apply_compaction(told)
-    return replace(state, window=state.window.amended(told=told))
-
-
-def with_summary(
+def compact_to_summary(
     state: SessionState, summary: str, retention: Retention, mid_turn: bool, wording: Wording
 ) -> Record:
-    window = state.window
-    entries = recent_user_messages(window, retention, wording)
-    for exchange in _exchanges_with_open_calls(window, "later"):
-        lost = abort_calls(window.shape.format, exchange.unanswered)
-        entries += entries_of([*exchange.replies, *exchange.answers, *lost])
-    entries.append(summary_entry(window.shape, summary, wording))
-    return _replace_history(state, entries, _reason(mid_turn), wording)
+    """Keep the user's recent messages, the async calls that are open, and then `summary`."""
+    history = state.history
+    entries = select_user_messages(history, retention, wording)
+    for exchange in _find_exchanges_with_open_calls(history, "later"):
+        aborted = abort_calls(history.shape.format, exchange.unanswered)
+        entries += rebuild_entries([*exchange.replies, *exchange.answers, *aborted])
+    entries.append(build_summary_entry(history.shape, summary, wording))
+    return _replace_history(state, entries, _get_reason(mid_turn), wording)
 
 
-def with_history(
-    state: SessionState,
-    shown: History,
-    history: Sequence[LogEntry],
-    mid_turn: bool,
-    wording: Wording,
+def compact_to_entries(
+    state: SessionState, shown: History, given: Sequence[LogEntry], mid_turn: bool, wording: Wording
 ) -> Record:
-    entries = _recognised(state.window, shown, history)
-    return _replace_history(state, entries, _reason(mid_turn), wording)
+    """Keep the caller's own list. It may hold messages of `shown`, which the summariser saw."""
+    entries = _restore_known_entries(state.history, shown, given)
+    return _replace_history(state, entries, _get_reason(mid_turn), wording)
 
 
-def by_provider(
+def compact_by_provider(
     state: SessionState, output: Sequence[LogEntry], retention: Retention, wording: Wording
 ) -> Record:
-    """The model's output holds a compaction item, which stands for everything before it."""
-    shape = state.window.shape
-    start = after_last_compaction_item(shape, output) - 1
-    earlier = extend(state.window, output[:start])
-    entries = [*recent_user_messages(earlier, retention, wording), output[start]]
-    if not shape.format.whole_turns:  # or the item is the start of a reply that goes on
-        for exchange in _exchanges_with_open_calls(earlier, "now", "later", "hosted"):
-            needed = dropwhile(lambda m: not (m.calls or m.unfinished), exchange.replies)
-            entries += entries_of(m for m in (*needed, *exchange.answers) if not m.compacts)
-    entries += output[start + 1 :]
-    state = replace(state, window=earlier)
+    """Record model output that holds a compaction item, which stands for everything before it."""
+    shape = state.history.shape
+    item_index = count_compacted_entries(shape, output) - 1
+    earlier = extend_history(state.history, output[:item_index])
+    entries = [*select_user_messages(earlier, retention, wording), output[item_index]]
+    # Where a reply is one message, the item opens that reply, so no call comes before it.
+    if not shape.format.whole_turns:
+        for exchange in _find_exchanges_with_open_calls(earlier, "now", "later", "hosted"):
+            # What the model said before its reasoning and its calls is not needed.
+            replies = dropwhile(lambda reply: not (reply.calls or reply.unfinished), exchange.replies)
+            messages = [*replies, *exchange.answers]
+            entries += rebuild_entries(message for message in messages if not message.compacts)
+    entries += output[item_index + 1 :]
+    state = replace(state, history=earlier)
     return _replace_history(state, entries, "provider_compaction", wording)
 
 
-def adopt(state: SessionState, history: Sequence[LogEntry], wanted: Statements) -> Record:
-    """Take over a history that is whole in itself, so only what it says has been told."""
-    shape = state.window.shape
-    history = _recognised(state.window, state.window, history)
-    window = extend(History(shape), history)
-    # Nobody knows who wrote it, so what looks like the user's may have been an update.
-    told = read_beliefs({}, shape.read(items_of(window.entries)), shape)
-    return checkpoint(replace(state, settings=wanted), window.everything(), told, reason="adoption")
+def adopt(state: SessionState, given: Sequence[LogEntry], wanted: Statements) -> Record:
+    """Take over a history that was kept elsewhere. Only what it says counts as told."""
+    shape = state.history.shape
+    entries = _restore_known_entries(state.history, state.history, given)
+    history = extend_history(History(shape), entries)
+    # The authors are only inferred, so read it as a bare list: user text may have been an update.
+    beliefs = read_beliefs({}, shape.read(decode_items(history.list_entries())), shape)
+    state = replace(state, settings=wanted)
+    return build_checkpoint(state, "adoption", history.list_all_entries(), beliefs)
 
 
-def after_last_compaction_item(shape: Shape, entries: Sequence[LogEntry]) -> int:
-    messages = messages_of(shape, entries)
-    return max((at + 1 for at, message in enumerate(messages) if message.compacts), default=0)
+def doubt_shown_sections(state: SessionState, *shown: History) -> SessionState:
+    """Return `state` with every section in doubt that is in force in it or in one of `shown`.
+
+    A summariser is shown updates that were never sent, and its summary may repeat them.
+    """
+    beliefs = dict(state.history.ledger.beliefs)
+    for history in shown:
+        beliefs = beliefs | apply_compaction(history.ledger.beliefs) | apply_compaction(beliefs)
+    return replace(state, history=state.history.replace_ledger(beliefs=beliefs))
+
+
+def count_compacted_entries(shape: Shape, entries: Sequence[LogEntry]) -> int:
+    """Return how many entries there are up to and including the last compaction item, or 0."""
+    numbered = enumerate(read_messages(shape, entries), start=1)
+    return max((number for number, message in numbered if message.compacts), default=0)
 
 
 def checked_result(result: T) -> T:
-    """A summariser that returns nothing has failed, and the history must not go with it."""
+    """Return what a summariser returned, if the history may be replaced with it.
+
+    Raises:
+        InvalidValue: It is empty, or is a coroutine that nobody will await.
+    """
     if isinstance(result, Coroutine):
         result.close()
         raise InvalidValue("the summariser is async, so it needs an AsyncSession")
-    if not (result.strip() if isinstance(result, str) else result):
+    is_blank = isinstance(result, str) and not result.strip()
+    if is_blank or not result:
         raise invalid("the summariser's result", result, "a summary or a list of items")
     return result
 
 
-def _recognised(window: History, shown: History, history: Sequence[LogEntry]) -> list[LogEntry]:
-    """What the caller kept of the window, or of the request `shown`, keeps its form and author."""
-    shape, durable = window.shape, window.standing.durable
-
-    def as_carried(old: LogEntry) -> LogEntry:
-        is_outdated = durable.get(old.durable or old.ends or "", old) != old
-        return replace(old, durable=None, ends=None) if is_outdated else old
-
-    merged = find_merged_messages(shape, messages_of(shape, shown.entries), kept="before")
-    known = {encode_item(raw): entries_of(sources) for raw, sources in merged}
-    olds = (*shown.entries, *window.everything(), *durable.values())
-    known |= {bytes(old.item): [old] for old in olds}
-    entries = [as_carried(old) for new in history for old in known.get(bytes(new.item), [new])]
-    return with_abandoned_calls_aborted(shape, entries)
-
-
-def _reason(mid_turn: bool) -> Reason:
+def _get_reason(mid_turn: bool) -> Reason:
     return "mid_turn_compaction" if mid_turn else "compaction"
+
+
+def _restore_known_entries(
+    history: History, shown: History, given: Sequence[LogEntry]
+) -> list[LogEntry]:
+    """Replace each given message that the session has seen with the entries that it came from.
+
+    So a message keeps its author, and one that a request had merged is taken apart again.
+    """
+    shape = history.shape
+    durable = history.ledger.durable
+    shown_entries = shown.list_entries()
+    merged = find_merged_messages(shape, read_messages(shape, shown_entries), kept="before")
+    known = {encode_item(item): rebuild_entries(sources) for item, sources in merged}
+    for entry in (*shown_entries, *history.list_all_entries(), *durable.values()):
+        known[bytes(entry.item)] = [entry]
+
+    entries = []
+    for new in given:
+        for entry in known.get(bytes(new.item), [new]):
+            source = entry.durable or entry.ends
+            is_superseded = source is not None and durable.get(source, entry) != entry
+            if is_superseded:
+                entry = replace(entry, durable=None, ends=None)
+            entries.append(entry)
+    return answer_abandoned_calls(shape, entries)
 
 
 def _replace_history(
     state: SessionState, entries: list[LogEntry], reason: Reason, wording: Wording
 ) -> Record:
+    """Return the checkpoint for `entries`, once all that must be carried over is put in."""
+    old = state.history
+    shape = old.shape
     mid_turn = reason == "mid_turn_compaction"
-    standing = state.window.standing
-    shape = state.window.shape
-    start = after_last_compaction_item(shape, entries)
-    told = _still_spoken_of(state.window, entries[start:]) | apply_compaction(standing.told)
-    empty = History(shape).amended(told=told, endings_owed=standing.endings_owed)
-    unheard = [] if reason == "provider_compaction" else _unheard_endings(state.window)
-    kept = set(map(_identity, entries[start:]))
-    carried = [old for old in (*state.window.carried(), *unheard) if _identity(old) not in kept]
-    moved = set(map(_identity, carried))
-    entries = [new for new in entries if _identity(new) not in moved]
+    # The model reads nothing before a provider's compaction item.
+    readable = entries[count_compacted_entries(shape, entries) :]
+    beliefs = _doubt_sections_in_user_text(old, readable) | apply_compaction(old.ledger.beliefs)
+    empty = History(shape).replace_ledger(beliefs=beliefs, endings_owed=old.ledger.endings_owed)
+
+    needed = old.list_durable_entries()
+    if reason != "provider_compaction":  # that is a reply, so it has answered every ending
+        needed += _find_unanswered_endings(old)
+    present = set(map(_identify, readable))
+    carried = [entry for entry in needed if _identify(entry) not in present]
+    moved = set(map(_identify, carried))
+    entries = [entry for entry in entries if _identify(entry) not in moved]
     if mid_turn:
-        carried = [*updates_for(extend(empty, entries), state.settings, wording), *carried]
-    at = _insertion_point(empty.shape, entries, mid_turn)
-    window = extend(empty, [*entries[:at], *carried, *entries[at:]])
-    # A history that the caller gave may hold the last word of a source that has since ended.
-    ended = window.standing.endings_owed.union(window.standing.durable).difference(standing.durable)
-    released = tuple(sorted(ended))
-    return checkpoint(
-        state, window.everything(), window.standing.told, reason=reason, released=released
-    )
+        updates = build_updates(extend_history(empty, entries), state.settings, wording)
+        carried = [*updates, *carried]
+    index = _find_insertion_index(shape, entries, mid_turn)
+    new = extend_history(empty, [*entries[:index], *carried, *entries[index:]])
+
+    # The caller's list may bring back a durable context that has ended. It is ended again.
+    endings_owed = {*new.ledger.endings_owed, *new.ledger.durable} - set(old.ledger.durable)
+    return build_checkpoint(state, reason, new.list_all_entries(), new.ledger.beliefs, endings_owed)
 
 
-def _identity(old: LogEntry) -> object:
-    return bytes(old.item), old.durable, old.ends
+def _identify(entry: LogEntry) -> object:
+    """Return a key that is equal for the same message about the same durable context."""
+    return bytes(entry.item), entry.durable, entry.ends
 
 
-def _still_spoken_of(window: History, kept: Sequence[LogEntry]) -> dict[str, Belief]:
-    """A statement that a store turned into the user's is kept as such, without its withdrawal."""
-    texts = (text for m in messages_of(window.shape, kept) if m.by_user for text in m.texts)
-    sections = {block.section for text in texts for block in find_section_blocks(text)}
-    return doubt_all({s: last for s, last in window.standing.told.items() if s in sections})
+def _doubt_sections_in_user_text(history: History, kept: Sequence[LogEntry]) -> dict[str, Belief]:
+    """Return as unknown the sections that have a block in a kept message of the user's.
 
-
-def _unheard_endings(window: History) -> list[LogEntry]:
-    """Those that the model has not answered, and so may not have read."""
-    latest = takewhile(lambda old: old.by != "model", reversed(window.everything()))
-    endings = [old for old in latest if old.ends and old.ends not in window.standing.durable]
-    return list({old.ends: old for old in reversed(endings)}.values())
-
-
-def _insertion_point(shape: Shape, entries: Sequence[LogEntry], mid_turn: bool) -> int:
-    """Before the last real user message, else before the summary, else at the end.
-
-    Never before a provider's compaction item, which hides what precedes it.
+    In an adopted history, an update may pass for the user's message. It is then kept, while the
+    withdrawal that followed it is not, so even a withdrawn section has to be withdrawn again.
     """
-    candidates = range(len(entries) - 1, after_last_compaction_item(shape, entries) - 1, -1)
-    for author in ("user", "summary") if mid_turn else ("summary",):
-        for index in candidates:
+    sections = set()
+    for message in read_messages(history.shape, kept):
+        if message.by_user:
+            for text in message.texts:
+                sections.update([block.section for block in section_blocks(text)])
+    beliefs = history.ledger.beliefs
+    return doubt_all({section: beliefs[section] for section in beliefs if section in sections})
+
+
+def _find_unanswered_endings(history: History) -> list[LogEntry]:
+    """Return the endings since the model last spoke, one for each source that is still ended."""
+    newest_first = reversed(history.list_all_entries())
+    since_the_reply = list(takewhile(lambda entry: entry.by != "model", newest_first))
+    endings = {}
+    for entry in reversed(since_the_reply):
+        if entry.ends and entry.ends not in history.ledger.durable:
+            endings[entry.ends] = entry
+    return list(endings.values())
+
+
+def _find_insertion_index(shape: Shape, entries: Sequence[LogEntry], mid_turn: bool) -> int:
+    """Return where carried entries go: before the summary, or else at the end.
+
+    In mid-turn they go before the user's last message, if there is one. They never go before a
+    provider's compaction item, which would hide them.
+    """
+    readable = range(count_compacted_entries(shape, entries), len(entries))
+    authors: list[Author] = ["user", "summary"] if mid_turn else ["summary"]
+    for author in authors:
+        for index in reversed(readable):
             if entries[index].by == author:
                 return index
     return len(entries)
 
 
-def _exchanges_with_open_calls(window: History, *kinds: Answered) -> list[Exchange]:
-    """A result that is yet to come needs its call, and that needs the reasoning before it."""
-    calls, shape = window.standing.calls, window.shape
+def _find_exchanges_with_open_calls(history: History, *kinds: Answered) -> list[Exchange]:
+    """Return each reply, with its results so far, that has an open call of one of `kinds`.
+
+    A result that is yet to come needs its call, and the call needs the reasoning before it.
+    """
+    calls = history.ledger.calls
     if not calls.due and not calls.deferred:
         return []
-    pairing = pair_calls(shape.format, messages_of(shape, window.entries))
-    kept = {id(c.part) for c in pairing.open if c.answered in kinds and c.kind != UNSEEN}
-    return [
-        exchange
-        for exchange in pairing.exchanges
-        if any(id(call.part) in kept for reply in exchange.replies for call in reply.calls)
-    ]
+    shape = history.shape
+    pairing = pair_calls(shape.format, read_messages(shape, history.list_entries()))
+    open_parts = {
+        id(call.part) for call in pairing.open if call.answered in kinds and call.kind != UNSEEN
+    }
+    exchanges = []
+    for exchange in pairing.exchanges:
+        calls_made = (call for reply in exchange.replies for call in reply.calls)
+        if any(id(call.part) in open_parts for call in calls_made):
+            exchanges.append(exchange)
+    return exchanges

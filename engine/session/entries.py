@@ -1,15 +1,29 @@
-"""Entries, which are messages with an author, and the ways between the two."""
+"""Makes log entries of what callers pass, and reads entries back.
+
+One message has three forms:
+
+- An *item* is the provider's own dict, which callers pass and get back.
+- A `LogEntry` is the item as JSON, with its author. A session keeps and logs these.
+- A `Message` is what `wire` has read from an item: its speaker, texts, calls and results.
+
+The author matters because a user can type something that looks like an update. Such text is
+shown as the user's and never counts as the developer's word (P6).
+"""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from turncontext.fragments.base import Item
-from turncontext.fragments.blocks import find_whole_blocks
-from turncontext.fragments.internal import read_source
+from turncontext.fragments.base import Fragment, Item
+from turncontext.fragments.blocks import whole_blocks
+from turncontext.fragments.catalog import SECTIONS
+from turncontext.fragments.checks import invalid
+from turncontext.fragments.internal import Ending, InternalContext, source_of
 from turncontext.fragments.markers import defuse
 from turncontext.fragments.wording import Wording
+from turncontext.session.errors import ForeignRecord
 from turncontext.session.records import Author, LogEntry, encode_item
 from turncontext.visibility import (
     HookPrompts,
@@ -18,80 +32,208 @@ from turncontext.visibility import (
     build_user_message,
     parse_turn_item,
 )
-from turncontext.wire import mending
+from turncontext.wire.items import is_record, require_items
+from turncontext.wire.mending import abort_abandoned_calls, split_results
 from turncontext.wire.message import Message
+from turncontext.wire.parsing import parse_input
 from turncontext.wire.shape import Shape
 from turncontext.wire.words import strip_context
 
+_ITEMS_DECODER = msgspec.json.Decoder(list[dict[str, Any]])
 
-def entry(by: Author, item: Item) -> LogEntry:
+
+def build_entry(by: Author, item: Item) -> LogEntry:
+    """Return an entry that holds a copy of `item`.
+
+    Raises:
+        InvalidValue: JSON cannot hold the item.
+    """
     return LogEntry(by, msgspec.Raw(encode_item(item)))
 
 
-def items_of(entries: Iterable[LogEntry]) -> list[Item]:
-    """Fresh copies. One pass of the decoder is far cheaper than `copy.deepcopy`."""
-    items: list[Item] = msgspec.json.decode(msgspec.json.encode([old.item for old in entries]))
-    return items
+def build_event_entry(shape: Shape, fragment: object, wording: Wording) -> LogEntry:
+    """Return the entry for an event, noting the durable context that it begins or ends.
+
+    Raises:
+        InvalidValue: `fragment` is no `Fragment`, or is a setting.
+    """
+    if not isinstance(fragment, Fragment):
+        raise invalid("fragment", fragment, "a Fragment, such as InternalContext(source, text)")
+    if isinstance(fragment, tuple(SECTIONS.values())):
+        raise invalid("fragment", fragment, "an event; a setting belongs in the TurnContext")
+    entry = build_entry("harness", shape.convert(fragment.to_item(wording)))
+    if isinstance(fragment, Ending):
+        return replace(entry, ends=fragment.source)
+    if isinstance(fragment, InternalContext) and fragment.durable:
+        return replace(entry, durable=fragment.source)
+    return entry
 
 
-def messages_of(shape: Shape, entries: Iterable[LogEntry]) -> list[Message]:
-    """Each has its entry as `origin`."""
-    if not (entries := list(entries)):
+def build_summary_entry(shape: Shape, summary: str, wording: Wording) -> LogEntry:
+    """Return the user message that introduces and holds a compaction's summary."""
+    text = defuse(wording.render("summary", {"summary": summary}))
+    entry = build_entry("summary", shape.format.build_input([text]))
+    return replace(entry, shown=summary)
+
+
+def parse_user_input(shape: Shape, given: object, wording: Wording) -> list[LogEntry]:
+    """Return the entries for a turn's input: text, parts, messages, fragments or a list of these.
+
+    Whatever has the user's role is the user's, however it looks (P6).
+
+    Raises:
+        InvalidValue: Something is malformed, is in another format, or cannot be stored.
+    """
+    if given is None:
         return []
+    pieces = _list_pieces(given)
+    if not any(isinstance(piece, Fragment) for piece in pieces):
+        return _parse_user_pieces(shape, pieces)
+    # In a list with fragments, each piece is a message of its own.
+    entries = []
+    for piece in pieces:
+        if isinstance(piece, Fragment):
+            entries.append(build_event_entry(shape, piece, wording))
+        else:
+            entries += _parse_user_pieces(shape, [piece])
+    return entries
+
+
+def _parse_user_pieces(shape: Shape, pieces: Sequence[Any]) -> list[LogEntry]:
+    entries = []
+    for item in parse_input(shape, pieces, "user"):
+        # Tool results and the user's words are kept apart, since the turn's updates go between.
+        for message in split_results(shape.format, shape.format.read(item)):
+            author = "user" if message.speaker == "user" else _infer_author(shape, message)
+            entries.append(build_entry(author, message.raw))
+    return entries
+
+
+def parse_items(shape: Shape, given: object) -> list[LogEntry]:
+    """Return the entries for a response, a message or several, inferring who wrote each.
+
+    Raises:
+        InvalidValue: Something is malformed, is in another format, or cannot be stored.
+    """
+    messages = shape.read(parse_input(shape, _list_pieces(given), "model"))
+    return [build_entry(_infer_author(shape, message), message.raw) for message in messages]
+
+
+def _list_pieces(given: Any) -> list[Any]:
+    if isinstance(given, str | Fragment) or is_record(given):
+        return [given]
+    return list(require_items(given))
+
+
+def _infer_author(shape: Shape, message: Message) -> Author:
+    if message.speaker in ("model", "tool"):
+        return "model"
+    holds_only_user_words = strip_context(shape, message) is message.raw
+    return "user" if holds_only_user_words else "harness"
+
+
+def decode_items(entries: Iterable[LogEntry]) -> list[Item]:
+    """Return fresh copies of the entries' items.
+
+    Raises:
+        ForeignRecord: An entry holds something other than a message.
+    """
+    # One pass of the decoder over all the items is far cheaper than `copy.deepcopy`.
+    encoded = msgspec.json.encode([entry.item for entry in entries])
+    try:
+        return _ITEMS_DECODER.decode(encoded)
+    except (ValueError, RecursionError) as error:
+        raise ForeignRecord(f"the log has an entry that is no message: {error}") from error
+
+
+def read_messages(shape: Shape, entries: Iterable[LogEntry]) -> list[Message]:
+    """Return a message for each entry. `get_entry` leads back from the message.
+
+    Raises:
+        ForeignRecord: An entry holds a message that no session would have accepted.
+    """
+    entries = list(entries)
+    if not entries:
+        return []
+    items = decode_items(entries)
+    try:
+        messages = list(map(shape.format.read, items))
+    except (TypeError, AttributeError) as error:
+        # A session reads each item in this way before it stores it, so it did not store this one.
+        raise ForeignRecord(f"the log has a malformed message: {error}") from error
     return [
-        replace(shape.format.read(item), entry=old, by_user=old.by == "user")
-        for old, item in zip(entries, items_of(entries), strict=True)
+        replace(message, entry=entry, by_user=entry.by == "user")
+        for message, entry in zip(messages, entries, strict=True)
     ]
 
 
-def entries_of(messages: Iterable[Message]) -> list[LogEntry]:
-    """The reverse, for messages that may have been rewritten. A new one holds tool results."""
-    entries = [(message.entry, entry("model", message.raw)) for message in messages]
-    return [new if old is None else replace(old, item=new.item) for old, new in entries]
+def get_entry(message: Message) -> LogEntry:
+    """Return the entry that `read_messages` read `message` from."""
+    assert isinstance(message.entry, LogEntry)
+    return message.entry
 
 
-def active_sources(shape: Shape, entries: Iterable[LogEntry]) -> set[str]:
-    """The sources of internal context whose last word is no ending, durable or not."""
-    ours = messages_of(shape, (old for old in entries if old.by == "harness"))
-    blocks = (
-        block for message in ours for text in message.texts for block in find_whole_blocks(text)
-    )
-    ended = dict(filter(None, (read_source(block.text) for block in blocks)))
-    return {source for source in ended if not ended[source]}
+def rebuild_entries(messages: Iterable[Message]) -> list[LogEntry]:
+    """Return entries for messages that `wire` may have changed or added.
+
+    A changed message keeps its author. An added one holds tool results, so it is the model's.
+    """
+    entries = []
+    for message in messages:
+        entry = build_entry("model", message.raw)
+        if message.entry is not None:
+            entry = replace(get_entry(message), item=entry.item)
+        entries.append(entry)
+    return entries
 
 
-def with_abandoned_calls_aborted(shape: Shape, history: Sequence[LogEntry]) -> list[LogEntry]:
-    """Answer each call that a history went on without, or later messages would wait for it."""
-    if all(old.by != "model" for old in history):
-        return list(history)
-    return entries_of(mending.abort_abandoned_calls(shape.format, messages_of(shape, history)))
+def answer_abandoned_calls(shape: Shape, entries: Sequence[LogEntry]) -> list[LogEntry]:
+    """Return `entries` with an aborted result for each call that the conversation went on without.
+
+    A history would otherwise hold back every later message until that call was answered.
+    """
+    if all(entry.by != "model" for entry in entries):
+        return list(entries)
+    return rebuild_entries(abort_abandoned_calls(shape.format, read_messages(shape, entries)))
 
 
-def summary_entry(shape: Shape, summary: str, wording: Wording) -> LogEntry:
-    text = defuse(wording.render("summary", {"summary": summary}))
-    return replace(entry("summary", shape.format.build_input([text])), shown=summary)
+def find_active_sources(shape: Shape, entries: Iterable[LogEntry]) -> set[str]:
+    """Return the sources of the internal contexts, durable or not, that have not been ended."""
+    has_ended: dict[str, bool] = {}
+    for message in read_messages(shape, (entry for entry in entries if entry.by == "harness")):
+        for text in message.texts:
+            found = (source_of(block.text) for block in whole_blocks(text))
+            has_ended.update(filter(None, found))
+    return {source for source in has_ended if not has_ended[source]}
 
 
-def users_words(shape: Shape, message: Message) -> Item | None:
-    """What the user wrote of an entry, which a store may have merged with results or updates."""
-    by, format = message.entry.by, shape.format
-    if message.speaker != "user" or by not in ("user", "harness"):
+def extract_user_words(shape: Shape, message: Message) -> Item | None:
+    """Return the part of an entry's message that the user wrote, or None if there is none.
+
+    In an adopted history, one message may hold the user's words, tool results and updates.
+    """
+    author = get_entry(message).by
+    if message.speaker != "user" or author not in ("user", "harness"):
         return None
-    message = mending.split_results(format, message)[-1]
-    own: Item | None = strip_context(shape, message)
-    # With no marker in it, a message of the harness's is a fragment that has none.
-    return None if by == "harness" and own is message.raw else own
+    without_results = split_results(shape.format, message)[-1]
+    words: Item | None = strip_context(shape, without_results)
+    is_fragment_without_markers = author == "harness" and words is without_results.raw
+    return None if is_fragment_without_markers else words
 
 
-def visible_items(shape: Shape, entries: Iterable[LogEntry]) -> list[TurnItem]:
-    shown: list[TurnItem] = []
-    for message in messages_of(shape, entries):
-        if message.entry.by == "summary":
-            shown.append(Summary(message.entry.shown or "".join(message.texts)))
+def list_visible_items(shape: Shape, entries: Iterable[LogEntry]) -> list[TurnItem]:
+    """Return what a person should see of `entries`, going by who wrote each."""
+    visible: list[TurnItem] = []
+    for message in read_messages(shape, entries):
+        entry = get_entry(message)
+        if entry.by == "summary":
+            visible.append(Summary(entry.shown or "".join(message.texts)))
         elif message.speaker == "model":
-            shown += shape.format.show(message.raw)
-        elif own := users_words(shape, message):
-            shown.append(build_user_message(shape.format, own))
-        elif isinstance(hooks := parse_turn_item(message.raw), HookPrompts):
-            shown.append(hooks)
-    return shown
+            visible += shape.format.show(message.raw)
+        elif words := extract_user_words(shape, message):
+            visible.append(build_user_message(shape.format, words))
+        else:
+            item = parse_turn_item(message.raw)
+            if isinstance(item, HookPrompts):
+                visible.append(item)
+    return visible

@@ -30,6 +30,10 @@ class UnreadableLog(SessionError, ValueError):
     """This is not a turncontext log, or a newer release wrote it."""
 
 
+class ForeignRecord(UnreadableLog):
+    """A record has a valid checksum, but holds something that turncontext never writes."""
+
+
 class NoSuchTurn(SessionError, InvalidValue):
     """A turn was asked for that the session does not have."""
 

@@ -1,4 +1,9 @@
-"""The log format, which docs/log-format.md describes. It is a contract."""
+"""The session log's format: its header, its records, and how each becomes a line.
+
+docs/log-format.md describes the format. Every later release must open what this one writes, so no
+field of a struct in this module may be renamed. A new field needs a default, and is left out of a
+line that does not use it.
+"""
 
 import codecs
 import json
@@ -14,15 +19,16 @@ from pyrsistent import PVector
 from turncontext.fragments.base import Item, Role
 from turncontext.fragments.errors import InvalidValue
 from turncontext.rules.statements import Options, Statement
-from turncontext.session.errors import UnreadableLog
+from turncontext.session.errors import ForeignRecord, UnreadableLog
 from turncontext.session.revisions import Revision
 from turncontext.wire.format import WireRole
 from turncontext.wire.formats import FORMATS
 from turncontext.wire.items import as_dict
+from turncontext.wire.message import Entry
 from turncontext.wire.shape import Placement, Shape
 
-# Format 2 is format 1 with a dialect in its header, so a reader that knows none refuses it.
 VERSION = 2
+# The header of format 1, which stands for `Responses()`. A store writes it if it is given no other.
 HEADER = b'{"format":"turncontext","version":1}'
 CHECKPOINT_START = b'{"op":"checkpoint",'
 MAX_LINE_BYTES = 256 * 1024 * 1024
@@ -30,8 +36,9 @@ MAX_LINE_BYTES = 256 * 1024 * 1024
 _CHECKSUM = b',"crc":"%08x"}'
 _CHECKSUM_LENGTH = len(_CHECKSUM % 0)
 # Where an intact record can start inside a damaged line: after NULs, or after a changed newline.
-_BURIED_START = re.compile(rb'(?:\0|"crc":"[0-9a-f]{8}"\}.?)(?=\{"op":")', re.DOTALL)
+_START_INSIDE_A_LINE = re.compile(rb'(?:\0|"crc":"[0-9a-f]{8}"\}.?)(?=\{"op":")', re.DOTALL)
 
+# "model" includes tool results. "harness" is an update, an event or the caller's system prompt.
 Author = Literal["user", "model", "harness", "summary"]
 Reason = Literal["compaction", "mid_turn_compaction", "provider_compaction", "rollback", "adoption"]
 Op = Literal[
@@ -48,39 +55,81 @@ Op = Literal[
 ]
 
 
-class LogEntry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """An item and who wrote it. It stays encoded, so no caller can reach in and change it."""
+class LogEntry(Entry, frozen=True, omit_defaults=True, gc=False):
+    """One message of a session's history, and who wrote it.
+
+    Attributes:
+        item: The message as JSON. It stays encoded, so that no caller can change it.
+        durable: The source of a durable context, such as "goal". A compaction keeps the latest
+            entry of each source.
+        shown: For a summary, its text without the wording around it.
+        ends: The source of the durable context that this message says has ended.
+    """
 
     by: Author
     item: msgspec.Raw
-    durable: str | None = None  # the source under which it survives compaction
-    shown: str | None = None  # a summary as it was given, without the wording around it
-    ends: str | None = None  # the source whose ending it states
+    durable: str | None = None
+    shown: str | None = None
+    ends: str | None = None
 
 
 class Origin(msgspec.Struct, frozen=True):
-    """Where a log came from."""
+    """The session that a fork or a sub-agent came from."""
 
     kind: Literal["fork", "spawn"]
-    session: str | None  # None for one in memory
-    turn: int  # how many of its turns were taken over
+    session: str | None  # the parent's name, or None if it lived in memory
+    turn: int  # how many of the parent's turns were taken over
+
+
+class LoggedShape(msgspec.Struct, frozen=True):
+    """A role and a placement. The format is the header's, since a log cannot change it."""
+
+    role: WireRole
+    placement: Placement
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One operation. It holds results and not requests, so a replay renders nothing."""
+    """One operation on a session. It holds the results, so reading it renders no template.
+
+    Attributes:
+        seq: The record's number, from 1. A gap shows that records were lost.
+        turns: How many turns survive once the record is applied.
+        started: How many turns were ever started, rolled-back ones included.
+        reason: Why a checkpoint was written.
+        settings: The new statement of each section that changed, or None for a removed one.
+        entries: The messages to append. A checkpoint holds the whole history.
+        released: Durable contexts, such as a goal, that were released. The next request tells the
+            model that each has ended.
+        unknown: The sections that the next request must restate or withdraw, with their roles.
+        revisions: For each statement in `settings` that is a stand-in, what completes it.
+        options: The context's options, if they changed.
+        shape: The session's role and placement, if they are not the header's. Every such record
+            repeats them, so that neither a checkpoint nor a lost line can hide a change.
+    """
 
     op: Op
     seq: int
-    turns: int  # surviving turns, once this record is applied
-    started: int  # turns ever started, rolled-back ones included
+    turns: int
+    started: int
     reason: Reason | None = None
     settings: dict[str, Statement | None] = {}
     entries: tuple[LogEntry, ...] = ()
     released: tuple[str, ...] = ()
     unknown: dict[str, Role] = {}
     origin: Origin | None = None
-    revisions: dict[str, Revision] = {}  # complete the stand-ins among `settings`
-    options: Options | None = None  # where they change
+    revisions: dict[str, Revision] = {}
+    options: Options | None = None
+    shape: LoggedShape | None = None
+
+    @property
+    def kind(self) -> Op | Reason:
+        """The operation or, for a checkpoint, its reason."""
+        return self.reason or self.op
+
+    @property
+    def earlier_turns(self) -> int:
+        """The surviving turns, without the one that this record starts."""
+        return self.turns - 1 if self.op == "turn" else self.turns
 
 
 class _Header(msgspec.Struct):
@@ -98,14 +147,77 @@ class _HeaderWithDialect(_Header):
     dialect: _LoggedDialect
 
 
-_RECORD = msgspec.json.Decoder(Record)
+_RECORD_DECODER = msgspec.json.Decoder(Record)
+
+
+def encode_header(shape: Shape) -> bytes:
+    """Return the first line of a log that begins in `shape`."""
+    dialect = _LoggedDialect(shape.format.name, shape.role, shape.placement)
+    return msgspec.json.encode(_HeaderWithDialect("turncontext", VERSION, dialect))
+
+
+def format_version(first_line: bytes) -> int | None:
+    """Return the version that a log's first line declares, or None if it is no session log."""
+    try:
+        return msgspec.json.decode(first_line.removeprefix(codecs.BOM_UTF8), type=_Header).version
+    except (ValueError, RecursionError):
+        return None
+
+
+def check_header(first_line: bytes, name: str) -> Shape:
+    """Return the shape that the log called `name` was begun in.
+
+    Raises:
+        UnreadableLog: It is no session log, or its version or its dialect is not known.
+    """
+    version = format_version(first_line)
+    if version is None:
+        raise UnreadableLog(
+            f"{name} is not a turncontext log: its first line should be a header such as "
+            f"{HEADER.decode()}, in UTF-8"
+        )
+    if version == 1:
+        return Shape()
+    if version != VERSION:
+        raise UnreadableLog(
+            f"{name} has log format {version}, and this release reads formats 1 and {VERSION}; "
+            "upgrade turncontext"
+        )
+    with suppress(ValueError):
+        line = first_line.removeprefix(codecs.BOM_UTF8)
+        dialect = msgspec.json.decode(line, type=_HeaderWithDialect).dialect
+        for format in FORMATS:
+            if format.name == dialect.name and dialect.role in format.roles:
+                return Shape(format, dialect.role, dialect.placement)
+    raise UnreadableLog(
+        f"{name} has log format {version}, but its first line names no dialect that this "
+        "release knows. If nobody has edited that line, upgrade turncontext"
+    )
+
+
+def read_shape(header_shape: Shape, record: Record) -> Shape:
+    """Return the shape that the session had when it wrote `record`.
+
+    Raises:
+        ForeignRecord: The record names a role that the log's format does not have.
+    """
+    if record.shape is None:
+        return header_shape
+    if record.shape.role not in header_shape.format.roles:
+        raise ForeignRecord(f"record {record.seq} has a role that the log's dialect lacks")
+    return Shape(header_shape.format, record.shape.role, record.shape.placement)
 
 
 def encode_item(item: Item) -> bytes:
-    """Not msgspec, which would quietly turn bytes into base64 and NaN into null."""
+    """Return a message as compact JSON.
+
+    Raises:
+        InvalidValue: It holds something that JSON cannot, such as bytes, NaN or a lone surrogate.
+    """
+    # msgspec would silently turn bytes into base64 and NaN into null.
     try:
         return json.dumps(
-            item, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain
+            item, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_to_json
         ).encode()
     except UnicodeEncodeError as error:
         bad = error.object[error.start]
@@ -114,7 +226,7 @@ def encode_item(item: Item) -> bytes:
         raise InvalidValue(f"cannot store this item: {error}") from None
 
 
-def _plain(value: object) -> object:
+def _to_json(value: object) -> object:
     if isinstance(value, Mapping) or hasattr(value, "model_dump"):
         return as_dict(value)
     if isinstance(value, PVector):
@@ -123,86 +235,65 @@ def _plain(value: object) -> object:
 
 
 def encode_record(record: Record) -> bytes:
-    body = msgspec.json.encode(record, enc_hook=_plain)[:-1]
+    """Return a record's line, with its checksum and without a newline.
+
+    Raises:
+        InvalidValue: The line would be longer than `MAX_LINE_BYTES`.
+    """
+    body = msgspec.json.encode(record, enc_hook=_to_json)[:-1]  # the checksum closes the object
     if len(body) + _CHECKSUM_LENGTH > MAX_LINE_BYTES:
         raise InvalidValue(f"one operation may take at most {MAX_LINE_BYTES:,} bytes of log")
     return body + _CHECKSUM % zlib.crc32(body)
 
 
 def decode_record(line: bytes) -> Record | None:
-    """The record on a line, or None if the line is damaged."""
+    """Return the record on a line, or None if the line is damaged."""
     line = line.strip()
-    if line[-_CHECKSUM_LENGTH:] != _CHECKSUM % zlib.crc32(memoryview(line)[:-_CHECKSUM_LENGTH]):
+    body = memoryview(line)[:-_CHECKSUM_LENGTH]
+    if line[-_CHECKSUM_LENGTH:] != _CHECKSUM % zlib.crc32(body):
         return None
     try:
-        return _RECORD.decode(line)
+        return _RECORD_DECODER.decode(line)
     except (ValueError, RecursionError):
         return None
 
 
-def as_stored(record: Record) -> tuple[bytes, Record]:
-    """A record's line, and what a replay will read from it. Apply that, so they cannot differ."""
+def round_trip(record: Record) -> tuple[bytes, Record]:
+    """Return a record's line, and the record that a reader gets from that line.
+
+    A live session applies the second, so it cannot differ from one that is reopened (P5).
+
+    Raises:
+        InvalidValue: The line would be too long, or could not be read back.
+    """
     line = encode_record(record)
-    if (stored := decode_record(line)) is None:
+    stored = decode_record(line)
+    if stored is None:
         raise InvalidValue("cannot store this item: it is nested too deeply")
     return line, stored
 
 
 def salvage_record(line: bytes) -> Record | None:
-    """An intact record at the end of a damaged line. Damage to a newline buries one there."""
-    start = max((match.end() for match in _BURIED_START.finditer(line)), default=None)
-    return None if start is None else decode_record(line[start:])
+    """Return the intact record at the end of a damaged line, if there is one.
+
+    Damage to a newline joins the next record to the line before it.
+    """
+    starts = (match.end() for match in _START_INSIDE_A_LINE.finditer(line))
+    last_start = max(starts, default=None)
+    if last_start is None:
+        return None
+    return decode_record(line[last_start:])
 
 
 def is_torn(tail: bytes) -> bool:
-    """Whether a last line with no newline is what an interrupted write leaves.
+    """Return whether a last line with no newline is an unfinished write, which may be removed.
 
-    A whole record, one whose newline was changed, and a run of NULs may have been acknowledged.
+    Three such lines may have been acknowledged, and are not torn: a whole record, a whole record
+    whose newline was changed, and a line with NULs.
     """
     return b"\0" not in tail and not decode_record(tail) and not decode_record(tail[:-1])
 
 
 def is_checkpoint(line: bytes) -> bool:
-    """Whether reading can start at this line."""
+    """Return whether a line is a checkpoint: a record that needs no earlier one to be read."""
     return line.startswith(CHECKPOINT_START)
-
-
-def format_version(first_line: bytes) -> int | None:
-    """The version that a log's first line declares, or None if it is no turncontext log."""
-    try:
-        return msgspec.json.decode(first_line.removeprefix(codecs.BOM_UTF8), type=_Header).version
-    except (ValueError, RecursionError):
-        return None
-
-
-def header_for(shape: Shape) -> bytes:
-    if shape == Shape():
-        return HEADER
-    dialect = _LoggedDialect(shape.format.name, shape.role, shape.placement)
-    return msgspec.json.encode(_HeaderWithDialect("turncontext", VERSION, dialect))
-
-
-def check_header(first_line: bytes, name: str) -> Shape:
-    """The shape that the log was begun with."""
-    version = format_version(first_line)
-    if version is None:
-        raise UnreadableLog(
-            f"{name} is not a turncontext log: its first line should be {HEADER.decode()}, in UTF-8"
-        )
-    if version == 1:
-        return Shape()
-    if version == VERSION:
-        with suppress(ValueError):
-            line = first_line.removeprefix(codecs.BOM_UTF8)
-            dialect = msgspec.json.decode(line, type=_HeaderWithDialect).dialect
-            for format in FORMATS:
-                if format.name == dialect.name and dialect.role in format.roles:
-                    return Shape(format, dialect.role, dialect.placement)
-        raise UnreadableLog(
-            f"{name} has log format {version}, but its first line names no dialect that this "
-            "release knows. If nobody has edited that line, upgrade turncontext"
-        )
-    raise UnreadableLog(
-        f"{name} has log format {version}, and this release reads formats 1 and {VERSION}; "
-        "upgrade turncontext"
-    )

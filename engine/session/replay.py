@@ -1,19 +1,30 @@
-"""Rebuilds states from a log's lines, reading no more of it than it must."""
+"""Rebuilds a session's states from its log, reading no more of the log than it must.
 
-from collections.abc import Iterable, Iterator
+Reading has two stages. `read_lines` decodes the records and finds the damage, which needs no
+shape. `apply_lines` then builds a state in the shape that the caller needs:
+
+- To go on, roll back or fork, that is the session's current shape.
+- To show a past request, it is the shape that the log records for that request.
+
+Reading starts at the header or at a checkpoint. A damaged line never stops it: the line is
+skipped, and every section is in doubt from there on.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
 from itertools import takewhile
 from typing import NamedTuple
 
-from turncontext.fragments.wording import Wording
 from turncontext.session.errors import NoSuchTurn
-from turncontext.session.records import Record, decode_record, salvage_record
-from turncontext.session.state import SessionState, after_damage, apply
-from turncontext.session.steps import ready_to_send
-from turncontext.session.stores.interface import BookmarkedLog, Log
-from turncontext.session.window import History
+from turncontext.session.records import Record, decode_record, read_shape, salvage_record
+from turncontext.session.state import SessionState, apply_damage, apply_record, build_empty_state
+from turncontext.session.stores.bookmarks import BookmarkedLog
+from turncontext.session.stores.interface import Log
 from turncontext.wire.shape import Shape
 
-_PREPARE_A_REQUEST = (
+_MODEL_OUTPUT = ("record", "provider_compaction")
+# The records that can come between the start of a turn and its first request.
+_BEFORE_A_REQUEST = (
     "input",
     "inject",
     "prompt",
@@ -24,112 +35,163 @@ _PREPARE_A_REQUEST = (
 )
 
 
-class Damage(NamedTuple):
-    position: int
-    problem: str
-
-
-class ReplayedLine(NamedTuple):
-    """One line of a log. It has a record, damage, or both."""
+class Line(NamedTuple):
+    """One line of a log. It has a record, a description of its damage, or both."""
 
     position: int
-    size: int
+    size: int  # in bytes, with its newline
     record: Record | None
     damage: str | None
-    before: SessionState
-    after: SessionState
 
 
-def replay(
-    shape: Shape, lines: Iterable[tuple[int, bytes]], start: SessionState | None = None
-) -> Iterator[ReplayedLine]:
-    """Apply lines that start at the header or at a checkpoint, or that follow `start`."""
-    state, was_damaged = start or SessionState(window=History(shape)), False
-    for position, line in lines:
-        if position == 0 or not line.strip():
+def read_lines(raw_lines: Iterable[tuple[int, bytes]], last_seq: int = 0) -> Iterator[Line]:
+    """Decode a log's lines, given with their positions. The header and blank lines are skipped.
+
+    Args:
+        last_seq: The number of the record before these lines, or 0 if they start at the header
+            or at a checkpoint.
+    """
+    follows_lost_line = False
+    for position, raw in raw_lines:
+        if position == 0 or not raw.strip():
             continue
-        record, damage = decode_record(line), None
+        damage = None
+        record = decode_record(raw)
         if record is None:
-            record, damage = salvage_record(line), "it is cut short or fails its checksum"
-        if record is not None and record.seq <= state.seq:
-            record, damage = None, "it repeats an earlier record's number"
-        elif record is not None and record.seq > state.seq + 1:
-            is_explained = was_damaged or (record.op == "checkpoint" and not state.seq)
-            damage = damage or (None if is_explained else "records are missing before it")
-        before = state
-        if damage:
-            state = after_damage(state)
+            damage = "it is cut short or fails its checksum"
+            record = salvage_record(raw)
+        if record is not None and record.seq <= last_seq:
+            damage = "it repeats an earlier record's number"
+            record = None
         if record is not None:
-            state = apply(state, record)
-        was_damaged = record is None
-        yield ReplayedLine(position, len(line) + 1, record, damage, before, state)
+            is_first_checkpoint = record.op == "checkpoint" and last_seq == 0
+            is_gap_explained = damage or follows_lost_line or is_first_checkpoint
+            if record.seq > last_seq + 1 and not is_gap_explained:
+                damage = "records are missing before it"
+            last_seq = record.seq
+        follows_lost_line = record is None
+        yield Line(position, len(raw) + 1, record, damage)
 
 
-def latest(log: Log, shape: Shape) -> tuple[SessionState, list[Damage]]:
-    """The state at the end, and any damage since the last checkpoint."""
+def apply_line(state: SessionState, line: Line) -> SessionState:
+    """Return the state after a line's damage, and then its record."""
+    if line.damage:
+        state = apply_damage(state)
+    if line.record is not None:
+        state = apply_record(state, line.record)
+    return state
+
+
+def apply_lines(state: SessionState, lines: Iterable[Line]) -> SessionState:
+    """Return the state after all of `lines`."""
+    return reduce(apply_line, lines, state)
+
+
+def read_latest_state(
+    log: Log, header_shape: Shape, shape: Shape | None
+) -> tuple[SessionState, list[Line]]:
+    """Return the state at the end of a log, and the lines that were read to get it.
+
+    Args:
+        shape: The shape to go on in, or None for that of the log's last record.
+    """
     match log:
-        case BookmarkedLog(bookmark=(SessionState() as state, position)) if (
-            state.window.shape == shape
-        ):
-            steps = replay(shape, log.read(position), state)
-        case _:
-            state = SessionState(window=History(shape))
-            steps = _last_segment(log, shape, before_turn=None)
-    damage = []
-    for step in steps:
-        state = step.after
-        if step.damage:
-            damage.append(Damage(step.position, step.damage))
-    return state, damage
+        case BookmarkedLog(bookmark=(SessionState() as state, position)):
+            # This process had the session open before, and left its state with the store.
+            lines = list(read_lines(log.read(position), state.seq))
+            logged_shape = _find_last_shape(header_shape, lines) or state.shapes.last_record
+            if state.history.shape == (shape or logged_shape):
+                return apply_lines(state, lines), lines
+    lines = _read_from_checkpoint(log, before_turn=None)
+    shape = shape or _find_last_shape(header_shape, lines) or header_shape
+    return apply_lines(build_empty_state(header_shape, shape), lines), lines
 
 
-def start_of_turn(log: Log, shape: Shape, turn: int) -> tuple[ReplayedLine, list[Damage]]:
-    """The line on which the surviving turn of that number began, and the damage that led to it."""
-    found, damage = None, []
-    for step in _last_segment(log, shape, before_turn=turn):
-        restarts = step.record and step.record.op == "turn" and step.record.turns == turn
-        if restarts or step.before.turns < turn <= step.after.turns:
-            found = step
-        if step.damage:
-            damage.append(Damage(step.position, step.damage))
-    if found is None:
-        raise NoSuchTurn(f"the start of turn {turn} is in a damaged part of the log")
-    return found, [one for one in damage if one.position <= found.position]
+def read_up_to_turn(log: Log, turn: int) -> list[Line]:
+    """Return the lines from a checkpoint up to and including the start of a surviving turn.
 
+    If damage took the turn's own record, the last line is the first one that counts the turn.
 
-def first_request(start: ReplayedLine, later_lines: Iterable[bytes], wording: Wording) -> History:
-    sent = at_first_request(start, later_lines)
-    return ready_to_send(sent, sent.settings, wording)
-
-
-def at_first_request(start: ReplayedLine, later_lines: Iterable[bytes]) -> SessionState:
-    """As of the request that drew a turn's first output or, if there was none, its last request."""
-    state = ready = sent = start.after
-    for record in filter(None, map(decode_record, later_lines)):
-        what = record.reason or record.op
-        if what in ("record", "provider_compaction"):
-            sent = ready
-        if what not in _PREPARE_A_REQUEST:
-            break
-        state = apply(state, record)
-        if what != "settings":  # which may have been logged while the request was in flight
-            ready = state
-            if what != "compaction":  # which belongs to the next turn, unless more follows
-                sent = state
-    return sent
-
-
-def _last_segment(log: Log, shape: Shape, before_turn: int | None) -> Iterator[ReplayedLine]:
-    """The steps from the newest intact checkpoint, or from the newest with fewer turns."""
-    start, stop = 0, None
-    for position in log.checkpoints():
-        record = decode_record(next(log.read(position))[1])
-        if record is None:
+    Raises:
+        NoSuchTurn: No intact line counts the turn.
+    """
+    lines = _read_from_checkpoint(log, before_turn=turn)
+    start = None
+    turns_so_far = 0
+    # A rolled-back turn leaves its number to a later one, so the last start is the one that counts.
+    for index, line in enumerate(lines):
+        if line.record is None:
             continue
-        if before_turn is None or record.turns < before_turn:
+        starts_the_turn = line.record.op == "turn" and line.record.turns == turn
+        if starts_the_turn or turns_so_far < turn <= line.record.turns:
+            start = index
+        turns_so_far = line.record.turns
+    if start is None:
+        raise NoSuchTurn(f"the start of turn {turn} is in a damaged part of the log")
+    return lines[: start + 1]
+
+
+def replay_first_request(
+    header_shape: Shape, lines: Sequence[Line], later_lines: Iterable[bytes]
+) -> SessionState:
+    """Return the state at a turn's first request, in the shape in which that request was sent.
+
+    That is the request that drew the turn's first output or, if none did, its last request.
+
+    Args:
+        lines: From the header or a checkpoint up to and including the start of the turn.
+        later_lines: The rest of the log. Only as much is read as is needed.
+    """
+    records = _select_records_before_request(filter(None, map(decode_record, later_lines)))
+    if records:
+        shape = read_shape(header_shape, records[-1])
+    else:
+        shape = _find_last_shape(header_shape, lines) or header_shape
+    state = apply_lines(build_empty_state(header_shape, shape), lines)
+    return reduce(apply_record, records, state)
+
+
+def _select_records_before_request(later: Iterable[Record]) -> list[Record]:
+    """Return those of the records after a turn's start that went into its first request."""
+    records: list[Record] = []
+    has_output = False
+    for record in later:
+        if record.kind not in _BEFORE_A_REQUEST:
+            has_output = record.kind in _MODEL_OUTPUT
+            break
+        records.append(record)
+    # Settings that no prompt followed were logged while the request was in flight.
+    not_in_request = {"settings"}
+    if not has_output:
+        # A compaction that nothing followed was made for the next turn.
+        not_in_request.add("compaction")
+    while records and records[-1].kind in not_in_request:
+        records.pop()
+    return records
+
+
+def _find_last_shape(header_shape: Shape, lines: Sequence[Line]) -> Shape | None:
+    for line in reversed(lines):
+        if line.record is not None:
+            return read_shape(header_shape, line.record)
+    return None
+
+
+def _read_from_checkpoint(log: Log, before_turn: int | None) -> list[Line]:
+    """Read from the newest intact checkpoint, or from the newest one before a turn to the next."""
+    start = 0
+    stop = None
+    for position in log.checkpoints():
+        _, raw = next(log.read(position))
+        checkpoint = decode_record(raw)
+        if checkpoint is None:
+            continue
+        if before_turn is None or checkpoint.turns < before_turn:
             start = position
             break
         stop = position
-    # The checkpoint at `stop` is included, in case damage has left it as the turn's first trace.
-    lines = takewhile(lambda line: stop is None or line[0] <= stop, log.read(start))
-    return replay(shape, lines)
+    raw_lines = log.read(start)
+    if stop is not None:
+        # The checkpoint at `stop` is read too: after damage it may be the turn's first trace.
+        raw_lines = takewhile(lambda numbered: numbered[0] <= stop, raw_lines)
+    return list(read_lines(raw_lines))

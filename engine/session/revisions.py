@@ -1,4 +1,17 @@
-"""Logs a statement as its difference from the one before, so that a log grows by the change."""
+"""Logs a changed statement as its difference from the last, so a log grows only by the change.
+
+The record then holds two things for the section:
+
+- A *stand-in*: the statement with no value, whose text says that the content is not available.
+- A *revision*: the edits that turn the last statement's text and value into the new ones.
+
+A reader applies the revision and checks the result against a checksum. If damage took the
+statement that the revision was made for, the reader keeps the stand-in, which is never false.
+
+    last text   "tea = 1"
+    new text    "tea = 3"
+    edit        (6, 7, "3")
+"""
 
 import re
 import zlib
@@ -9,80 +22,90 @@ import msgspec
 from msgspec.structs import replace
 from pyrsistent import thaw
 
-from turncontext.rules.amendments.line_diff import find_hunks
+from turncontext.fragments.markers import defuse
+from turncontext.fragments.wording import Wording
+from turncontext.rules.amendments.line_diff import hunks_between
 from turncontext.rules.statements import Statement
 
-# The code points of the old text from a start up to an end, and what takes their place.
-Splice = tuple[int, int, str]
+# A start and an end in the old text, in code points, and the text that replaces that span.
+Edit = tuple[int, int, str]
 
-_NOT_AVAILABLE = "This section's content is not available. Earlier statements may be out of date."
 _LINE = re.compile(r"[^\n]*+\n?")
-_PIECE_OF_JSON = re.compile(r"[^,\\]*+[,\\]?")  # an entry, or a line of a string
+# Compact JSON has no newlines. It is cut after each entry, and at each escape in a string.
+_PIECE_OF_JSON = re.compile(r"[^,\\]*+[,\\]?")
 
 
 class Revision(msgspec.Struct, frozen=True):
-    """Turns the last statement's text, and the JSON of its value, into the next one's."""
+    """The edits from one statement to the next. Session logs store it."""
 
-    text: list[Splice]
-    value: list[Splice]
-    crc: int  # of the result, since damage may have taken the statement that it was made for
+    text: list[Edit]
+    value: list[Edit]  # to the value as compact JSON with sorted keys
+    crc: int  # of the new text and value, joined
 
 
-def as_logged(old: Statement | None, new: Statement) -> tuple[Statement, Revision | None]:
-    """`new` itself, or if that is longer, a stand-in for it and the revision that completes it.
+def build_revision(
+    old: Statement | None, new: Statement, wording: Wording
+) -> tuple[Statement, Revision | None]:
+    """Return what to log for `new`: a stand-in and its revision, or `new` itself and None.
 
-    The stand-in is true whatever the value. A release that knows nothing of revisions uses it as it
-    is, and so does this one if the revision does not fit.
+    Only a statement that can be amended is revised, and only where that is shorter.
     """
     if old is None or new.form is None:
         return new, None
-    value = _json(new.value)
+    value = _encode(new.value)
     revision = Revision(
-        _splices(old.text, new.text, _LINE),
-        _splices(_json(old.value), value, _PIECE_OF_JSON),
-        _checksum(new.text, value),
+        text=_find_edits(old.text, new.text, _LINE),
+        value=_find_edits(_encode(old.value), value, _PIECE_OF_JSON),
+        crc=_compute_checksum(new.text, value),
     )
-    if len(_json(revision)) + len(_NOT_AVAILABLE) >= len(new.text) + len(value):
+    notice = defuse(wording.render("unavailable", {}))
+    if len(_encode(revision)) + len(notice) >= len(new.text) + len(value):
         return new, None
-    return replace(new, text=new.head + _NOT_AVAILABLE + new.tail, value=None), revision
+    stand_in = replace(new, text=new.head + notice + new.tail, value=None)
+    return stand_in, revision
 
 
-def completed(old: Statement | None, stand_in: Statement, revision: Revision) -> Statement:
+def apply_revision(old: Statement | None, stand_in: Statement, revision: Revision) -> Statement:
+    """Return the whole statement, or the stand-in if the revision was not made for `old`."""
     if old is not None:
-        text, value = _spliced(old.text, revision.text), _spliced(_json(old.value), revision.value)
-        if _checksum(text, value) == revision.crc:
+        text = _apply_edits(old.text, revision.text)
+        value = _apply_edits(_encode(old.value), revision.value)
+        if _compute_checksum(text, value) == revision.crc:
             return replace(stand_in, text=text, value=msgspec.json.decode(value))
-    return replace(stand_in, form=None)
+    return replace(stand_in, form=None)  # with no form, it is sent whole and not as an amendment
 
 
-def _splices(old: str, new: str, piece: re.Pattern[str]) -> list[Splice]:
-    start = _shared_length(old, new)
-    end = _shared_length(old[start:][::-1], new[start:][::-1])
-    before, after = (piece.findall(text, start, len(text) - end) for text in (old, new))
-    offsets = list(accumulate(map(len, before), initial=start))
+def _find_edits(old: str, new: str, piece: re.Pattern[str]) -> list[Edit]:
+    """Skip the start and the end that both texts share, and compare the rest piece by piece."""
+    shared_start = _measure_shared_start(old, new)
+    shared_end = _measure_shared_start(old[shared_start:][::-1], new[shared_start:][::-1])
+    old_pieces = piece.findall(old, shared_start, len(old) - shared_end)
+    new_pieces = piece.findall(new, shared_start, len(new) - shared_end)
+    offsets = list(accumulate(map(len, old_pieces), initial=shared_start))
     return [
         (offsets[hunk.start], offsets[hunk.end], "".join(hunk.lines))
-        for hunk in find_hunks(before, after)
+        for hunk in hunks_between(old_pieces, new_pieces)
     ]
 
 
-def _shared_length(first: str, second: str) -> int:
-    """How far they start alike. Bisecting compares at the speed of C."""
+def _measure_shared_start(first: str, second: str) -> int:
+    """Bisect with `startswith`, which is far quicker than a Python loop over the characters."""
     lengths = range(1, len(second) + 1)
     return bisect(lengths, False, key=lambda length: not first.startswith(second[:length]))
 
 
-def _spliced(old: str, splices: list[Splice]) -> str:
-    parts, position = [], 0
-    for start, end, added in splices:
-        parts += [old[position:start], added]
+def _apply_edits(old: str, edits: list[Edit]) -> str:
+    parts = []
+    position = 0
+    for start, end, replacement in edits:
+        parts += [old[position:start], replacement]
         position = end
     return "".join([*parts, old[position:]])
 
 
-def _json(value: object) -> str:
+def _encode(value: object) -> str:
     return msgspec.json.encode(value, enc_hook=thaw, order="sorted").decode()
 
 
-def _checksum(text: str, value: str) -> int:
+def _compute_checksum(text: str, value: str) -> int:
     return zlib.crc32((text + value).encode())

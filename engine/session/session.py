@@ -1,4 +1,8 @@
-"""`Session`: runs the pure steps against a store. It holds no rules of its own."""
+"""`Session`: runs the pure steps of `steps.py` and `compaction.py` against a store's log.
+
+Every operation that writes goes through `_commit`. It asks a step for a record, works out the next
+state, appends the record's line, and only then takes that state. So a failure changes nothing.
+"""
 
 import logging
 import warnings
@@ -8,49 +12,70 @@ from typing import Any, Literal, Self
 
 from turncontext.baseline import TurnContextItem, build_baseline
 from turncontext.context import TurnContext, render_context, restore_context
-from turncontext.dialects import Dialect, build_dialect, get_shape
+from turncontext.dialects import Dialect, build_dialect, get_shape, names_shape
 from turncontext.fragments.base import Fragment, Item
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.wording import BUILT_IN_WORDING, Wording
-from turncontext.session import branching, compaction, entries, given, replay, steps
+from turncontext.session import compaction, replay, steps
+from turncontext.session.entries import (
+    build_event_entry,
+    decode_items,
+    list_visible_items,
+    parse_items,
+    parse_user_input,
+)
 from turncontext.session.errors import LogDamageWarning, NoSuchTurn, SessionError
-from turncontext.session.meter import TokenMeter
+from turncontext.session.history import History, TokenMeter, find_stray_results
 from turncontext.session.records import (
     LogEntry,
     Origin,
     Record,
-    as_stored,
     check_header,
+    encode_header,
     encode_record,
-    header_for,
+    round_trip,
 )
 from turncontext.session.retention import Retention
-from turncontext.session.state import SessionState, apply
-from turncontext.session.stores.access import Hold, Name, checked_name, store_or_files
+from turncontext.session.state import SessionState, apply_record, build_empty_state
+from turncontext.session.stores.hold import Hold
 from turncontext.session.stores.interface import Log, Store
+from turncontext.session.stores.locating import Name, checked_name, store_or_files
 from turncontext.session.stores.memory import MemoryStore
-from turncontext.session.window import History, find_stray_results
 from turncontext.tokens import estimate_item_tokens
 from turncontext.visibility import TurnItem
 from turncontext.wire.shape import Shape
 
-# Text, content parts, items, fragments, or a list of these.
+# Text, content parts, messages, fragments, or a list of these.
 Input = Any
 # A summary, or a whole replacement history.
 Replacement = str | Iterable[Any]
 TokenCounter = Callable[[Item], int]
 
-_MOST_WARNINGS = 20  # finding a line's number means reading all that comes before it
+_NAME_IN_MEMORY = "session"
+# Each warning names its line, and finding a line's number means reading all that comes before it.
+_MOST_WARNINGS = 20
 
 
 class Session:
     """A conversation whose every request states the current settings.
 
-    `Session()` lives in memory and `Session.open` in a store. A call that raises has changed
-    nothing. `dialect` gives the format of its messages, by default OpenAI's Responses.
-    `count_tokens` counts one item. A compaction keeps the user's recent messages up to
-    `keep_user_tokens`.
+    `Session()` lives in memory, and `Session.open` keeps its log in a store. Messages go in and
+    come out as copies. A call that raises has changed nothing, except that after
+    `StoreUnavailable` the write may have been stored.
+
+    A method that writes raises `SessionError` if the session is closed or read-only, and
+    `SessionConflict` if another writer has advanced it. A method that takes messages raises
+    `InvalidValue` for one that is malformed, is in another format, or cannot be stored as JSON.
+
+    Args:
+        dialect: The format of the messages, and the role and placement of updates. The default
+            is `Responses()`.
+        count_tokens: Returns the tokens of one message. The default is an estimate.
+        keep_user_tokens: How much of the user's recent messages a compaction keeps.
+
+    Raises:
+        InvalidValue: `dialect` is no dialect, or `keep_user_tokens` is no whole number from 0 up.
     """
 
     def __init__(
@@ -62,15 +87,16 @@ class Session:
     ) -> None:
         if type(keep_user_tokens) is not int or keep_user_tokens < 0:
             raise invalid("keep_user_tokens", keep_user_tokens, "a whole number, 0 or more")
+        shape = get_shape(dialect)
         self._retention = Retention(keep_user_tokens, count_tokens)
         self._meter = TokenMeter(count_tokens)
-        self._store: Store | None = None
-        self._name = "session"
-        shape, memory = get_shape(dialect), MemoryStore()
-        self._hold = Hold(memory.open_with(self._name, header_for(shape)))
+        self._store: Store | None = None  # None for a session in memory
+        self._name = _NAME_IN_MEMORY
+        # It has the open log, and `with self._hold` takes the session's lock.
+        self._hold = Hold(MemoryStore().open_with(self._name, encode_header(shape)))
         self._read_only = False
-        self._state = SessionState(window=History(shape))
-        self._wording: Wording = BUILT_IN_WORDING
+        self._state = build_empty_state(shape, shape)
+        self._wording: Wording = BUILT_IN_WORDING  # that of the last context given
 
     @classmethod
     def open(
@@ -83,34 +109,56 @@ class Session:
         count_tokens: TokenCounter = estimate_item_tokens,
         keep_user_tokens: int = 20_000,
     ) -> Self:
-        """Create or resume a session. In the default store its name is a file's path.
+        """Create a session, or resume it from its log's last checkpoint.
 
-        A log knows its dialect. One that is given must have the same format.
+        Each damaged line gives a `LogDamageWarning`, and the session opens without it.
+
+        Args:
+            name: The session's name in the store. In the default store it is a file's path.
+            store: Where the log is kept. The default is `FileStore()`.
+            read_only: Never write, and take no lock, so that it works beside a writer.
+            dialect: For a stored log, it must have the log's format. If it names a role or a
+                placement, the session goes on in the dialect's shape, which is logged with the
+                next write. Otherwise the session keeps the log's latest shape.
+            count_tokens: As for `Session`.
+            keep_user_tokens: As for `Session`.
+
+        Raises:
+            InvalidValue: `dialect` has another format than the log.
+            SessionConflict: Another writer has the file open.
+            SessionNotFound: It does not exist and `read_only` is set, or its folder is missing.
+            UnreadableLog: It is no session log, or a newer release wrote it.
         """
         session = cls(count_tokens=count_tokens, keep_user_tokens=keep_user_tokens)
-        session._store, session._name = store_or_files(store), checked_name(name)
-        wanted = get_shape(dialect)
-        if wanted != Shape() and not read_only:
-            log = session._store.open_with(session._name, header_for(wanted))
+        session._store = store_or_files(store)
+        session._name = checked_name(name)
+        session._read_only = read_only
+        shape = get_shape(dialect)
+        if read_only:
+            log = session._store.open(session._name, read_only=True)
         else:
-            log = session._store.open(session._name, read_only=read_only)
-        session._hold.log, session._read_only = log, read_only
+            log = session._store.open_with(session._name, encode_header(shape))
+        session._hold.log = log
         try:
-            logged = check_header(next(log.read())[1], session._name)
-            if dialect is not None and wanted.format is not logged.format:
+            _, header = next(log.read())
+            header_shape = check_header(header, session._name)
+            if dialect is not None and shape.format is not header_shape.format:
                 raise InvalidValue(
-                    f"{session._name} holds messages of dialect={logged.format.dialect}(), not of "
-                    f"{wanted.format.dialect}; a session cannot change its format"
+                    f"{session._name} holds messages of dialect={header_shape.format.dialect}(), "
+                    f"not of {shape.format.dialect}; a session cannot change its format"
                 )
-            session._state, damage = replay.latest(log, logged if dialect is None else wanted)
-            session._hold.seq, session._hold.is_damaged = session._state.seq, bool(damage)
-            session._warn_of(damage)
+            named_shape = shape if names_shape(dialect) else None
+            session._state, lines = replay.read_latest_state(log, header_shape, named_shape)
+            session._hold.seq = session._state.seq
+            session._hold.is_damaged = any(line.damage for line in lines)
+            session._warn_of_damage(lines, stacklevel=3)
         except BaseException:
             log.close()
             raise
         return session
 
     def close(self) -> None:
+        """Release the log and its lock. Nothing is left to write, and closing again is harmless."""
         with self._hold:
             self._hold.close(self._state, self._state.seq)
 
@@ -121,53 +169,95 @@ class Session:
         self.close()
 
     def start_turn(self, context: TurnContext, input: Input = None) -> None:
-        """Log `context`, then append the updates that it needs and the turn's input."""
+        """Start a turn: log `context`, append the updates that it needs, and then `input`.
+
+        An open tool call is answered with "aborted", unless `input` holds its result.
+
+        Args:
+            context: All the settings that are in force. One that is left out is withdrawn.
+            input: Text, content parts, messages, event fragments, or a list of these. Whatever
+                has the user's role counts as the user's, however it looks.
+        """
         with self._hold:
-            wanted, wording = render_context(context), context.wording
-            new = given.from_input(self._shape, input, wording)
-            self._commit(lambda state: steps.start_turn(state, wanted, new, wording), context)
+            wanted = render_context(context)
+            wording = context.wording
+            entries = parse_user_input(self._shape, input, wording)
+            self._commit(lambda state: steps.start_turn(state, wanted, entries, wording), context)
 
     def prompt(self, context: TurnContext | None = None) -> list[Item]:
-        """Append what is missing, and return the request. A `context` replaces the logged one."""
+        """Append whatever the model is missing, and return the messages to send.
+
+        An open tool call is answered with "aborted" first. A read-only session returns the same
+        messages and logs nothing.
+
+        Args:
+            context: Settings that replace the logged ones, for a change in mid-turn.
+        """
         with self._hold:
-            wanted = self._state.settings if context is None else render_context(context)
-            wording = self._wording if context is None else context.wording
+            wanted = self._state.settings
+            wording = self._wording
+            if context is not None:
+                wanted = render_context(context)
+                wording = context.wording
             if self._read_only:
-                return steps.ready_to_send(self._state, wanted, wording).request()
+                return steps.preview_prompt(self._state, wanted, wording).request()
             self._commit(lambda state: steps.prompt(state, wanted, wording), context)
-            return self._state.window.request()
+            return self._state.history.request()
 
     def record(self, items: Any) -> None:
-        """Append the model's output and tool results: a response, a message, or several."""
-        output = given.from_items(self._shape, items)
+        """Append the model's output or tool results.
+
+        A result that answers no call is logged and reported to the "turncontext" logger, but never
+        sent. A provider's compaction item among the output compacts the history.
+
+        Args:
+            items: The client's response, a message, or a list of messages.
+        """
+        output = parse_items(self._shape, items)
         with self._hold:
-            if compaction.after_last_compaction_item(self._shape, output):
-                _report_unpaired(self._state.window, output)
-                retention, wording = self._retention, self._wording
-                self._commit(
-                    lambda state: compaction.by_provider(state, output, retention, wording)
-                )
-            else:
+            if not compaction.count_compacted_entries(self._shape, output):
                 self._commit(lambda state: steps.append(state, "record", output))
+                return
+            _report_stray_results(self._state.history, output)
+            self._commit(
+                lambda state: compaction.compact_by_provider(
+                    state, output, self._retention, self._wording
+                )
+            )
 
     def add_input(self, input: Input) -> None:
-        """Append more from the user within the current turn."""
-        new = given.from_input(self._shape, input, self._wording)
-        self._commit(lambda state: steps.append(state, "input", new))
+        """Append more from the user to the current turn. During a tool call it waits for the result.
+
+        Args:
+            input: As for `start_turn`.
+        """
+        entries = parse_user_input(self._shape, input, self._wording)
+        self._commit(lambda state: steps.append(state, "input", entries))
 
     def inject(self, *fragments: Fragment) -> None:
-        """Append event fragments, a message each."""
-        new = [given.from_fragment(self._shape, one, self._wording) for one in fragments]
-        self._commit(lambda state: steps.append(state, "inject", new))
+        """Append events, one message each. During a tool call they wait for the result.
+
+        Raises:
+            InvalidValue: One is no `Fragment`, or is a setting, which belongs in the context.
+        """
+        entries = [build_event_entry(self._shape, event, self._wording) for event in fragments]
+        self._commit(lambda state: steps.append(state, "inject", entries))
 
     def release(self, source: str) -> None:
-        """End the durable `InternalContext` of `source`. The next request says so, once."""
+        """End a durable `InternalContext`. The next request tells the model so, once.
+
+        Args:
+            source: The context's source, such as "goal". If it is not active, nothing happens.
+
+        Raises:
+            InvalidValue: `source` is no string.
+        """
         self._commit(lambda state: steps.release(state, source))
 
     def update(self, context: TurnContext) -> None:
-        """Log new settings now. They are stated with the next request."""
+        """Log new settings at once, so that they survive a crash. The next request states them."""
         wanted = render_context(context)
-        self._commit(lambda state: steps.update(state, wanted), context)
+        self._commit(lambda state: steps.update(state, wanted, context.wording), context)
 
     def interrupt(self) -> None:
         """Abort the open tool calls, and tell the model that the user stopped the turn."""
@@ -176,9 +266,19 @@ class Session:
     def compact(
         self, summary: Replacement | Callable[[list[Item]], Replacement], *, mid_turn: bool = False
     ) -> None:
-        """Replace the history with recent user messages and a summary, or with a list of items.
+        """Replace the history with a shorter one. The next request restates every setting.
 
-        A callable gets `pending_request()` and returns either.
+        Durable contexts, such as a goal, are carried over. Other events are not.
+
+        Args:
+            summary: A string, which follows the user's recent messages in the new history; or
+                messages, which are the new history; or a function that is given
+                `pending_request()` and returns either. If the function raises, the history stays.
+            mid_turn: Restate the settings inside the new history, before the user's last message,
+                so that the summary stays last.
+
+        Raises:
+            InvalidValue: The function returned nothing, or is async.
         """
         with self._hold:
             shown = self._shown_to_summariser()
@@ -186,53 +286,65 @@ class Session:
                 summary = compaction.checked_result(summary(shown.request()))
             self._compact(summary, mid_turn, shown)
 
-    def _shown_to_summariser(self) -> History:
-        self._writable_log()  # refuse before a summary is paid for
-        return compaction.shown_to_summariser(self._state, self._wording)
-
-    def _compact(self, summary: Replacement, mid_turn: bool, shown: History) -> None:
-        with self._hold:
-            # The summariser may itself have changed the settings, and looked again.
-            state = compaction.having_shown(self._state, shown, self._shown_to_summariser())
-            wording = self._wording
-            if isinstance(summary, str):
-                record = compaction.with_summary(state, summary, self._retention, mid_turn, wording)
-            else:
-                history = given.from_items(self._shape, summary)
-                record = compaction.with_history(state, shown, history, mid_turn, wording)
-            self._commit(lambda _: record)
-
     def adopt(self, history: Iterable[Any], context: TurnContext) -> None:
-        """Replace the history with one that was kept elsewhere. The next request corrects it."""
-        new, wanted = given.from_items(self._shape, history), render_context(context)
-        self._commit(lambda state: compaction.adopt(state, new, wanted), context)
+        """Replace the history with one that was kept elsewhere, and log `context`.
+
+        The next request states whatever that history lacks or has wrong. A call that the history
+        went on without gets an aborted result. The count of turns does not change.
+        """
+        entries = parse_items(self._shape, history)
+        wanted = render_context(context)
+        self._commit(lambda state: compaction.adopt(state, entries, wanted), context)
 
     def rollback(self, turns: int = 1) -> None:
-        """Restore the history as it was before the last `turns` turns. Settings stay current."""
+        """Restore the history as it was before the last `turns` turns, even across a compaction.
+
+        The settings and the shape stay as they are, so the next request states whatever the
+        restored history lacks. The log keeps the rolled-back text.
+
+        Raises:
+            NoSuchTurn: The session has fewer turns, or damage took the start of the oldest.
+        """
         with self._hold:
-            left = self.turns - self._checked_turn(turns, lowest=0, name="turns to roll back")
-            if left < self._state.turns_before_window:
-                earlier = self._start_of_turn(left + 1).before.window
-                self._commit(lambda state: steps.rollback_to(state, left, earlier))
+            self._check_turn(turns, lowest=0, name="turns to roll back")
+            left = self.turns - turns
+            if left < self._state.turns_at_checkpoint:
+                earlier, _ = self._read_state_before(left + 1)
+                self._commit(
+                    lambda state: steps.roll_back_across_checkpoint(state, left, earlier.history)
+                )
             elif turns:
-                self._commit(lambda state: steps.rollback(state, left))
+                self._commit(lambda state: steps.roll_back(state, left))
 
     def fork(
         self, name: Name | None = None, *, turn: int | None = None, store: Store | None = None
     ) -> Self:
-        """A new session with the first `turn` turns, or all of them, and the current settings.
+        """Return a new, open session with this one's turns, and its current settings and shape.
 
-        It lives in memory if it has no name, and otherwise in `store` or beside this one.
+        This session does not change, and may be read-only.
+
+        Args:
+            name: The new session's name. With none, it lives in memory.
+            turn: How many turns to take, from the first on. The default is all of them.
+            store: Where to keep it. The default is this session's store, or else files.
+
+        Raises:
+            InvalidValue: There is a `store` but no `name`.
+            NoSuchTurn: The session has fewer turns, or damage took the place to cut at.
+            SessionExists: The name is taken.
         """
         with self._hold:
-            log, state = self._open_log(), self._state
-            lines = log.read()
-            if turn is not None and self._checked_turn(turn, lowest=0) < self.turns:
-                cut = self._start_of_turn(turn + 1)
-                lines, state = takewhile(lambda line: line[0] < cut.position, lines), cut.before
-            last = branching.forked(state, self._state.settings, self._origin("fork", state))
-            own = chain((line for _, line in lines), [encode_record(last)])
-            return self._branch(name, store, own, self._wording)
+            state = self._state
+            numbered = self._get_log().read()
+            if turn is not None:
+                self._check_turn(turn, lowest=0)
+                if turn < self.turns:
+                    state, cut = self._read_state_before(turn + 1)
+                    numbered = takewhile(lambda line: line[0] < cut, numbered)
+            origin = self._build_origin("fork", state)
+            record = steps.fork(state, self._state.settings, self._wording, origin)
+            lines = chain((line for _, line in numbered), [encode_record(record)])
+            return self._create_branch(name, store, lines, self._wording)
 
     def spawn(
         self,
@@ -242,119 +354,205 @@ class Session:
         name: Name | None = None,
         store: Store | None = None,
     ) -> Self:
-        """A session for a sub-agent, in its first turn. `name` and `store` are as for `fork`.
+        """Return a new, open session for a sub-agent, in its first turn.
 
-        It has this history without the open tool calls, and is told that no goal or other durable
-        context in it is its own.
+        It has this session's shape, and its history without the open tool calls. It is told that
+        no goal or other durable context in that history is its own. This session does not change.
+
+        Args:
+            context: The sub-agent's own settings.
+            input: The input of its first turn, as for `start_turn`.
+            name: As for `fork`.
+            store: As for `fork`.
+
+        Raises:
+            InvalidValue: There is a `store` but no `name`.
+            SessionExists: The name is taken.
         """
         with self._hold:
-            self._open_log()
-            wanted, wording, state = render_context(context), context.wording, self._state
-            new = given.from_input(self._shape, input, wording)
-            records = branching.spawned(state, wanted, new, wording, self._origin("spawn", state))
-            lines = [header_for(self._shape), *(as_stored(record)[0] for record in records)]
-            return self._branch(name, store, lines, wording)
+            self._get_log()  # a closed session refuses
+            wanted = render_context(context)
+            wording = context.wording
+            entries = parse_user_input(self._shape, input, wording)
+            origin = self._build_origin("spawn", self._state)
+            lines = [encode_header(self._shape)]
+            for record in steps.spawn(self._state, wanted, entries, wording, origin):
+                line, _ = round_trip(record)
+                lines.append(line)
+            return self._create_branch(name, store, lines, wording)
 
     @property
     def turns(self) -> int:
-        """How many turns there are, compacted ones included and rolled-back ones not."""
+        """How many turns there are. Compacted ones count, and rolled-back ones do not."""
         return self._state.turns
 
     @property
     def dialect(self) -> Dialect:
+        """The format of the messages, with the role and placement of the next request."""
         return build_dialect(self._shape)
 
     @property
     def baseline(self) -> TurnContextItem:
-        """What the history has told the model."""
+        """What the history has told the model so far."""
         state = self._state
-        return build_baseline(state.window.standing.told, state.settings)
+        return build_baseline(state.history.ledger.beliefs, state.settings)
 
     @property
     def context(self) -> TurnContext:
-        """The values of the last context given."""
-        return self._context_of(self._state)
+        """The values of the last context given. A fragment of your own class is a `Section`."""
+        return self._restore_context(self._state)
 
     def history(self) -> list[Item]:
-        """The items as they stand. Unlike a request, they may lack updates and tool outputs."""
-        return entries.items_of(self._state.window.everything())
+        """Return the messages as they are kept since the last compaction.
+
+        Do not send them: unlike a request, they may lack updates and tool results.
+        """
+        return decode_items(self._state.history.list_all_entries())
 
     def pending_request(self) -> list[Item]:
-        """What `prompt()` would return, with nothing logged."""
-        state = self._state
-        return steps.ready_to_send(state, state.settings, self._wording).request()
+        """Return what `prompt()` would return, and log nothing."""
+        return self._preview_prompt(self._state).request()
 
     def request_at(self, turn: int) -> list[Item]:
-        """The first request of a turn, counting from 1 as `turns` does."""
+        """Return a turn's first request, in the role and placement in which it was sent.
+
+        If the turn was retried, that is the request that drew its first output.
+
+        Args:
+            turn: Counted from 1. Rolled-back turns do not count.
+
+        Raises:
+            NoSuchTurn: The turn does not exist, or damage took its start.
+            SessionError: The session is closed.
+        """
         with self._hold:
-            sent = self._at_first_request(turn)
-            return steps.ready_to_send(sent, sent.settings, self._wording).request()
+            return self._preview_prompt(self._read_state_at_request(turn)).request()
 
     def context_at(self, turn: int) -> TurnContext:
-        """The settings of a turn's first request. Ask before you roll that turn back."""
+        """Return the settings in force at a turn's first request.
+
+        To bring them back with an undo, ask before you roll that turn back.
+
+        Args:
+            turn: Counted from 1. Rolled-back turns do not count.
+
+        Raises:
+            NoSuchTurn: The turn does not exist, or damage took its start.
+            SessionError: The session is closed.
+        """
         with self._hold:
-            return self._context_of(self._at_first_request(turn))
+            return self._restore_context(self._read_state_at_request(turn))
 
     def visible(self) -> list[TurnItem]:
-        """The live history as a person should see it, going by who wrote each item."""
-        return entries.visible_items(self._shape, self._state.window.everything())
+        """Return the history since the last compaction as a person should see it.
+
+        Updates and injected context are hidden. What the user typed is shown, however it looks.
+        """
+        return list_visible_items(self._shape, self._state.history.list_all_entries())
 
     def estimate_tokens(self, input: Input = None) -> int:
-        """The size of the next request, with the updates that it needs and any coming `input`."""
+        """Return the size of the next request by `count_tokens`, with the updates that it needs.
+
+        Args:
+            input: Input that is about to be added, as for `start_turn`. It is only counted.
+        """
         with self._hold:
-            window = steps.ready_to_send(self._state, self._state.settings, self._wording)
-            coming = window.entries[len(self._state.window.entries) :]
-            coming += given.from_input(self._shape, input, self._wording)
-            return self._meter.total(self._state.window.entries) + self._meter.count(coming)
+            history = self._state.history
+            coming = self._preview_prompt(self._state).list_entries(start=history.size)
+            coming += parse_user_input(self._shape, input, self._wording)
+            return self._meter.count_history(history) + self._meter.count_entries(coming)
 
     def should_compact(
         self, context_window: int, input: Input = None, *, share: float = 0.9
     ) -> bool:
-        """Whether the next request would fill at least `share` of the model's window."""
+        """Return whether the next request would fill at least `share` of the model's window.
+
+        Args:
+            context_window: The most tokens that the model takes.
+            input: As for `estimate_tokens`.
+            share: The part of the window at which to compact.
+
+        Raises:
+            InvalidValue: `context_window` or `share` is no number above 0.
+        """
         for name, number in (("context_window", context_window), ("share", share)):
             if not isinstance(number, int | float) or number <= 0:
                 raise invalid(name, number, "a number above 0")
         return self.estimate_tokens(input) >= context_window * share
 
+    # `AsyncSession` calls the next two methods, and awaits the summariser between them.
+
+    def _shown_to_summariser(self) -> History:
+        """Return the history with its pending updates, which is what a summariser is given."""
+        self._get_writable_log()  # refuse before a summary is paid for
+        return self._preview_prompt(self._state)
+
+    def _compact(self, summary: Replacement, mid_turn: bool, shown: History) -> None:
+        """Replace the history with `summary`, which was made from `shown`."""
+        with self._hold:
+            # The summariser may itself have changed the settings and looked at the session again.
+            state = compaction.doubt_shown_sections(self._state, shown, self._shown_to_summariser())
+            wording = self._wording
+            if isinstance(summary, str):
+                retention = self._retention
+                record = compaction.compact_to_summary(state, summary, retention, mid_turn, wording)
+            else:
+                entries = parse_items(self._shape, summary)
+                record = compaction.compact_to_entries(state, shown, entries, mid_turn, wording)
+            self._commit(lambda _: record)
+
     def _commit(
         self, step: Callable[[SessionState], Record | None], context: TurnContext | None = None
     ) -> None:
+        """Log and apply the record that `step` returns, and take over the wording of `context`."""
         with self._hold:
-            log = self._writable_log()
-            if record := step(self._state):
-                line, stored = as_stored(record)
-                before, after = self._state, apply(self._state, stored)
+            log = self._get_writable_log()
+            record = step(self._state)
+            if record is not None:
+                line, stored = round_trip(record)
+                before = self._state
+                after = apply_record(before, stored)
                 log.append(line)
-                self._hold.seq, self._state = after.seq, after
+                self._hold.seq = after.seq
+                self._state = after
                 if stored.op in ("turn", "input", "record"):
-                    _report_unpaired(before.window, stored.entries)
+                    _report_stray_results(before.history, stored.entries)
             if context is not None:
                 self._wording = context.wording
 
     @property
     def _shape(self) -> Shape:
-        return self._state.window.shape
+        return self._state.history.shape
 
-    def _context_of(self, state: SessionState) -> TurnContext:
+    def _preview_prompt(self, state: SessionState) -> History:
+        return steps.preview_prompt(state, state.settings, self._wording)
+
+    def _restore_context(self, state: SessionState) -> TurnContext:
         return restore_context(state.settings).replace(wording=self._wording)
 
-    def _origin(self, kind: Literal["fork", "spawn"], state: SessionState) -> Origin:
-        # A path need not be valid Unicode, but a log must be.
-        name = self._name.encode(errors="replace").decode()
-        return Origin(kind, None if self._store is None else name, state.turns)
+    def _build_origin(self, kind: Literal["fork", "spawn"], state: SessionState) -> Origin:
+        if self._store is None:
+            return Origin(kind, None, state.turns)
+        name = self._name.encode(errors="replace").decode()  # a path need not be valid Unicode
+        return Origin(kind, name, state.turns)
 
     def _saved_as(self, name: Name | None, store: Store | None) -> Self:
-        """This very session under a name, which unlike a fork comes from no other."""
-        lines = (line for _, line in self._open_log().read())
-        return self._branch(name, store, lines, self._wording)
+        """Return a copy of this session under a name. Unlike a fork, it records no parent."""
+        lines = (line for _, line in self._get_log().read())
+        return self._create_branch(name, store, lines, self._wording)
 
-    def _branch(
+    def _create_branch(
         self, name: Name | None, store: Store | None, lines: Iterable[bytes], wording: Wording
     ) -> Self:
-        if name is None and store is not None:
+        """Store `lines` as a new log, and open it with this session's options."""
+        if name is not None:
+            target = store_or_files(store or self._store)
+            key = checked_name(name)
+        elif store is None:
+            target = MemoryStore()
+            key = _NAME_IN_MEMORY
+        else:
             raise invalid("name", name, "a name for the new session in that store")
-        target = MemoryStore() if name is None else store_or_files(store or self._store)
-        key = "session" if name is None else checked_name(name)
         target.create(key, lines)
         branch = self.open(
             key,
@@ -364,44 +562,51 @@ class Session:
             keep_user_tokens=self._retention.tokens,
         )
         branch._wording = wording
-        branch._store = None if name is None else target
+        if name is None:
+            branch._store = None
         return branch
 
-    def _at_first_request(self, turn: int) -> SessionState:
-        log = self._open_log()
-        start = self._start_of_turn(self._checked_turn(turn, lowest=1), stacklevel=5)
-        later = (line for _, line in islice(log.read(start.position), 1, None))
-        return replay.at_first_request(start, later)
+    def _read_state_before(self, turn: int) -> tuple[SessionState, int]:
+        """Return the state before a turn, in the current shape, and where the turn's line is."""
+        lines = replay.read_up_to_turn(self._get_log(), turn)
+        self._warn_of_damage(lines, stacklevel=4)
+        empty = build_empty_state(self._state.shapes.header, self._shape)
+        return replay.apply_lines(empty, lines[:-1]), lines[-1].position
 
-    def _start_of_turn(self, turn: int, stacklevel: int = 4) -> replay.ReplayedLine:
-        start, damage = replay.start_of_turn(self._open_log(), self._shape, turn)
-        self._warn_of(damage, stacklevel)
-        return start
+    def _read_state_at_request(self, turn: int) -> SessionState:
+        """Return the state at a turn's first request, in the shape of that request."""
+        log = self._get_log()
+        self._check_turn(turn, lowest=1)
+        lines = replay.read_up_to_turn(log, turn)
+        self._warn_of_damage(lines, stacklevel=4)
+        later_lines = (line for _, line in islice(log.read(lines[-1].position), 1, None))
+        return replay.replay_first_request(self._state.shapes.header, lines, later_lines)
 
-    def _warn_of(self, damage: list[replay.Damage], stacklevel: int = 3) -> None:
-        for position, problem in damage[:_MOST_WARNINGS]:
+    def _warn_of_damage(self, lines: Iterable[replay.Line], stacklevel: int) -> None:
+        damaged = (line for line in lines if line.damage)
+        for line in islice(damaged, _MOST_WARNINGS):
             message = (
-                f"{self._name}, line {self._open_log().line_number(position)} is damaged: "
-                f"{problem}. Every setting will be restated. Pass your context with the next "
+                f"{self._name}, line {self._get_log().line_number(line.position)} is damaged: "
+                f"{line.damage}. Every setting will be restated. Pass your context with the next "
                 "request, in case a change was lost."
             )
             warnings.warn(message, LogDamageWarning, stacklevel=stacklevel)
 
-    def _open_log(self) -> Log:
+    def _get_log(self) -> Log:
+        """Return the log. Raises if the session is closed, or a copy of it has advanced the log."""
         return self._hold.log_at(self._state.seq)
 
-    def _writable_log(self) -> Log:
+    def _get_writable_log(self) -> Log:
         if self._read_only:
             raise SessionError("this session was opened read-only; fork it to continue")
-        return self._open_log()
+        return self._get_log()
 
-    def _checked_turn(self, number: int, lowest: int, name: str = "turn") -> int:
+    def _check_turn(self, number: int, lowest: int, name: str = "turn") -> None:
         if type(number) is not int or not lowest <= number <= self.turns:
             raise NoSuchTurn(f"{name}: got {number!r}, but the session has {self.turns} turn(s)")
-        return number
 
 
-def _report_unpaired(window: History, new: Iterable[LogEntry]) -> None:
-    for result in find_stray_results(window, new):
+def _report_stray_results(history: History, entries: Iterable[LogEntry]) -> None:
+    for result in find_stray_results(history, entries):
         message = "the output for call %r answers no open call, and will not be sent"
         logging.getLogger("turncontext").warning(message, result.label)

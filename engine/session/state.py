@@ -1,91 +1,175 @@
-"""A session's state, and how a record changes it. Live and replayed sessions share this (P5)."""
+"""A session's state, and how one record changes it.
+
+`apply_record` is the only way from one state to the next. A live session and a reader of its log
+both use it, so they cannot differ (P5).
+
+A state is read in one shape, `history.shape`, which no record changes. The shape decides which
+stored blocks count as told: once a session is reopened with `role="user"`, its earlier developer
+messages are in doubt, and their sections are restated. To get the state in another shape, apply
+the records since the last checkpoint to an empty state of that shape.
+
+Every record states how many turns survive. A lower count than the state's is a rollback, and a
+higher one shows that damage took the start of a turn.
+"""
 
 from collections.abc import Sequence
 
 import msgspec
 from msgspec.structs import replace
+from pyrsistent import PList, plist
 
 from turncontext.rules.beliefs import Belief, doubt_all
 from turncontext.rules.statements import Options, Statements, freeze_value
-from turncontext.session.records import LogEntry, Record
-from turncontext.session.revisions import completed
-from turncontext.session.stack import Stack
-from turncontext.session.window import History, Ledger, extend, gone_on, split_answers
+from turncontext.session.history import (
+    History,
+    abandon_due_calls,
+    build_aborted_results,
+    extend_history,
+    release_sources,
+    split_answers,
+)
+from turncontext.session.records import LogEntry, Record, read_shape
+from turncontext.session.revisions import apply_revision
+from turncontext.wire.shape import Shape
 
-_NO_MARKS: Stack[Ledger] = Stack()
-_NO_SETTINGS = Statements({}, Options())
+NO_SETTINGS = Statements({}, Options())
+
+
+class RestorePoint(msgspec.Struct, frozen=True):
+    """The history as it was when the session had `turns` turns and was about to start another."""
+
+    turns: int
+    history: History
+
+
+class LoggedShapes(msgspec.Struct, frozen=True):
+    """The shapes that a log has recorded so far."""
+
+    header: Shape  # that of every record that names none
+    last_record: Shape  # a session goes on in it, unless the caller names another
+    last_request: Shape  # that of the last turn, prompt or checkpoint
 
 
 class SessionState(msgspec.Struct, frozen=True):
+    """All that follows from a log's records, up to the one numbered `seq`.
+
+    Attributes:
+        turns: How many turns survive.
+        started: How many turns were ever started, rolled-back ones included.
+        settings: The statements of the last context given. The model may not have them yet.
+        restore_points: One for each turn that began since the last checkpoint, newest first.
+        turns_at_checkpoint: A rollback to fewer turns than this has to read the log.
+    """
+
+    history: History
+    shapes: LoggedShapes
     seq: int = 0
     turns: int = 0
     started: int = 0
-    settings: Statements = _NO_SETTINGS
-    window: History = History()
-    # How things stood before each turn that began in this window. These hold a position and not
-    # a vector, since the garbage collector would walk every element of every vector.
-    marks: Stack[Ledger] = _NO_MARKS
-
-    @property
-    def turns_before_window(self) -> int:
-        return self.turns - len(self.marks)
+    settings: Statements = NO_SETTINGS
+    restore_points: PList[RestorePoint] = plist()
+    turns_at_checkpoint: int = 0
 
 
-def apply(state: SessionState, record: Record) -> SessionState:
+def build_empty_state(header_shape: Shape, shape: Shape) -> SessionState:
+    """Return the state, read in `shape`, of a log that has only its header."""
+    return SessionState(History(shape), LoggedShapes(header_shape, header_shape, header_shape))
+
+
+def apply_record(state: SessionState, record: Record) -> SessionState:
+    """Return the state once `record` has followed.
+
+    Raises:
+        ForeignRecord: The record holds a message or a role that no session writes.
+    """
     if record.op == "checkpoint":
-        state = SessionState(turns=record.turns, window=History(state.window.shape))
-    state = _with_turns(state, record.turns - (record.op == "turn"))
-    window, marks = state.window, state.marks
+        empty = build_empty_state(state.shapes.header, state.history.shape)
+        state = replace(empty, turns=record.turns, turns_at_checkpoint=record.turns)
+    elif record.earlier_turns < state.turns:
+        state = _roll_back(state, record.earlier_turns)
+    elif record.earlier_turns > state.turns:
+        # Damage took the start of one or more turns. One restore point serves them all.
+        state = replace(state, restore_points=_add_restore_point(state), turns=record.earlier_turns)
+
+    restore_points = state.restore_points
     if record.op == "turn":
-        marks = marks.extended([window.standing])
+        restore_points = _add_restore_point(state)
+    return SessionState(
+        history=_apply_to_history(state.history, record),
+        shapes=_apply_to_shapes(state.shapes, record),
+        seq=record.seq,
+        turns=record.turns,
+        started=record.started,
+        settings=_apply_to_settings(state.settings, record),
+        restore_points=restore_points,
+        turns_at_checkpoint=state.turns_at_checkpoint,
+    )
+
+
+def apply_damage(state: SessionState) -> SessionState:
+    """Return the state after a lost record. It may have said anything, so all is in doubt."""
+    beliefs = doubt_all(state.history.ledger.beliefs)
+    return replace(state, history=state.history.replace_ledger(beliefs=beliefs))
+
+
+def _add_restore_point(state: SessionState) -> PList[RestorePoint]:
+    return state.restore_points.cons(RestorePoint(state.turns, state.history))
+
+
+def _roll_back(state: SessionState, turns: int) -> SessionState:
+    if turns < state.turns_at_checkpoint:
+        # Such a rollback is logged as a checkpoint, so damage took it. The history has to stay.
+        return replace(state, turns=turns, restore_points=plist(), turns_at_checkpoint=turns)
+    points = state.restore_points
+    while points.first.turns > turns:
+        points = points.rest
+    history = points.first.history
+    if points.first.turns == turns:  # otherwise it also serves earlier turns, whose start was lost
+        points = points.rest
+    return replace(state, turns=turns, history=history, restore_points=points)
+
+
+def _apply_to_history(history: History, record: Record) -> History:
     entries: Sequence[LogEntry] = record.entries
-    if window.standing.calls.due and record.op in ("turn", "prompt", "interrupt"):
-        # These answer every call that was due, so any other has lost its output to damage.
-        answers, entries = split_answers(window, entries)
-        window = extend(window, answers)
-        window = extend(window, window.aborted_outputs())
-        if record.op != "prompt":
-            window = gone_on(window)
-    if entries:
-        window = extend(window, entries)
+    if history.ledger.calls.due and record.op in ("turn", "prompt", "interrupt"):
+        # These records answer every due call. One that they skip lost its result to damage.
+        answers, entries = split_answers(history, entries)
+        history = extend_history(history, answers)
+        history = extend_history(history, build_aborted_results(history))
+        if record.op != "prompt":  # a prompt lets the server go on with its own call
+            history = abandon_due_calls(history)
+    history = extend_history(history, entries)
+
     if record.released:
-        said = () if record.op == "checkpoint" else [new.ends for new in record.entries]
-        window = window.released(set(record.released).difference(said))
+        sources = set(record.released)
+        if record.op != "checkpoint":
+            # Logs of release 0.1 also list the sources that the record's own entries end.
+            sources -= {entry.ends for entry in record.entries}
+        history = release_sources(history, sources)
     if record.unknown:
-        unknown = {section: Belief("unknown", role) for section, role in record.unknown.items()}
-        window = window.amended(told={**window.standing.told, **unknown})
-    settings = _with_settings(state.settings, record)
-    return SessionState(record.seq, record.turns, record.started, settings, window, marks)
+        doubts = {section: Belief("unknown", role) for section, role in record.unknown.items()}
+        history = history.replace_ledger(beliefs={**history.ledger.beliefs, **doubts})
+    return history
 
 
-def after_damage(state: SessionState) -> SessionState:
-    """Nobody knows what a lost record said, so everything is restated."""
-    return replace(state, window=state.window.amended(told=doubt_all(state.window.standing.told)))
+def _apply_to_shapes(shapes: LoggedShapes, record: Record) -> LoggedShapes:
+    shape = read_shape(shapes.header, record)
+    if record.op in ("turn", "prompt", "checkpoint"):
+        return LoggedShapes(shapes.header, last_record=shape, last_request=shape)
+    return replace(shapes, last_record=shape)
 
 
-def _with_turns(state: SessionState, turns: int) -> SessionState:
-    """Roll back to `turns`. Every record carries the count, which also bridges a lost record."""
-    if turns == state.turns:
-        return state
-    window, keep = state.window, turns - state.turns_before_window
-    if turns > state.turns:  # the start of a turn was lost
-        marks = state.marks.extended([window.standing] * (turns - state.turns))
-    elif keep >= 0:
-        window, marks = window.rewound(state.marks[keep]), state.marks.first(keep)
-    else:  # a checkpoint was lost
-        marks = _NO_MARKS
-    return replace(state, turns=turns, window=window, marks=marks)
-
-
-def _with_settings(settings: Statements, record: Record) -> Statements:
+def _apply_to_settings(old: Statements, record: Record) -> Statements:
     if not record.settings and record.options is None:
-        return settings
-    changed = Statements(settings, record.options or settings.options)
-    for section, new in record.settings.items():
-        if new is None:
-            changed.pop(section, None)
-        elif revision := record.revisions.get(section):
-            changed[section] = completed(settings.get(section), new, revision)
+        return old
+    new = Statements(old, record.options or old.options)
+    for section, statement in record.settings.items():
+        if statement is None:
+            new.pop(section, None)
+        elif section in record.revisions:
+            new[section] = apply_revision(old.get(section), statement, record.revisions[section])
+        elif statement.form:
+            new[section] = statement  # its value may be large, and is frozen only on demand
         else:
-            changed[section] = new if new.form else replace(new, value=freeze_value(new.value))
-    return changed
+            new[section] = replace(statement, value=freeze_value(statement.value))
+    return new

@@ -1,0 +1,244 @@
+"""A session's history as an immutable value, and the one way in which it grows.
+
+`extend_history` is given entries in the order in which they arrived. It guarantees that:
+
+- Nothing comes between a tool call and its result (P4). While a call is *due*, which means that
+  the provider takes nothing else before its result, other messages are *held*. They go in once
+  the last due call is answered.
+- A message of results that answer no call is left out.
+- The history's `Ledger` agrees with its entries.
+
+    arrives   call, "Hurry.", result, result for no call
+    history   call, result, "Hurry."
+
+Entries are kept in a persistent list, newest first. A longer history shares the whole of a shorter
+one, so keeping the history from before each turn is cheap, and a rollback just returns to it.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import islice
+
+import msgspec
+from msgspec.structs import replace
+from pyrsistent import PList, PMap, plist, pmap
+
+from turncontext.fragments.base import Item
+from turncontext.rules.beliefs import Belief
+from turncontext.rules.reading import read_beliefs
+from turncontext.session.entries import build_entry, decode_items, get_entry, read_messages
+from turncontext.session.records import LogEntry
+from turncontext.wire.mending import abort_calls
+from turncontext.wire.message import Message, Result
+from turncontext.wire.pairing import OpenCalls
+from turncontext.wire.request import build_request
+from turncontext.wire.shape import Shape
+
+_NO_ENTRIES: PList[LogEntry] = plist()
+
+
+class Ledger(msgspec.Struct, frozen=True):
+    """What is derived from a history's entries. Ledgers share their parts, so never change one.
+
+    Attributes:
+        beliefs: What the model has been told, by section.
+        calls: The tool calls that have no result yet.
+        held: The entries that wait for the result of a due call, newest first.
+        durable: The latest entry of each durable context, such as a goal, by its source.
+        endings_owed: The sources that were released, until the model is told that they ended.
+    """
+
+    beliefs: Mapping[str, Belief] = {}
+    calls: OpenCalls = msgspec.field(default_factory=OpenCalls)
+    held: PList[LogEntry] = _NO_ENTRIES
+    durable: PMap[str, LogEntry] = pmap()
+    endings_owed: frozenset[str] = frozenset()
+
+
+class History(msgspec.Struct, frozen=True):
+    """The entries since the last checkpoint, as they are read and sent in one shape."""
+
+    shape: Shape
+    newest_first: PList[LogEntry] = _NO_ENTRIES
+    size: int = 0  # the length of `newest_first`, which a `PList` would have to count
+    ledger: Ledger = Ledger()
+
+    def list_entries(self, start: int = 0) -> list[LogEntry]:
+        """Return the entries from the index `start` on, oldest first, without the held ones."""
+        return list(islice(self.newest_first, self.size - start))[::-1]
+
+    def list_all_entries(self) -> list[LogEntry]:
+        """Return the entries and then the held ones, oldest first."""
+        return self.list_entries() + _list_oldest_first(self.ledger.held)
+
+    def list_durable_entries(self) -> list[LogEntry]:
+        """Return the latest entry of each durable context, in the order of the history."""
+        latest = self.ledger.durable
+        return [
+            entry
+            for entry in self.list_all_entries()
+            if entry.durable and latest.get(entry.durable) is entry
+        ]
+
+    def request(self) -> list[Item]:
+        """Return the messages to send for this history, as fresh copies."""
+        messages = read_messages(self.shape, self.list_entries())
+        return build_request(self.shape, messages, kept="before")
+
+    def replace_ledger(self, **changes: object) -> "History":
+        """Return this history with some fields of its ledger replaced."""
+        return replace(self, ledger=replace(self.ledger, **changes))
+
+
+def extend_history(history: History, entries: Iterable[LogEntry]) -> History:
+    """Return `history` with `entries` added, by the rules at the top of this module."""
+    shape = history.shape
+    messages = read_messages(shape, entries)
+    if not messages:
+        return history
+    old = history.ledger
+    calls = old.calls
+    if any(message.calls or message.results for message in messages):
+        calls = _copy_calls(calls)
+    held = old.held
+    durable = old.durable
+    endings_owed = old.endings_owed
+    added: list[Message] = []
+    for message in messages:
+        entry = get_entry(message)
+        if entry.durable is not None:
+            durable = durable.set(entry.durable, entry)
+            endings_owed -= {entry.durable}
+        elif entry.ends is not None:
+            durable = durable.discard(entry.ends)
+            endings_owed -= {entry.ends}
+
+        if calls.due and entry.by != "model" and not message.results:
+            held = held.cons(entry)
+            continue
+        strays = calls.take(message)
+        if strays and message.speaker == "tool" and len(strays) == len(message.results):
+            continue
+        added.append(message)
+        if held and not calls.due:
+            added += read_messages(shape, _list_oldest_first(held))
+            held = _NO_ENTRIES
+
+    beliefs = read_beliefs(old.beliefs, added, shape, authors_known=True)
+    ledger = Ledger(
+        # A ledger is kept for each turn, so an equal mapping is shared and not kept twice.
+        beliefs=old.beliefs if beliefs == old.beliefs else beliefs,
+        calls=_share_calls(old.calls, calls),
+        held=held,
+        durable=durable,
+        endings_owed=endings_owed,
+    )
+    newest_first = history.newest_first.mcons(map(get_entry, added))
+    return History(shape, newest_first, history.size + len(added), ledger)
+
+
+def build_aborted_results(history: History) -> list[LogEntry]:
+    """Return an aborted result for each due call that the harness has to answer."""
+    calls = history.ledger.calls
+    if not calls.due:
+        return []
+    results = abort_calls(history.shape.format, calls.waiting())
+    return [build_entry("model", result.raw) for result in results]
+
+
+def abandon_due_calls(history: History) -> History:
+    """Stop waiting for the calls that are due, and let in the entries that were held for them.
+
+    This is for a server's own call, which cannot be given an aborted result.
+    """
+    ledger = history.ledger
+    if not ledger.calls.due:
+        return history
+    calls = _copy_calls(ledger.calls)
+    calls.abandon()
+    history = history.replace_ledger(calls=_share_calls(ledger.calls, calls), held=_NO_ENTRIES)
+    history = extend_history(history, _list_oldest_first(ledger.held))
+    # A held entry began or ended its durable context on arrival, and must not do so again.
+    return history.replace_ledger(durable=ledger.durable, endings_owed=ledger.endings_owed)
+
+
+def release_sources(history: History, sources: Collection[str]) -> History:
+    """Stop keeping the durable contexts of `sources`, and note that each is owed an ending."""
+    durable = history.ledger.durable
+    for source in sources:
+        durable = durable.discard(source)
+    endings_owed = history.ledger.endings_owed.union(sources)
+    return history.replace_ledger(durable=durable, endings_owed=endings_owed)
+
+
+def split_answers(
+    history: History, entries: Sequence[LogEntry]
+) -> tuple[list[LogEntry], list[LogEntry]]:
+    """Return the entries that answer a call that is due, and then all the others."""
+    if not history.ledger.calls.due:
+        return [], list(entries)
+    calls = OpenCalls(due=dict(history.ledger.calls.due))
+    answers = []
+    others = []
+    for message in read_messages(history.shape, entries):
+        answered_calls = [calls.answer(result) for result in message.results]
+        if any(answered_calls):
+            answers.append(get_entry(message))
+        else:
+            others.append(get_entry(message))
+    return answers, others
+
+
+def find_stray_results(history: History, entries: Iterable[LogEntry]) -> list[Result]:
+    """Return the tool results in `entries` that would answer no call if they were added."""
+    messages = read_messages(history.shape, (entry for entry in entries if entry.by == "model"))
+    if not any(message.results for message in messages):
+        return []
+    calls = _copy_calls(history.ledger.calls)
+    return [stray for message in messages for stray in calls.take(message)]
+
+
+def _list_oldest_first(newest_first: PList[LogEntry]) -> list[LogEntry]:
+    return list(newest_first)[::-1]
+
+
+def _copy_calls(calls: OpenCalls) -> OpenCalls:
+    """Return a copy that may be changed, which a ledger's own may not."""
+    return OpenCalls(dict(calls.due), dict(calls.deferred), calls.made)
+
+
+def _share_calls(old: OpenCalls, new: OpenCalls) -> OpenCalls:
+    """Return `new` for a ledger to keep, without a second copy of what did not change."""
+    if new is old:
+        return old
+    if not new.due and not new.deferred:
+        return OpenCalls()  # calls are numbered from 0 again
+    deferred = old.deferred if new.deferred == old.deferred else new.deferred
+    return OpenCalls(new.due, deferred, new.made)
+
+
+class TokenMeter:
+    """Counts the tokens of a growing history without counting any entry twice."""
+
+    def __init__(self, count_tokens: Callable[[Item], int]) -> None:
+        self._count_tokens = count_tokens
+        self._counted = _NO_ENTRIES
+        self._counted_size = 0
+        self._tokens = 0
+
+    def count_entries(self, entries: Iterable[LogEntry]) -> int:
+        """Return the tokens of `entries`, and remember nothing."""
+        return sum(map(self._count_tokens, decode_items(entries)))
+
+    def count_history(self, history: History) -> int:
+        """Return the tokens of the history's entries, without the held ones."""
+        older = history.newest_first
+        for _ in range(history.size - self._counted_size):
+            older = older.rest
+        has_only_grown = older is self._counted
+        if has_only_grown:
+            self._tokens += self.count_entries(history.list_entries(self._counted_size))
+        else:
+            self._tokens = self.count_entries(history.list_entries())
+        self._counted = history.newest_first
+        self._counted_size = history.size
+        return self._tokens
