@@ -1,102 +1,148 @@
-"""Reads a whole log from the outside, for the replay, timeline and audit commands.
+"""Reads a whole session log from the outside, for `replay`, `timeline` and `audit`.
 
-Each function takes the log's lines from the first on, so any source of lines will do.
+Each function takes the log's lines from the header on, so any source of lines will do. A line is
+read in the role and placement that its record states, so a request is judged as it was sent.
 """
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
 from turncontext.fragments.blocks import find_section_blocks
 from turncontext.fragments.wording import BUILT_IN_WORDING
 from turncontext.rules.amendments import is_amendment
-from turncontext.session.entries import messages_of
+from turncontext.session.entries import read_messages
 from turncontext.session.errors import NoSuchTurn
-from turncontext.session.records import check_header, format_version
-from turncontext.session.replay import ReplayedLine, first_request, replay
-from turncontext.session.state import SessionState, apply
-from turncontext.session.window import History, find_stray_results
+from turncontext.session.history import History, find_stray_results
+from turncontext.session.records import Record, format_version, read_shape
+from turncontext.session.replay import (
+    Line,
+    apply_line,
+    apply_lines,
+    read_lines,
+    replay_first_request,
+)
+from turncontext.session.state import SessionState, apply_record, build_empty_state
+from turncontext.session.steps import preview_prompt
 from turncontext.wire.message import Result
 from turncontext.wire.shape import Shape
 
 
 class LogLine(NamedTuple):
-    """One line of a log, and what a report may want to know of it."""
+    """One line of a log, with the states before and after it, both read in the line's shape."""
 
-    number: int
-    step: ReplayedLine
+    number: int  # counted from 1, the header included
+    size: int  # in bytes
+    record: Record | None
+    damage: str | None
+    before: SessionState
+    after: SessionState
 
     @property
     def turn_number(self) -> int:
         """How many turns have begun up to this line, even if they were later rolled back."""
-        return self.step.after.started
+        return self.after.started
 
-    def at_request(self) -> SessionState | None:
-        """How things stand in the request that this line completes, if it can be judged."""
-        record, damage, before = self.step.record, self.step.damage, self.step.before
-        if record is None or damage or record.op not in ("turn", "prompt"):
+    @property
+    def is_checkpoint(self) -> bool:
+        return self.record is not None and self.record.op == "checkpoint"
+
+    def build_request_state(self) -> SessionState | None:
+        """Return the state to judge this line's request by, or None if there is none to judge."""
+        if self.record is None or self.damage or self.record.op not in ("turn", "prompt"):
             return None
-        # A user's look-alike is answered by a later line.
-        ours = tuple(entry for entry in record.entries if entry.by != "user")
-        state = apply(before, msgspec.structs.replace(record, entries=ours))
-        # A turn that the server has paused can be told nothing.
-        return None if state.window.standing.calls.due else state
+        # The user may type something that looks like an update. Only a later line corrects that.
+        entries = tuple(entry for entry in self.record.entries if entry.by != "user")
+        state = apply_record(self.before, replace(self.record, entries=entries))
+        if state.history.ledger.calls.due:
+            return None  # The server is in the middle of its own call, and can be told nothing.
+        return state
 
     def amends(self, section: str) -> bool:
-        """Whether this line holds an amendment of that section which the user did not type."""
-        entries = self.step.record.entries if self.step.record else ()
-        return any(
-            block.section == section and is_amendment(block.text)
-            for message in messages_of(self.step.after.window.shape, entries)
-            if not message.by_user
-            for text in message.texts
-            for block in find_section_blocks(text)
-        )
+        """Return whether this line holds an amendment of `section` that the user did not type."""
+        if self.record is None:
+            return False
+        entries = (entry for entry in self.record.entries if entry.by != "user")
+        for message in read_messages(self.after.history.shape, entries):
+            for text in message.texts:
+                for block in find_section_blocks(text):
+                    if block.section == section and is_amendment(block.text):
+                        return True
+        return False
 
-    def outputs_without_call(self) -> list[Result]:
-        if self.step.record is None or self.step.record.op != "record":
+    def find_stray_results(self) -> list[Result]:
+        """Return the tool results that this line records, and that answer no call."""
+        if self.record is None or self.record.op != "record":
             return []
-        return find_stray_results(self.step.before.window, self.step.record.entries)
+        return find_stray_results(self.before.history, self.record.entries)
 
 
 def is_log(first_line: bytes) -> bool:
+    """Return whether a file that starts with this line is a session log, of any version."""
     return format_version(first_line) is not None
 
 
-def dialect_of(window: History) -> str | None:
-    """None for a log that was begun without one."""
-    return None if window.shape == Shape() else window.shape.format.name
-
-
-def turn_id(number: int) -> str:
+def format_turn_id(number: int) -> str:
+    """Return the id by which reports name a turn. A log itself stores none."""
     return f"turn-{number}"
 
 
-def read_log(lines: Iterable[bytes], name: str) -> tuple[SessionState, Iterator[LogLine]]:
-    """The state that the header gives, and the lines after it."""
-    lines = iter(lines)
-    shape = check_header(next(lines, b""), name)
-    steps = replay(shape, enumerate((line.removesuffix(b"\n") for line in lines), start=1))
-    start = SessionState(window=History(shape))
-    return start, (LogLine(step.position + 1, step) for step in steps)
+def replay_log(header_shape: Shape, raw_lines: Iterable[bytes]) -> Iterator[LogLine]:
+    """Yield each line that follows the header, with the states around it.
+
+    When the shape changes, the lines since the last checkpoint are read again in the new shape,
+    as they were by the session that was reopened in it.
+    """
+    state = build_empty_state(header_shape, header_shape)
+    since_checkpoint: list[Line] = []
+    # For each shape that was left: its state, and how many of `since_checkpoint` that covers.
+    # So no line is read twice in one shape, however often the shape changes.
+    left_at: dict[Shape, tuple[SessionState, int]] = {}
+    for line in _decode(raw_lines):
+        if line.record is not None:
+            shape = read_shape(header_shape, line.record)
+            if shape != state.history.shape:
+                left_at[state.history.shape] = (state, len(since_checkpoint))
+                state, covered = left_at.get(shape, (build_empty_state(header_shape, shape), 0))
+                state = apply_lines(state, since_checkpoint[covered:])
+            if line.record.op == "checkpoint":
+                since_checkpoint.clear()
+                left_at.clear()
+        since_checkpoint.append(line)
+        before = state
+        state = apply_line(before, line)
+        yield LogLine(line.position + 1, line.size, line.record, line.damage, before, state)
 
 
-def final_window(lines: Iterable[bytes], name: str) -> tuple[History, int]:
-    """What a resume starts from, and how many lines are damaged."""
-    (state, later), damaged = read_log(lines, name), 0
-    for line in later:
-        state, damaged = line.step.after, damaged + bool(line.step.damage)
-    return state.window, damaged
+def replay_turn(header_shape: Shape, raw_lines: Iterator[bytes], name: str, turn: str) -> History:
+    """Return the history of a turn's first request, from the lines that follow the header.
 
+    Args:
+        name: The log's name, for errors.
+        turn: The turn's number or id. Rolled-back turns count.
 
-def request_of_turn(lines: Iterable[bytes], name: str, turn: str) -> History:
-    """The first request of the turn with that file-order number or id."""
-    lines, number = iter(lines), 0
-    for line in read_log(lines, name)[1]:
-        number, record = line.turn_number, line.step.record
-        if record and record.op == "turn" and turn in (str(number), turn_id(number)):
-            return first_request(line.step, lines, BUILT_IN_WORDING)
-        if number and turn in (str(number), turn_id(number)):
-            raise NoSuchTurn(f"{name} is damaged, and has lost the start of turn {number}")
+    Raises:
+        NoSuchTurn: There is no such turn, or damage took its start.
+    """
+    since_checkpoint: list[Line] = []
+    number = 0
+    for line in _decode(raw_lines):
+        record = line.record
+        if record is not None and record.op == "checkpoint":
+            since_checkpoint.clear()
+        since_checkpoint.append(line)
+        if record is None:
+            continue
+        number = record.started
+        if number and turn in (str(number), format_turn_id(number)):
+            if record.op != "turn":
+                raise NoSuchTurn(f"{name} is damaged, and has lost the start of turn {number}")
+            state = replay_first_request(header_shape, since_checkpoint, raw_lines)
+            return preview_prompt(state, state.settings, BUILT_IN_WORDING)
     raise NoSuchTurn(f"{name} has no turn {turn!r}; it has {number} turn(s)")
+
+
+def _decode(raw_lines: Iterable[bytes]) -> Iterator[Line]:
+    """Decode the lines that follow the header, whose own position is 0."""
+    return read_lines(enumerate((raw.removesuffix(b"\n") for raw in raw_lines), start=1))

@@ -1,75 +1,103 @@
-"""Replay, audit and timeline for turncontext's own session logs."""
+"""`replay`, `audit` and `timeline` for turncontext's own session logs, in a file or a store."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain
 
 from turncontext.reports.findings import FileReport
 from turncontext.reports.log_audit import LogAuditor
-from turncontext.reports.log_lines import dialect_of, final_window, read_log, request_of_turn
-from turncontext.reports.log_timeline import LogCharter
+from turncontext.reports.log_lines import replay_log, replay_turn
+from turncontext.reports.log_timeline import LogTimelineBuilder
 from turncontext.reports.replay import Replay
 from turncontext.reports.timeline import Timeline
-from turncontext.session.entries import items_of, visible_items
-from turncontext.session.errors import NoSuchTurn, UnreadableLog
-from turncontext.session.stores.interface import Store
-
-_FROM_A_FOREIGN_RECORD = (
-    ArithmeticError,
-    AttributeError,
-    LookupError,
-    RecursionError,
-    TypeError,
-    ValueError,
+from turncontext.session.entries import decode_items, list_visible_items
+from turncontext.session.errors import (
+    ForeignRecord,
+    UnreadableLog,
 )
+from turncontext.session.history import History
+from turncontext.session.records import check_header
+from turncontext.session.stores.interface import Store
+from turncontext.wire.shape import Shape
 
 
 class LogSource:
-    """`lines` gives the log's lines from the first on, each time that it is called."""
+    """The reports on one session log. Each reads the log once, and never writes to it.
+
+    Each raises `UnreadableLog` if the header is not one that this release reads, or if a record
+    with a valid checksum holds something that turncontext never writes.
+
+    Args:
+        name: What reports and errors call the log.
+        lines: Returns the log's lines from the header on, each time that it is called.
+    """
 
     def __init__(self, name: str, lines: Callable[[], Iterable[bytes]]) -> None:
-        self._name, self._lines = name, lines
+        self._name = name
+        self._lines = lines
 
     @classmethod
     def in_store(cls, store: Store, name: str) -> "LogSource":
+        """Return the source for the session of that name in `store`."""
         return cls(name, lambda: store.lines(name))
 
     def replay(self, turn: str | None) -> Replay:
-        with self._opened() as lines:
+        """Return a turn's first request as it was sent, or with no turn the history at the end.
+
+        Args:
+            turn: The turn's number or id. Rolled-back turns count.
+
+        Raises:
+            NoSuchTurn: There is no such turn, or damage took its start.
+        """
+        with self._open() as (header_shape, lines):
+            damaged_lines = 0
             if turn is None:
-                window, damaged = final_window(lines, self._name)
-                history = items_of(window.everything())
+                history = History(header_shape)
+                for line in replay_log(header_shape, lines):
+                    history = line.after.history
+                    if line.damage:
+                        damaged_lines += 1
+                items = decode_items(history.list_all_entries())
             else:
-                window, damaged = request_of_turn(lines, self._name, turn), 0
-                history = window.request()
-            visible = visible_items(window.shape, window.everything())
-            return Replay(history, damaged, visible, dialect_of(window))
+                history = replay_turn(header_shape, lines, self._name, turn)
+                items = history.request()
+            visible = list_visible_items(history.shape, history.list_all_entries())
+            return Replay(items, damaged_lines, visible, _name_dialect(header_shape))
 
     def audit(self, redact: bool) -> FileReport:
-        with self._opened() as lines:
-            start, later = read_log(lines, self._name)
-            auditor = LogAuditor(start, redact=redact)
-            for line in later:
+        """Return the log's damage, unpaired calls and untrue requests.
+
+        Args:
+            redact: Leave the ids of calls and of extra sections out of the findings.
+        """
+        with self._open() as (header_shape, lines):
+            auditor = LogAuditor(redact=redact)
+            for line in replay_log(header_shape, lines):
                 auditor.read(line)
-            return auditor.report(self._name)
+            return auditor.build_report(self._name, _name_dialect(header_shape))
 
     def timeline(self) -> Timeline:
-        with self._opened() as lines:
-            start, later = read_log(lines, self._name)
-            charter = LogCharter(start)
-            for line in later:
-                charter.read(line)
-            return charter.timeline(self._name)
+        """Return which settings changed in which turn, with what the audit finds."""
+        with self._open() as (header_shape, lines):
+            builder = LogTimelineBuilder()
+            for line in replay_log(header_shape, lines):
+                builder.read(line)
+            return builder.build_timeline(self._name, _name_dialect(header_shape))
 
     @contextmanager
-    def _opened(self) -> Iterator[Iterator[bytes]]:
-        """A checksum shows that a line is as it was written, and not that turncontext wrote it."""
+    def _open(self) -> Iterator[tuple[Shape, Iterator[bytes]]]:
+        """Give the header's shape and the lines after it, and name the log in a record's error."""
         lines = iter(self._lines())
-        header = next(lines, b"")  # a store's complaint about the name comes here
+        header_shape = check_header(next(lines, b""), self._name)
         try:
-            yield chain([header], lines)
-        except (NoSuchTurn, UnreadableLog):
-            raise
-        except _FROM_A_FOREIGN_RECORD as error:
+            yield header_shape, lines
+        except ForeignRecord as error:
             problem = "holds a record that turncontext cannot have written"
             raise UnreadableLog(f"{self._name} {problem}") from error
+
+
+def _name_dialect(header_shape: Shape) -> str | None:
+    """Return the name of a log's format, or None if it was begun in the default shape."""
+    if header_shape == Shape():
+        return None
+    return header_shape.format.name

@@ -1,7 +1,12 @@
-"""Builds a session log's timeline in the same pass as its audit."""
+"""Builds a session log's timeline, in the same pass as its audit.
+
+A timeline lists every turn that was ever started, and marks those that were rolled back. It goes
+by the counts of turns in each record and not by the operations, since damage may have taken the
+start of a turn or a rollback.
+"""
 
 from collections.abc import Mapping
-from itertools import takewhile
+from typing import NamedTuple
 
 from pyrsistent import thaw
 
@@ -9,7 +14,7 @@ from turncontext.fragments.catalog import SECTIONS, send_order
 from turncontext.fragments.extras import Section, State
 from turncontext.reports.chart import Chart, SeenRequest, SettingsBySection
 from turncontext.reports.log_audit import LogAuditor
-from turncontext.reports.log_lines import LogLine, turn_id
+from turncontext.reports.log_lines import LogLine, format_turn_id
 from turncontext.reports.timeline import (
     WITHIN_THE_TURN,
     Citation,
@@ -21,138 +26,179 @@ from turncontext.reports.timeline import (
     TimelineTurn,
 )
 from turncontext.rules.statements import Statement, is_value_of
-from turncontext.session.entries import items_of
-from turncontext.session.records import Origin
-from turncontext.session.state import SessionState
+from turncontext.session.entries import decode_items
+from turncontext.session.records import Origin, Record
 from turncontext.tokens import estimate_item_tokens
 
+# The kinds of record after which the history is ready to be sent.
 _COMPLETE_A_REQUEST = ("turn", "prompt", "mid_turn_compaction")
 
 
-class LogCharter:
-    def __init__(self, start: SessionState) -> None:
-        self._auditor = LogAuditor(start, redact=False)
+class _SurvivingTurn(NamedTuple):
+    turns: int  # how many the session had at the time; a rollback to fewer undoes this one
+    turn: TimelineTurn
+
+
+class _OutlivingRequest(NamedTuple):
+    """A request made after a rollback. It is listed under the turn that was rolled back."""
+
+    turns: int  # as for `_SurvivingTurn`
+    request: TimelineRequest
+
+
+class LogTimelineBuilder:
+    """Is given a log's lines in order, and builds the timeline."""
+
+    def __init__(self) -> None:
+        self._auditor = LogAuditor(redact=False)
         self._chart = Chart()
-        # Each with the session's count of turns at the time, which a damaged line cannot shift.
-        self._surviving: list[tuple[int, TimelineTurn]] = []
-        self._outliving: list[tuple[int, TimelineRequest]] = []
+        self._surviving: list[_SurvivingTurn] = []
+        self._outliving: list[_OutlivingRequest] = []
         self._settings: SettingsBySection = {}
-        self._settings_lines: dict[str, int] = {}
-        self._statements: tuple[Citation, ...] = ()  # at the last request
-        self._sizes = [0]  # the tokens of the window's first 0, 1, 2… entries
+        self._settings_lines: dict[str, int] = {}  # where each section got its value
+        self._citations: tuple[Citation, ...] = ()  # at the last request
+        self._token_totals = [0]  # the tokens of the history's first 0, 1, 2... entries
 
     def read(self, line: LogLine) -> None:
-        faults, record = self._auditor.read(line), line.step.record
-        self._chart.bytes[record.op if record else "damaged"] += line.step.size
+        """Take in the log's next line."""
+        faults = self._auditor.read(line)
+        record = line.record
         if record is None:
+            self._chart.bytes["damaged"] += line.size
             return
-        what = record.reason or record.op
+        self._chart.bytes[record.op] += line.size
         self._follow_settings(line)
-        self._follow_size(line, is_checkpoint=record.op == "checkpoint")
-        self._follow_turns(line, what)
+        self._follow_tokens(line)
+        self._follow_turns(line, record)
         if not self._chart.turns:
-            if record.origin or what in ("adoption", "prompt"):
+            if record.origin or record.kind in ("adoption", "prompt"):
                 self._chart.inherit(self._settings)
-        elif what in _COMPLETE_A_REQUEST:
-            self._add_request(line.number, line.step.after.turns, faults)
+        elif record.kind in _COMPLETE_A_REQUEST:
+            self._add_request(line, faults)
         if record.origin:
             self._mark_origin(line, record.origin)
         else:
-            self._mark(line, what)
+            self._mark_event(line, record)
 
-    def timeline(self, name: str) -> Timeline:
+    def build_timeline(self, name: str, dialect: str | None) -> Timeline:
+        """Return the timeline of the lines read. Call it once."""
         if not self._chart.turns:
             self._chart.inherit(self._settings)
-        return self._chart.timeline(self._auditor.report(name))
+        return self._chart.timeline(self._auditor.build_report(name, dialect))
 
-    def _follow_turns(self, line: LogLine, what: str) -> None:
-        """Goes by the counts in each record, since a turn's start or a rollback may be lost."""
-        number, count, turns = line.turn_number, line.step.after.turns, self._chart.turns
-        kept = count - (what == "turn")
-        while self._surviving and self._surviving[-1][0] > kept:
-            self._surviving.pop()[1].rolled_back = True
-        while self._outliving and self._outliving[-1][0] > kept:
-            self._outliving.pop()[1].outlives_turn = False
-        is_new = number > (turns[-1].number if turns else 0)
-        if what == "turn" or (is_new and what in _COMPLETE_A_REQUEST):
-            turn = self._chart.add_turn(number, turn_id(number), line.number)
-            self._surviving.append((count, turn))
+    def _follow_turns(self, line: LogLine, record: Record) -> None:
+        """Mark what the record shows to be rolled back, and add the turn that it starts."""
+        while self._surviving and self._surviving[-1].turns > record.earlier_turns:
+            self._surviving.pop().turn.rolled_back = True
+        while self._outliving and self._outliving[-1].turns > record.earlier_turns:
+            self._outliving.pop().request.outlives_turn = False
+        number = line.turn_number
+        last_number = self._chart.turns[-1].number if self._chart.turns else 0
+        # A turn whose start was lost is listed from its first request that is left.
+        is_first_trace = number > last_number and record.kind in _COMPLETE_A_REQUEST
+        if record.op == "turn" or is_first_trace:
+            turn = self._chart.add_turn(number, format_turn_id(number), line.number)
+            self._surviving.append(_SurvivingTurn(record.turns, turn))
 
-    def _add_request(self, line: int, turns: int, faults: list[RequestFault]) -> None:
+    def _add_request(self, line: LogLine, faults: list[RequestFault]) -> None:
         in_force = self._auditor.statements.by_section.values()
-        said = tuple(sorted(in_force, key=lambda one: one.line))
-        if said != self._statements:
-            self._statements = said
-        tokens, lines = self._sizes[-1], self._settings_lines
-        self._chart.add_request(
-            SeenRequest(line, tokens, self._statements, self._settings, lines, faults)
+        citations = tuple(sorted(in_force, key=lambda citation: citation.line))
+        if citations != self._citations:  # requests with equal citations share one tuple
+            self._citations = citations
+        request = SeenRequest(
+            line=line.number,
+            tokens=self._token_totals[-1],
+            statements=self._citations,
+            settings=self._settings,
+            settings_lines=self._settings_lines,
+            faults=faults,
         )
+        self._chart.add_request(request)
         turn = self._chart.turns[-1]
-        if turn.rolled_back and turn.requests[-1].line == line:
-            turn.requests[-1].outlives_turn = True
-            self._outliving.append((turns, turn.requests[-1]))
+        last = turn.requests[-1]
+        was_added = last.line == line.number  # the chart leaves out one that is like the last
+        if turn.rolled_back and was_added:
+            last.outlives_turn = True
+            self._outliving.append(_OutlivingRequest(line.after.turns, last))
 
     def _follow_settings(self, line: LogLine) -> None:
-        old, new = line.step.before.settings, line.step.after.settings
+        old = line.before.settings
+        new = line.after.settings
         if old is new:
             return
-        changed = {s for s in {*old, *new} if old.get(s) != new.get(s)}
+        changed = {section for section in {*old, *new} if old.get(section) != new.get(section)}
         self._settings_lines |= dict.fromkeys(changed, line.number)
-        self._settings = {
-            section: _fields(section, new[section])
-            if section in changed
-            else self._settings[section]
-            for section in _in_send_order(new)
-        }
+        settings = {}
+        for section in _list_in_send_order(new):
+            if section in changed:
+                settings[section] = _build_fields(section, new[section])
+            else:
+                settings[section] = self._settings[section]
+        self._settings = settings
 
-    def _follow_size(self, line: LogLine, is_checkpoint: bool) -> None:
-        """Only the entries that are new are measured."""
-        window, sizes = line.step.after.window, self._sizes
-        del sizes[1 if is_checkpoint else window.standing.size + 1 :]
-        for item in items_of(window.entries[len(sizes) - 1 :]):
-            sizes.append(sizes[-1] + estimate_item_tokens(item))
+    def _follow_tokens(self, line: LogLine) -> None:
+        """Drop the totals of the entries that are gone, and measure only the new ones."""
+        history = line.after.history
+        totals = self._token_totals
+        entries_kept = 0 if line.is_checkpoint else history.size
+        del totals[entries_kept + 1 :]
+        for item in decode_items(history.list_entries(start=len(totals) - 1)):
+            totals.append(totals[-1] + estimate_item_tokens(item))
 
     def _mark_origin(self, line: LogLine, origin: Origin) -> None:
-        """A fork's log copies its parent's lines, while a sub-agent's starts from a checkpoint."""
         parent = origin.session or "a session in memory"
         if origin.kind == "spawn":
             detail = f"a sub-agent of {parent}, which had {origin.turn} turn(s)"
         else:
-            for turn in takewhile(lambda turn: not turn.inherited, reversed(self._chart.turns)):
-                turn.inherited = True
             detail = f"from {parent}, with {origin.turn} of its turns"
+            # A fork's log begins with its parent's lines, so every turn so far is inherited.
+            for turn in reversed(self._chart.turns):
+                if turn.inherited:
+                    break
+                turn.inherited = True
         mark = Mark(origin.kind, line.turn_number, line.number, detail, origin.session)
         self._chart.marks.append(mark)
 
-    def _mark(self, line: LogLine, what: str) -> None:
-        marks, turn = self._chart.marks, line.turn_number
-        if what == "rollback":
-            count = line.step.before.turns - line.step.after.turns
-            marks.append(Mark("rollback", turn, line.number, f"{count} turn(s)"))
-        elif what == "adoption":
-            marks.append(Mark("adoption", turn, line.number))
-        elif what.endswith("compaction"):
-            detail = "" if what == "compaction" else WITHIN_THE_TURN
-            marks.append(Mark("compaction", turn, line.number, detail))
+    def _mark_event(self, line: LogLine, record: Record) -> None:
+        match record.kind:
+            case "rollback":
+                count = line.before.turns - line.after.turns
+                mark = Mark("rollback", line.turn_number, line.number, f"{count} turn(s)")
+            case "adoption":
+                mark = Mark("adoption", line.turn_number, line.number)
+            case "compaction":
+                mark = Mark("compaction", line.turn_number, line.number)
+            case "mid_turn_compaction" | "provider_compaction":
+                mark = Mark("compaction", line.turn_number, line.number, WITHIN_THE_TURN)
+            case _:
+                return
+        self._chart.marks.append(mark)
 
 
-def _in_send_order(settings: Mapping[str, Statement]) -> list[str]:
+def _list_in_send_order(settings: Mapping[str, Statement]) -> list[str]:
     return sorted(settings, key=lambda section: send_order(section, settings[section].role))
 
 
-def _fields(section: str, statement: Statement) -> SectionFields:
-    """In the order of the class's fields, since a persistent map's differs from run to run."""
+def _build_fields(section: str, statement: Statement) -> SectionFields:
+    """Return a section's value by field, or its text if the log has no value for it.
+
+    The fields are in their class's order, since a persistent map's differs from run to run.
+    """
+    # The value of a statement that can be amended is plain data already.
     value = statement.value if statement.form else thaw(statement.value)
     if not isinstance(value, dict):
         return {"text": statement.text}
     if is_value_of(State, value):
         return {name: value[name] for name in State.__struct_fields__}
     declared = SECTIONS.get(section, Section).__struct_fields__
-    names = [*(name for name in declared if name in value), *sorted(value.keys() - declared)]
-    return {name: _sorted(value[name]) for name in names if value[name] not in (None, [])}
+    names = [name for name in declared if name in value]
+    names += sorted(value.keys() - declared)
+    return {name: _sort_keys(value[name]) for name in names if value[name] not in (None, [])}
 
 
-def _sorted(value: object) -> object:
+def _sort_keys(value: object) -> object:
     if isinstance(value, dict):
-        return {key: _sorted(value[key]) for key in sorted(value)}
-    return list(map(_sorted, value)) if isinstance(value, list) else value
+        return {key: _sort_keys(value[key]) for key in sorted(value)}
+    if isinstance(value, list):
+        return list(map(_sort_keys, value))
+    return value

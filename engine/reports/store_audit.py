@@ -12,16 +12,23 @@ from turncontext.session.stores.interface import Store
 def audit_store(
     store: Store, names: Sequence[str], *, redact: bool = False
 ) -> Iterator[FileReport | Unusable]:
-    """The named sessions, or else all. A bad session does not stop the rest; a lost server does."""
+    """Yield a report for each named session, or for every session if `names` is empty.
+
+    A session that is missing or unreadable gives an `Unusable`, and does not stop the rest.
+
+    Raises:
+        StoreUnavailable: The store's server cannot be reached.
+    """
     for name in dict.fromkeys(names) or store.names():
-        shown = "(redacted)" if redact else name
+        shown_name = "(redacted)" if redact else name
         try:
             report = LogSource.in_store(store, name).audit(redact)
-            yield redacted(report) if redact else report
         except (SessionNotFound, SessionConflict):
-            if names:  # otherwise it was deleted after it was listed, as happens in a live service
-                yield Unusable(shown, "there is no such session")
+            # In a live service, a session may be deleted after it was listed. That is no fault.
+            if names:
+                yield Unusable(shown_name, "there is no such session")
         except UnreadableLog:
-            yield Unusable(
-                shown, "its header is damaged, or it is not from this or an earlier turncontext"
-            )
+            problem = "its header is damaged, or it is not from this or an earlier turncontext"
+            yield Unusable(shown_name, problem)
+        else:
+            yield redacted(report) if redact else report

@@ -25,11 +25,11 @@ from turncontext.context import TurnContext
 from turncontext.dialects import Dialect
 from turncontext.fragments.base import Fragment, Item
 from turncontext.session.compaction import checked_result
+from turncontext.session.history import History
 from turncontext.session.session import Input, Replacement, Session, TokenCounter
 from turncontext.session.stores.access import Name
 from turncontext.session.stores.forks import after_fork
 from turncontext.session.stores.interface import Store
-from turncontext.session.history import History
 from turncontext.tokens import estimate_item_tokens
 from turncontext.visibility import TurnItem
 

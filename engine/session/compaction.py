@@ -20,7 +20,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from turncontext.fragments.blocks import section_blocks
+from turncontext.fragments.blocks import find_section_blocks
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.wording import Wording
@@ -81,7 +81,9 @@ def compact_by_provider(
     if not shape.format.whole_turns:
         for exchange in _find_exchanges_with_open_calls(earlier, "now", "later", "hosted"):
             # What the model said before its reasoning and its calls is not needed.
-            replies = dropwhile(lambda reply: not (reply.calls or reply.unfinished), exchange.replies)
+            replies = dropwhile(
+                lambda reply: not (reply.calls or reply.unfinished), exchange.replies
+            )
             messages = [*replies, *exchange.answers]
             entries += rebuild_entries(message for message in messages if not message.compacts)
     entries += output[item_index + 1 :]
@@ -207,7 +209,7 @@ def _doubt_sections_in_user_text(history: History, kept: Sequence[LogEntry]) -> 
     for message in read_messages(history.shape, kept):
         if message.by_user:
             for text in message.texts:
-                sections.update([block.section for block in section_blocks(text)])
+                sections.update([block.section for block in find_section_blocks(text)])
     beliefs = history.ledger.beliefs
     return doubt_all({section: beliefs[section] for section in beliefs if section in sections})
 

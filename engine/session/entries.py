@@ -17,10 +17,10 @@ import msgspec
 from msgspec.structs import replace
 
 from turncontext.fragments.base import Fragment, Item
-from turncontext.fragments.blocks import whole_blocks
+from turncontext.fragments.blocks import find_whole_blocks
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.fragments.checks import invalid
-from turncontext.fragments.internal import Ending, InternalContext, source_of
+from turncontext.fragments.internal import Ending, InternalContext, read_source
 from turncontext.fragments.markers import defuse
 from turncontext.fragments.wording import Wording
 from turncontext.session.errors import ForeignRecord
@@ -202,7 +202,7 @@ def find_active_sources(shape: Shape, entries: Iterable[LogEntry]) -> set[str]:
     has_ended: dict[str, bool] = {}
     for message in read_messages(shape, (entry for entry in entries if entry.by == "harness")):
         for text in message.texts:
-            found = (source_of(block.text) for block in whole_blocks(text))
+            found = (read_source(block.text) for block in find_whole_blocks(text))
             has_ended.update(filter(None, found))
     return {source for source in has_ended if not has_ended[source]}
 

@@ -17,9 +17,14 @@ from typing import NamedTuple
 
 from turncontext.session.errors import NoSuchTurn
 from turncontext.session.records import Record, decode_record, read_shape, salvage_record
-from turncontext.session.state import SessionState, apply_damage, apply_record, build_empty_state
-from turncontext.session.stores.bookmarks import BookmarkedLog
-from turncontext.session.stores.interface import Log
+from turncontext.session.state import (
+    OPS_WITH_REQUEST_SHAPE,
+    SessionState,
+    apply_damage,
+    apply_record,
+    build_empty_state,
+)
+from turncontext.session.stores.interface import BookmarkedLog, Log
 from turncontext.wire.shape import Shape
 
 _MODEL_OUTPUT = ("record", "provider_compaction")
@@ -143,8 +148,9 @@ def replay_first_request(
         later_lines: The rest of the log. Only as much is read as is needed.
     """
     records = _select_records_before_request(filter(None, map(decode_record, later_lines)))
-    if records:
-        shape = read_shape(header_shape, records[-1])
+    requests = [record for record in records if record.op in OPS_WITH_REQUEST_SHAPE]
+    if requests:
+        shape = read_shape(header_shape, requests[-1])
     else:
         shape = _find_last_shape(header_shape, lines) or header_shape
     state = apply_lines(build_empty_state(header_shape, shape), lines)

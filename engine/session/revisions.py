@@ -24,7 +24,7 @@ from pyrsistent import thaw
 
 from turncontext.fragments.markers import defuse
 from turncontext.fragments.wording import Wording
-from turncontext.rules.amendments.line_diff import hunks_between
+from turncontext.rules.amendments.line_diff import find_hunks
 from turncontext.rules.statements import Statement
 
 # A start and an end in the old text, in code points, and the text that replaces that span.
@@ -84,7 +84,7 @@ def _find_edits(old: str, new: str, piece: re.Pattern[str]) -> list[Edit]:
     offsets = list(accumulate(map(len, old_pieces), initial=shared_start))
     return [
         (offsets[hunk.start], offsets[hunk.end], "".join(hunk.lines))
-        for hunk in hunks_between(old_pieces, new_pieces)
+        for hunk in find_hunks(old_pieces, new_pieces)
     ]
 
 

@@ -38,9 +38,8 @@ from turncontext.session.records import (
 )
 from turncontext.session.retention import Retention
 from turncontext.session.state import SessionState, apply_record, build_empty_state
-from turncontext.session.stores.hold import Hold
+from turncontext.session.stores.access import Hold, Name, checked_name, store_or_files
 from turncontext.session.stores.interface import Log, Store
-from turncontext.session.stores.locating import Name, checked_name, store_or_files
 from turncontext.session.stores.memory import MemoryStore
 from turncontext.tokens import estimate_item_tokens
 from turncontext.visibility import TurnItem
@@ -226,7 +225,7 @@ class Session:
             )
 
     def add_input(self, input: Input) -> None:
-        """Append more from the user to the current turn. During a tool call it waits for the result.
+        """Append more from the user to the current turn. It waits for an open call's result.
 
         Args:
             input: As for `start_turn`.

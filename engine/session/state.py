@@ -33,6 +33,8 @@ from turncontext.session.revisions import apply_revision
 from turncontext.wire.shape import Shape
 
 NO_SETTINGS = Statements({}, Options())
+# A request has the shape of the last record with one of these operations. `prompt` sees to that.
+OPS_WITH_REQUEST_SHAPE = ("turn", "prompt", "checkpoint")
 
 
 class RestorePoint(msgspec.Struct, frozen=True):
@@ -154,7 +156,7 @@ def _apply_to_history(history: History, record: Record) -> History:
 
 def _apply_to_shapes(shapes: LoggedShapes, record: Record) -> LoggedShapes:
     shape = read_shape(shapes.header, record)
-    if record.op in ("turn", "prompt", "checkpoint"):
+    if record.op in OPS_WITH_REQUEST_SHAPE:
         return LoggedShapes(shapes.header, last_record=shape, last_request=shape)
     return replace(shapes, last_record=shape)
 

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.events import TurnAborted
-from turncontext.fragments.internal import Ending, not_inherited
+from turncontext.fragments.internal import Ending, end_inherited_context
 from turncontext.fragments.wording import Wording
 from turncontext.rules.beliefs import Belief
 from turncontext.rules.statements import Statement, Statements
-from turncontext.rules.updates import find_missing_items
+from turncontext.rules.updates import find_updates, render_updates
 from turncontext.session.entries import (
     answer_abandoned_calls,
     build_entry,
@@ -169,7 +169,9 @@ def spawn(
     # A goal in a history that the parent adopted is not marked as durable.
     adopted_goal = find_active_sources(shape, inherited) & {"goal"}
     sources = sorted({*ledger.durable, *ledger.endings_owed, *adopted_goal})
-    notices = [build_event_entry(shape, not_inherited(one, wording), wording) for one in sources]
+    notices = [
+        build_event_entry(shape, end_inherited_context(one, wording), wording) for one in sources
+    ]
     _, stored_adoption = round_trip(adoption)
     child = apply_record(empty, stored_adoption)
     return [adoption, start_turn(child, wanted, [*notices, *given], wording)]
@@ -212,7 +214,7 @@ def preview_prompt(state: SessionState, wanted: Statements, wording: Wording) ->
 
 def build_updates(history: History, wanted: Statements, wording: Wording) -> list[LogEntry]:
     """Return the entries that make what `history` has told the model equal to `wanted`."""
-    items = find_missing_items(history.ledger.beliefs, wanted, wording)
+    items = render_updates(find_updates(history.ledger.beliefs, wanted), wording)
     return [build_entry("harness", history.shape.convert(item)) for item in items]
 
 

@@ -1,4 +1,8 @@
-"""What the library needs to know of a message, whichever format it is in."""
+"""What the library needs to know of a message, whichever format it is in.
+
+A `Format` reads a provider's message into a `Message`. Code outside the formats works with these
+structs, and never looks into the provider's own fields.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -8,20 +12,22 @@ import msgspec
 # "tool" is a message that holds nothing but tool output, whatever its role on the wire.
 Speaker = Literal["user", "developer", "system", "model", "tool"]
 
-# When a call is answered:
-#   now     by the harness, before anything else is said
-#   paused  by the server, and no text may be sent until then
-#   later   by the harness, in any later request
-#   hosted  by the server, at any time
+# Who answers a call, and when:
+#   now     the harness, before anything else is said
+#   paused  the server, and no text may be sent until then
+#   later   the harness, in any later request
+#   hosted  the server, at any time
 Answered = Literal["now", "paused", "later", "hosted"]
 
 Side = Literal["before", "after"]
 
-# The kind of a call that is only referred to, and so may be what any result answers.
+# The kind of a call that a message only refers to, by id. Any result may be the answer to it.
 UNSEEN = "unseen"
 
 
 class Call(msgspec.Struct, frozen=True, gc=False):
+    """A tool call that a message makes."""
+
     kind: str  # only a result of the same kind answers it
     id: str | None
     name: str | None
@@ -30,34 +36,56 @@ class Call(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def label(self) -> str:
+        """The id, or else the tool's name. Results are matched by it, and errors show it."""
         return str(self.id or self.name or "")
 
 
 class Result(msgspec.Struct, frozen=True, gc=False):
+    """The result of a tool call, as a message gives it."""
+
     kind: str
     id: str | None
     name: str | None  # given only by formats whose calls may have no id
-    part: Any
+    part: Any  # the part of the message that holds the result, or the message itself
     output: Any
     is_final: bool = True  # false if more results will follow for the same call
 
     @property
     def label(self) -> str:
+        """The `label` of the call that it answers."""
         return str(self.id or self.name or "")
 
 
+class Entry(msgspec.Struct, frozen=True, gc=False):
+    """The base of what a keeper of messages, such as a session, stores each message in.
+
+    `wire` never looks into one. It only carries it from a message to that message's changed copy.
+    """
+
+
 class Message(msgspec.Struct, frozen=True, gc=False):
-    """`raw` is the caller's own object, which is never changed."""
+    """One message of any format, as the library reads it.
+
+    Attributes:
+        raw: The caller's own object, which is never changed.
+        texts: The texts that may hold blocks. The model's and a tool's are never among them.
+        unfinished: Parts that a provider refuses unless more of the reply follows: reasoning, or
+            an empty reply.
+        compacts: It is a provider's compaction item, and stands for everything before it.
+        must_be_last: The provider takes it only at the very end of a request.
+        by_user: It is known to be the user's own, even if it looks like an update.
+        entry: In a session, the log entry that it was read from.
+        side: In an adapter, marks an update, and says on which side of the user's message it goes.
+    """
 
     raw: Any
     speaker: Speaker
-    texts: Sequence[str] = ()  # never those of the model or a tool
+    texts: Sequence[str] = ()
     calls: Sequence[Call] = ()
     results: Sequence[Result] = ()
-    # Parts that a provider refuses unless more of the reply follows: reasoning, or an empty reply.
     unfinished: Sequence[Any] = ()
-    compacts: bool = False  # it stands for everything before it
+    compacts: bool = False
     must_be_last: bool = False
-    by_user: bool = False  # it is the user's own, whatever it looks like
-    entry: Any = None
+    by_user: bool = False
+    entry: Entry | None = None
     side: Side | None = None
