@@ -20,6 +20,7 @@ from pyrsistent import PList, plist
 
 from turncontext.rules.beliefs import Belief, doubt_all
 from turncontext.rules.statements import Options, Statements, freeze_value
+from turncontext.session.errors import ForeignRecord
 from turncontext.session.history import (
     History,
     abandon_due_calls,
@@ -82,8 +83,10 @@ def apply_record(state: SessionState, record: Record) -> SessionState:
     """Return the state once `record` has followed.
 
     Raises:
-        ForeignRecord: The record holds a message or a role that no session writes.
+        ForeignRecord: The record holds a count, a role or a message that no session writes.
     """
+    if record.earlier_turns < 0 or record.turns > record.started:
+        raise ForeignRecord(f"record {record.seq} of the log has an impossible count of turns")
     if record.op == "checkpoint":
         empty = build_empty_state(state.shapes.header, state.history.shape)
         state = replace(empty, turns=record.turns, turns_at_checkpoint=record.turns)

@@ -169,9 +169,8 @@ def spawn(
     # A goal in a history that the parent adopted is not marked as durable.
     adopted_goal = find_active_sources(shape, inherited) & {"goal"}
     sources = sorted({*ledger.durable, *ledger.endings_owed, *adopted_goal})
-    notices = [
-        build_event_entry(shape, end_inherited_context(one, wording), wording) for one in sources
-    ]
+    endings = (end_inherited_context(source, wording) for source in sources)
+    notices = [build_event_entry(shape, ending, wording) for ending in endings]
     _, stored_adoption = round_trip(adoption)
     child = apply_record(empty, stored_adoption)
     return [adoption, start_turn(child, wanted, [*notices, *given], wording)]

@@ -89,7 +89,8 @@ def test_the_timeline(session, log):
     ]
     assert {said.line for said in result.turns[2].statements} == {8}
     assert result.turns[0].tokens < result.turns[1].tokens == result.turns[2].tokens
-    assert sum(result.bytes_by_type.values()) == log.stat().st_size - len(HEADER) - 1
+    _, _, records = log.read_bytes().partition(b"\n")
+    assert sum(result.bytes_by_type.values()) == len(records)
 
 
 def test_unpaired_items(session, log):
@@ -173,7 +174,9 @@ def test_a_statement_that_a_rollback_brings_back_has_its_first_line(session, log
     [
         b'1,"entries":[{"by":"user","item":5}]',
         b'1,"entries":[{"by":"user","item":{"role":"user","n":1e999}}]',
+        b'1,"shape":{"role":"nobody","placement":"before"}',
         b"1" + b"0" * 19,
+        b"-1",
     ],
 )
 @pytest.mark.parametrize("read", [replay, audit, timeline])
@@ -183,6 +186,13 @@ def test_a_record_with_a_checksum_that_turncontext_cannot_have_written(log, fiel
     with contextlib.suppress(UnreadableLog):
         result = read(log)
         assert result.damaged_lines if read is replay else result.findings
+
+
+def test_a_fault_of_our_own_is_not_blamed_on_the_log(session, log, monkeypatch):
+    turn(session, PLANNING)
+    monkeypatch.setattr("turncontext.reports.log_audit.find_updates", None)
+    with pytest.raises(TypeError):
+        audit(log)
 
 
 def test_a_fork_says_where_it_came_from(session, log, tmp_path):

@@ -12,7 +12,7 @@ from tests.formats import WRITERS, Heard, as_read, every_format, every_placement
 from tests.integrations import wire_replies
 from tests.integrations.loopback import Reply
 from turncontext import CollaborationMode, InvalidValue, Permissions, Session, TurnContext
-from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini, Responses
+from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini
 from turncontext.session import FileStore, MemoryStore, Store, UnreadableLog
 from turncontext.session.postgres import PostgresStore
 
@@ -156,31 +156,12 @@ class TestTheLog:
                 Session.open(tmp_path / name, dialect=Gemini())
             Session.open(tmp_path / name).close()  # and the refusal left no lock
 
-    @pytest.mark.parametrize(
-        ("dialect", "version"), [(None, 1), (Responses(), 1), (Responses(role="user"), 2)]
-    )
-    def test_only_what_the_first_release_reads_right_has_its_version(
-        self, tmp_path, dialect, version
-    ):
-        (tmp_path / "log").touch()
-        Session.open(tmp_path / "log", dialect=dialect).close()
-        assert json.loads((tmp_path / "log").read_text())["version"] == version
-
     def test_a_dialect_that_is_not_known_asks_for_an_upgrade(self, tmp_path):
         dialect = {"name": "new", "role": "user", "placement": "before"}
         header = {"format": "turncontext", "version": 2, "dialect": dialect}
         (tmp_path / "log").write_text(json.dumps(header) + "\n")
         with pytest.raises(UnreadableLog, match="upgrade turncontext"):
             Session.open(tmp_path / "log")
-
-    def test_it_can_go_on_in_another_role_and_placement(self, tmp_path):
-        with Session.open(tmp_path / "log", dialect=ChatCompletions()) as session:
-            session.start_turn(PLAN, "One.")
-            session.record(CHAT.reply())
-        with Session.open(tmp_path / "log", dialect=ChatCompletions(placement="inline")) as session:
-            session.start_turn(BUILD, "Two.")
-            first, _, second = session.prompt()
-        assert "mode is plan" in first["content"] and "<withdrawn/>" in second["content"]
 
 
 @every_format

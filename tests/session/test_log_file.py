@@ -70,7 +70,8 @@ def test_it_is_private_json_lines_with_the_documented_checksum(log):
     write_turns(log)
     header, *lines = log.read_bytes().splitlines()
     assert stat.S_IMODE(log.stat().st_mode) == 0o600
-    assert json.loads(header) == {"format": "turncontext", "version": 1}
+    dialect = {"name": "responses", "role": "developer", "placement": "before"}
+    assert json.loads(header) == {"format": "turncontext", "version": 2, "dialect": dialect}
     assert [json.loads(line)["op"] for line in lines] == ["turn", "record"] * 4
     for line in lines:
         assert json.loads(line)["crc"] == f"{zlib.crc32(line.rpartition(b',')[0]):08x}"

@@ -6,7 +6,7 @@ import pytest
 
 from tests.folding import beliefs
 from tests.items import said
-from turncontext import Session, Skills, State, TurnContext, UserInstructions
+from turncontext import Session, Skills, State, TurnContext, UserInstructions, Wording
 from turncontext.session import LogDamageWarning
 
 
@@ -67,7 +67,13 @@ def test_a_revision_whose_base_was_lost_says_nothing_false(tmp_path):
         assert session.context == context(2)
 
 
-def test_a_reader_that_ignores_revisions_finds_no_stale_value(tmp_path):
-    for statement in json.loads(written(tmp_path / "log", 2)[-1])["settings"].values():
-        assert statement["value"] is None
-        assert "is not available" in statement["text"]
+@pytest.mark.parametrize("own_words", [None, "Lost."])
+def test_a_stand_in_has_no_value_and_is_in_the_contexts_wording(tmp_path, own_words):
+    wording = Wording({"unavailable": own_words} if own_words else {})
+    with Session.open(tmp_path / "log") as session:
+        for turn in range(2):
+            session.update(context(turn).replace(wording=wording))
+    stand_in = json.loads((tmp_path / "log").read_bytes().splitlines()[-1])["settings"]["shop"]
+    built_in = "This section's content is not available. Earlier statements may be out of date."
+    assert stand_in["value"] is None
+    assert stand_in["text"].splitlines()[1:-1] == [own_words or built_in]
