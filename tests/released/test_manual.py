@@ -28,7 +28,16 @@ class Upgrade(NamedTuple):
 
 
 # For example: Upgrade("README.md", "ChatCompletions()", 'ChatCompletions(role="developer")')
-UPGRADES: list[Upgrade] = []
+UPGRADES: list[Upgrade] = [
+    # A new log has the header of format 2. One that is created with `HEADER` keeps format 1's.
+    Upgrade(
+        "docs/log-format.md",
+        "with Session.open(",
+        "from turncontext.session import HEADER, FileStore\n"
+        'FileStore().ensure("thread.jsonl", HEADER)\n'
+        "with Session.open(",
+    ),
+]
 
 
 def upgrade(program, source):
