@@ -9,7 +9,7 @@ import pytest
 from tests.codex import rollouts as r
 from turncontext.codex import NotARollout, UnreadableRollout, audit, replay, timeline
 from turncontext.reports.codex.reading import line_file
-from turncontext.reports.codex.reading.header import ReleaseRules, RolloutHeader
+from turncontext.reports.codex.reading.rollout import ReleaseRules, RolloutHeader
 from turncontext.reports.codex.reading.settings import merge_patch
 
 
@@ -38,12 +38,12 @@ SAVED_AS = {
 }
 
 
-@pytest.mark.parametrize("block", [7, line_file._BLOCK])
+@pytest.mark.parametrize("block", [7, line_file._BLOCK_BYTES])
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_however_it_was_saved(tmp_path, monkeypatch, form, block):
     clean = sample().save(tmp_path)
     wanted = replay(clean).history, replay(clean, 2).history
-    monkeypatch.setattr(line_file, "_BLOCK", block)
+    monkeypatch.setattr(line_file, "_BLOCK_BYTES", block)
     (path := tmp_path / "saved").write_bytes(SAVED_AS[form](clean.read_bytes()))
     assert (replay(path).history, replay(path, 2).history) == wanted
     assert r.texts(wanted[0])[0] == "Café ☕"

@@ -8,54 +8,27 @@ from typing import Any, NamedTuple
 from turncontext.context import TurnContext
 from turncontext.fragments.base import Item
 from turncontext.fragments.errors import InvalidValue
-from turncontext.reports.codex.judging.beliefs import Beliefs
-from turncontext.reports.codex.reading.entries import MODEL_MADE, CodexEntry
+from turncontext.reports.codex.mismatches import ModelInstructions
+from turncontext.reports.codex.reading.entries import MODEL_KINDS, CodexEntry
 from turncontext.reports.codex.reading.line_file import LineFile
 from turncontext.reports.codex.reading.records import STAMP_KEY
 from turncontext.reports.codex.reading.rollout import Rollout
 from turncontext.reports.codex.reading.settings import CodexSettings
 from turncontext.reports.codex.reading.statements import ENVIRONMENT_FACTS, CodexStatement
-from turncontext.reports.codex.replaying.observer import Observer, ThreadEvent
-from turncontext.reports.codex.replaying.request import request_items
-from turncontext.reports.codex.replaying.thread import Thread
+from turncontext.reports.codex.request import build_request
+from turncontext.reports.codex.thread import Observer, Thread, ThreadEvent
 from turncontext.session.session import Session
 from turncontext.session.stores.interface import Store
 
-_PROJECT_TEXT = re.compile("<(?:INSTRUCTIONS|user_instructions)>(.*)", re.DOTALL)
+_PROJECT_INSTRUCTIONS = re.compile("<(?:INSTRUCTIONS|user_instructions)>(.*)", re.DOTALL)
 
 
 class Imported(NamedTuple):
+    """What `import_rollout` returns."""
+
     session: Session
     context: TurnContext
     base_instructions: str | None  # the system prompt, which is not part of the history
-
-
-class _StatedSettings(Observer):
-    """Gathers what some releases record nowhere but in the history, compacted parts included."""
-
-    def __init__(self, rollout: Rollout) -> None:
-        self.thread = Thread(rollout, self)
-        self.beliefs = Beliefs(rollout.header)
-        self.stated: dict[str, dict[str, Any]] = {}
-
-    def on_statement(self, statement: CodexStatement, previous: CodexStatement | None) -> None:
-        self.beliefs.learn(statement)
-        section, fields = statement.section, {}
-        if section == "environment":
-            fields = {
-                n: html.unescape(v) for n in ENVIRONMENT_FACTS if (v := statement.facts.get(n))
-            }
-        elif section == "user_instructions" and (found := _PROJECT_TEXT.search(statement.text)):
-            fields = {"text": found[1].rpartition("</")[0].strip()}
-        elif section == "permissions":
-            named = ("sandbox", "approval", "network_access")
-            fields = {n: v for n in named if (v := statement.facts.get(n)) is not None}
-        if fields:
-            self.stated[section] = self.stated.get(section, {}) | fields
-
-    def on_event(self, event: ThreadEvent) -> None:
-        if event.kind == "session":
-            self.beliefs, self.stated = Beliefs(self.thread.header), {}
 
 
 def import_rollout(
@@ -64,72 +37,140 @@ def import_rollout(
     *,
     store: Store | None = None,
 ) -> Imported:
-    """A session with the rollout's history and its last recorded settings.
+    """Make a session that continues a Codex thread. The rollout is only read.
 
-    It lives in memory unless it has a `name`, which is as for `Session.open` and must be new.
-    Its next request states whatever the history lacks or has wrong. Tool calls that a provider
-    may refuse are left out, with their outputs.
+    The session holds the history that `replay` gives, less any tool calls that a provider may
+    refuse, with their outputs. Its next request states whatever that history lacks or has wrong.
+
+    Args:
+        path: A rollout, plain or compressed with zstd.
+        name: Where to keep the session: a new file, or a new name in `store`. With none, the
+            session lives in memory.
+        store: The store to keep it in. It needs a `name`.
+
+    Returns:
+        The open session; the last recorded settings, which are its context; and the base
+        instructions, to send as the system prompt, or None if the file has none.
+
+    Raises:
+        NotARollout: The file is not a Codex rollout.
+        UnreadableRollout: The file is past a limit, or a parent is missing or unusable.
+        InvalidValue: A recorded setting cannot be used, or `store` comes without a `name`.
+        SessionExists: The name is taken.
+        OSError: The file cannot be opened.
     """
-    rollout = Rollout(LineFile(os.fspath(path)))
-    reader = _StatedSettings(rollout)
-    thread = reader.thread
-    thread.read()
-    items = request_items(thread, _without_flawed_calls(thread.history.entries))
-    try:
-        context = TurnContext.from_dict(_sections(reader, thread.settings or CodexSettings()))
-    except InvalidValue as error:
-        raise InvalidValue(f"{rollout.path} has a setting that cannot be used: {error}") from None
+    thread = Thread(Rollout(LineFile(os.fspath(path))))
+    stated = _StatedSettings()
+    thread.read(stated)
+    items = build_request(thread, _remove_flawed_calls(thread.history.entries))
+    context = _build_context(thread, stated)
     session = Session()
-    session.adopt(map(_sendable, items), context)
+    session.adopt(map(_remove_private_fields, items), context)
     if name is not None or store is not None:
         with session:
             session = session._saved_as(name, store)
     return Imported(session, context, thread.header.base_instructions)
 
 
-def _sections(reader: _StatedSettings, settings: CodexSettings) -> dict[str, Any]:
-    sections = settings.sections()
+class _StatedSettings(Observer):
+    """Gathers the last session's statements, also those that a compaction has since dropped.
+
+    Some releases record a setting nowhere else.
+    """
+
+    def __init__(self) -> None:
+        self.instructions = ModelInstructions()
+        self.sections: dict[str, dict[str, Any]] = {}
+
+    def on_statement(self, statement: CodexStatement, previous: CodexStatement | None) -> None:
+        self.instructions.note_statement(statement)
+        fields = _read_fields(statement)
+        if fields:
+            self.sections.setdefault(statement.section, {}).update(fields)
+
+    def on_event(self, event: ThreadEvent) -> None:
+        if event.kind == "session":
+            self.instructions = ModelInstructions()
+            self.sections = {}
+
+
+def _read_fields(statement: CodexStatement) -> dict[str, Any]:
+    """Return the fields of a `TurnContext` section that can be read from a statement."""
+    facts = statement.facts
+    if statement.section == "environment":
+        return {name: html.unescape(facts[name]) for name in ENVIRONMENT_FACTS if facts.get(name)}
+    if statement.section == "permissions":
+        names = ("sandbox", "approval", "network_access")
+        return {name: facts[name] for name in names if facts.get(name) is not None}
+    if statement.section == "user_instructions":
+        found = _PROJECT_INSTRUCTIONS.search(statement.text)
+        if found:
+            return {"text": found[1].rpartition("</")[0].strip()}
+    return {}
+
+
+def _build_context(thread: Thread, stated: _StatedSettings) -> TurnContext:
+    """Return the last recorded settings, with what only statements show filled in."""
+    settings = thread.settings or CodexSettings()
+    sections = settings.to_sections()
+    sections.get("permissions", {}).pop("approval_categories", None)
+
+    sections.pop("model", None)
     if settings.model:
-        thread = reader.thread
-        base_model = thread.header.base_model or (thread.first_settings or settings).model
-        is_base = settings.model == base_model
-        instructions = reader.beliefs.instructions_of(settings.model)
+        first_settings = thread.first_settings or settings
+        is_base_model = settings.model == (thread.header.base_model or first_settings.model)
+        if is_base_model:
+            instructions = thread.header.base_instructions
+        else:
+            instructions = stated.instructions.get(settings.model)
         sections["model"] = {
             "name": settings.model,
-            "instructions": thread.header.base_instructions if is_base else instructions,
-            "in_system_prompt": is_base,
+            "instructions": instructions,
+            "in_system_prompt": is_base_model,
         }
-    else:
-        sections.pop("model", None)
-    sections.get("permissions", {}).pop("approval_categories", None)
-    for section, fields in reader.stated.items():
-        if section != "user_instructions" or settings.user_instructions is None:
-            sections[section] = fields | sections.get(section, {})
-    return sections
+
+    for section, fields in stated.sections.items():
+        # A record that there are no project instructions outranks an earlier statement of some.
+        if section == "user_instructions" and settings.user_instructions is not None:
+            continue
+        sections[section] = fields | sections.get(section, {})
+
+    try:
+        return TurnContext.from_dict(sections)
+    except InvalidValue as error:
+        problem = f"{thread.rollout.path} has a setting that cannot be used: {error}"
+        raise InvalidValue(problem) from None
 
 
-def _without_flawed_calls(entries: list[CodexEntry]) -> list[CodexEntry]:
-    """Reasoning goes too if it led to nothing else, since a provider refuses it on its own."""
+def _remove_flawed_calls(entries: list[CodexEntry]) -> list[CodexEntry]:
+    """Leave out each flawed call and its output.
+
+    Reasoning that led to nothing else goes too, since a provider refuses it on its own.
+    """
     kept: list[CodexEntry] = []
-    dropped: set[str | None] = set()
-    follows_flaw = False
+    flawed_ids: set[str] = set()
+    follows_flawed_call = False
     for entry in entries:
-        if follows_flaw and entry.kind not in MODEL_MADE:
-            _drop_last_reasoning(kept)
-        follows_flaw = entry.flaw is not None
-        if entry.kind == "call":
-            (dropped.add if entry.flaw else dropped.discard)(entry.pair)
-        if not (entry.flaw or (entry.pair and entry.pair in dropped)):
+        if follows_flawed_call and entry.kind not in MODEL_KINDS:
+            _remove_trailing_reasoning(kept)
+        follows_flawed_call = entry.flaw is not None
+        if entry.kind == "call" and entry.pair_id:
+            if entry.flaw:
+                flawed_ids.add(entry.pair_id)
+            else:
+                flawed_ids.discard(entry.pair_id)  # A later call may use the same id.
+        if not entry.flaw and entry.pair_id not in flawed_ids:
             kept.append(entry)
-    if follows_flaw:
-        _drop_last_reasoning(kept)
+    if follows_flawed_call:
+        _remove_trailing_reasoning(kept)
     return kept
 
 
-def _drop_last_reasoning(entries: list[CodexEntry]) -> None:
+def _remove_trailing_reasoning(entries: list[CodexEntry]) -> None:
     while entries and entries[-1].kind == "reasoning":
         entries.pop()
 
 
-def _sendable(item: Item) -> Item:
+def _remove_private_fields(item: Item) -> Item:
+    """Remove Codex's own notes on an item, and the fields that it recorded as null."""
     return {key: value for key, value in item.items() if value is not None and key != STAMP_KEY}

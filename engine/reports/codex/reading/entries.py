@@ -1,8 +1,9 @@
-"""Reduces an item to where it is, what part it plays and what it states.
+"""Reduces an item to an *entry*: where the item is, what kind it is, and what it states.
 
-An entry leaves the item's content in the file, which keeps a history small.
+The item's content stays in the file, which keeps a history small. `request` reads it back.
 """
 
+import re
 from types import MappingProxyType
 from typing import Literal
 
@@ -14,35 +15,42 @@ from turncontext.fragments.blocks import (
 )
 from turncontext.fragments.events import TurnAborted
 from turncontext.reports.codex.reading.records import Payload, RecordPart
-from turncontext.reports.codex.reading.statements import CodexStatement, statements_in
-from turncontext.reports.codex.reading.tool_calls import CallFlaw, flaw_of
+from turncontext.reports.codex.reading.statements import CodexStatement, find_statements
 
 EntryKind = Literal[
-    "user",  # a rollback counts these three
-    "summary",
-    "agent",
-    "context",  # a rollback trims these two from before a turn
-    "aborted",
-    "developer",
-    "model",
+    "user",  # a message that the user typed
+    "summary",  # what a compaction wrote in place of the history
+    "agent",  # a message from another agent
+    "context",  # a message that Codex added, such as a statement of the settings
+    "aborted",  # Codex's note that the user interrupted a turn
+    "developer",  # any other message that is neither the user's nor the model's
+    "model",  # a reply, or the call of a tool that the provider runs
     "reasoning",
     "call",
     "output",
     "other",
 ]
-BOUNDARIES = frozenset({"user", "summary", "agent"})
-MODEL_MADE = frozenset({"model", "reasoning", "call"})
+# Input is what the model is asked to answer. A rollback counts these entries as turns.
+INPUT_KINDS = frozenset({"user", "summary", "agent"})
+MODEL_KINDS = frozenset({"model", "reasoning", "call"})
 
-# An item's type, then its kind and the family within which calls pair. Others are dropped.
+# What in a tool call is reported to make providers refuse the whole request.
+CallFlaw = Literal["name", "arguments"]
+
+SUMMARY_OPENING = "Another language model started to solve this problem"
+BYTES_PER_TOKEN = 4  # as Codex estimates
+
+# The kind of each type of item but a message, and the family within which a call and its output
+# share an id. Codex drops an item of any other type.
 _ITEM_TYPES: MappingProxyType[str | None, tuple[EntryKind, str | None]] = MappingProxyType(
     {
-        "function_call": ("call", "function:"),
-        "local_shell_call": ("call", "function:"),
-        "custom_tool_call": ("call", "custom:"),
-        "tool_search_call": ("call", "search:"),
-        "function_call_output": ("output", "function:"),
-        "custom_tool_call_output": ("output", "custom:"),
-        "tool_search_output": ("output", "search:"),
+        "function_call": ("call", "function"),
+        "local_shell_call": ("call", "function"),
+        "custom_tool_call": ("call", "custom"),
+        "tool_search_call": ("call", "search"),
+        "function_call_output": ("output", "function"),
+        "custom_tool_call_output": ("output", "custom"),
+        "tool_search_output": ("output", "search"),
         "reasoning": ("reasoning", None),
         "web_search_call": ("model", None),
         "image_generation_call": ("model", None),
@@ -55,100 +63,164 @@ _ITEM_TYPES: MappingProxyType[str | None, tuple[EntryKind, str | None]] = Mappin
     }
 )
 
-SUMMARY_OPENING = "Another language model started to solve this problem"
-BYTES_PER_TOKEN = 4  # as Codex estimates
-_MESSAGE_BYTES, _IMAGE_BYTES = 80, 7_373
+# For estimates of an entry's size.
+_MESSAGE_OVERHEAD_BYTES = 80
+_IMAGE_BYTES = 7_373
 # Codex cuts a tool's output to about this before sending it, and an image counts for less.
 _MOST_ITEM_BYTES = 48_000
 
+# Every marker starts with one of these, as do a summary and another agent's message. Most text
+# does not, and so needs no closer look.
+_MARKER_INITIALS = "<#WA{"
+
+_CONTROL_CHARACTER = re.compile("[\x00-\x1f\x7f-\x9f]")
+_check_json = msgspec.json.Decoder(msgspec.Raw).decode
+
 
 class CodexEntry(msgspec.Struct, gc=False, array_like=True):
+    """One item of a history."""
+
     kind: EntryKind
     position: int
     line: int
     size: int  # roughly the bytes that the model reads
-    index: int | None = None  # within a replacement history
-    pair: str | None = None  # the same for a call and its output
+    index: int | None = None  # its place in a compaction's replacement history, if it is in one
+    pair_id: str | None = None  # "family:call id", the same for a call and its output
     text_bytes: int = 0
     statements: tuple[CodexStatement, ...] = ()
     turn_id: str | None = None  # as stamped on the item
-    # How the history's item differs from the recorded one.
+    # How the history holds the item: as recorded, as its text alone, or without its model switch.
     form: Literal["recorded", "text", "no_model_switch"] = "recorded"
-    tokens_kept: int | None = None
+    tokens_kept: int | None = None  # if a compaction has shortened its text
     flaw: CallFlaw | None = None
 
+    @property
     def text_tokens(self) -> int:
-        """Of a message, once it is reduced to its text."""
-        return self.tokens_kept or -(-self.text_bytes // BYTES_PER_TOKEN)
+        """The tokens of a message once it is reduced to its text."""
+        return self.tokens_kept or estimate_tokens(self.text_bytes)
 
 
-class _AgentMail(msgspec.Struct):
+class _AgentMessage(msgspec.Struct):
+    """The JSON in an assistant message that came from another agent."""
+
     author: str
     recipient: str
     content: str
 
 
-def entry_of(
+def estimate_tokens(byte_count: int) -> int:
+    """Return the tokens that Codex counts for so many bytes. It rounds up."""
+    return (byte_count + BYTES_PER_TOKEN - 1) // BYTES_PER_TOKEN
+
+
+def make_entry(
     item: Payload, position: int, line: int, size: int, index: int | None = None
 ) -> CodexEntry | None:
-    """None for an item that Codex does not keep."""
+    """Return an item's entry, or None for an item that Codex does not keep.
+
+    Args:
+        size: The bytes of the item's record. A message is measured by its parts instead.
+        index: The item's place in a replacement history, if it is in one.
+    """
     if item.type == "message":
-        return _message_entry(item, position, line, index)
+        return _make_message_entry(item, position, line, index)
     if item.type not in _ITEM_TYPES:
         return None
     kind, family = _ITEM_TYPES[item.type]
-    pair = family + item.call_id if family and item.call_id and item.execution != "server" else None
-    size = size if size < _MOST_ITEM_BYTES else _MOST_ITEM_BYTES
-    entry = CodexEntry(kind, position, line, size, index, pair)
+    entry = CodexEntry(kind, position, line, size, index)
+    if size > _MOST_ITEM_BYTES:
+        entry.size = _MOST_ITEM_BYTES
+    if family and item.call_id and item.execution != "server":
+        entry.pair_id = f"{family}:{item.call_id}"
     if kind == "call":
-        entry.flaw = flaw_of(item.name, item.arguments)
+        entry.flaw = _find_flaw(item.name, item.arguments)
     return entry
 
 
-def _message_entry(item: Payload, position: int, line: int, index: int | None) -> CodexEntry | None:
-    role, parts = item.role, item.content or []
+def _make_message_entry(
+    item: Payload, position: int, line: int, index: int | None
+) -> CodexEntry | None:
+    role = item.role
     if role == "system":
         return None
+    parts = item.content or []
     if isinstance(parts, str):
         parts = [RecordPart("input_text", parts)]
-    size, text_bytes, may_be_marked = _MESSAGE_BYTES, 0, False
+
+    size = _MESSAGE_OVERHEAD_BYTES
+    text_bytes = 0
+    may_be_marked = False
     for part in parts:
-        if (text := part.text) is None:
+        text = part.text
+        if text is None:
             size += _IMAGE_BYTES
-        else:
-            text_bytes += len(text) if text.isascii() else len(text.encode())
-            may_be_marked = may_be_marked or text.lstrip()[:1] in "<#WA{"
+            continue
+        text_bytes += len(text) if text.isascii() else len(text.encode())
+        if text.lstrip()[:1] in _MARKER_INITIALS:
+            may_be_marked = True
     size += text_bytes
+
     if role == "assistant":
-        is_mail = may_be_marked and _is_agent_mail(parts)
-        return CodexEntry("agent" if is_mail else "model", position, line, size, index)
-    kind: EntryKind = "user" if role == "user" else "developer"
-    entry = CodexEntry(kind, position, line, size, index, None, text_bytes)
+        if may_be_marked and _is_from_another_agent(parts):
+            return CodexEntry("agent", position, line, size, index)
+        return CodexEntry("model", position, line, size, index)
+
+    entry = CodexEntry("developer", position, line, size, index, text_bytes=text_bytes)
     if item.stamp:
         entry.turn_id = item.stamp.turn_id
-    if role == "developer" or (role == "user" and may_be_marked):
-        entry.kind = _user_kind(parts) if role == "user" else _developer_kind(parts)
-        entry.statements = tuple(statements_in(item, parts, position, line))
+    if role == "developer":
+        entry.kind = _classify_developer_message(parts)
+        entry.statements = tuple(find_statements(item, parts, position, line))
+    elif role == "user" and may_be_marked:
+        entry.kind = _classify_user_message(parts)
+        entry.statements = tuple(find_statements(item, parts, position, line))
+    elif role == "user":
+        entry.kind = "user"
     return entry
 
 
-def _user_kind(parts: list[RecordPart]) -> EntryKind:
+def _classify_user_message(parts: list[RecordPart]) -> EntryKind:
+    opening = parts[0].text or ""
     if any(map(is_contextual_user_fragment, parts)):
-        return "aborted" if TurnAborted.matches(parts[0].text or "") else "context"
-    return "summary" if (parts[0].text or "").startswith(SUMMARY_OPENING) else "user"
+        if TurnAborted.matches(opening):
+            return "aborted"
+        return "context"
+    if opening.startswith(SUMMARY_OPENING):
+        return "summary"
+    return "user"
 
 
-def _developer_kind(parts: list[RecordPart]) -> EntryKind:
+def _classify_developer_message(parts: list[RecordPart]) -> EntryKind:
     if parts and TurnAborted.matches(parts[0].text or ""):
         return "aborted"
-    return "context" if any(map(is_contextual_developer_fragment, parts)) else "developer"
+    if any(map(is_contextual_developer_fragment, parts)):
+        return "context"
+    return "developer"
 
 
-def _is_agent_mail(parts: list[RecordPart]) -> bool:
-    if len(parts) != 1 or not (parts[0].text or "").startswith("{"):
+def _is_from_another_agent(parts: list[RecordPart]) -> bool:
+    if len(parts) != 1:
+        return False
+    text = parts[0].text or ""
+    if not text.startswith("{"):
         return False
     try:
-        msgspec.json.decode(parts[0].text or "", type=_AgentMail)
+        msgspec.json.decode(text, type=_AgentMessage)
     except (ValueError, RecursionError):
         return False
     return True
+
+
+def _find_flaw(name: object, arguments: object) -> CallFlaw | None:
+    # `isprintable` is much quicker than the search, and clears nearly every name.
+    if isinstance(name, str) and not name.isprintable() and _CONTROL_CHARACTER.search(name):
+        return "name"
+    # Arguments that do not even open as an object were redacted, or are a tool's free-form input.
+    if isinstance(arguments, str) and arguments.lstrip().startswith("{"):
+        try:
+            _check_json(arguments)
+        except ValueError:
+            return "arguments"
+        except RecursionError:
+            return None
+    return None

@@ -1,1 +1,0 @@
-"""The history and the requests, as Codex rebuilds them from a rollout."""
