@@ -1,7 +1,5 @@
-"""The difference between a baseline and a context, for people to read."""
+"""`diff`: what would be sent to bring a baseline up to a context, as data for people to read."""
 
-from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
@@ -23,9 +21,15 @@ from turncontext.rules.updates import ChangeKind, find_updates
 
 
 class FieldChange(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
-    """`name` is a path, such as `cart.A1.qty`. A list that has no key is given whole.
+    """One field of a section, or one path into a `State`, whose value differs.
 
-    In a `State`, `kind` tells a key that came or went from one that was or became None.
+    Attributes:
+        name: A field such as `sandbox`, or a path such as `cart.A1.qty`. The other arguments of a
+            `State` are in brackets, as in `(description)`.
+        old: The earlier value. A list that has no key is given whole.
+        new: The present value.
+        kind: In a `State`, "added" or "removed" for a key that came or went. Its other value is
+            then None. Otherwise "changed", also for a value that was or became None.
     """
 
     name: str
@@ -35,7 +39,14 @@ class FieldChange(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_def
 
 
 class Change(msgspec.Struct, frozen=True):
-    """A section that would be sent. `fields` is empty unless what was told has known values."""
+    """One section that would be sent.
+
+    Attributes:
+        section: Its id.
+        kind: "added", "changed", "restated" or "withdrawn".
+        fields: What differs. It is empty if the earlier values are not known, as in a baseline that
+            was read from messages. The text of a `State` holds its data, so its paths are known.
+    """
 
     section: str
     kind: ChangeKind
@@ -43,52 +54,80 @@ class Change(msgspec.Struct, frozen=True):
 
 
 def diff(baseline: TurnContextItem | None, context: TurnContext) -> list[Change]:
-    """One change for each part that `build_settings_update_items` would send, in its order."""
+    """Return a change for each part that `build_settings_update_items` would send, in its order.
+
+    Args:
+        baseline: What the model has been told, or None for a new conversation.
+        context: The settings that are in force now.
+    """
     baseline = require_baseline(baseline)
-    told, changes = get_beliefs(baseline), []
-    for section, _, kind, new, _ in find_updates(told, render_context(context)):
-        old = get_last_value(baseline, section)
-        if new is not None and new.value is not None and old is not None:
-            changes.append(Change(section, "changed", find_changed_fields(old, new.value)))
-        elif new is not None and kind == "changed":
-            changes.append(Change(section, kind, find_changes_in_text(told[section].text, new)))
+    beliefs = get_beliefs(baseline)
+    changes = []
+    for section, _, kind, wanted, _ in find_updates(beliefs, render_context(context)):
+        old_value = get_last_value(baseline, section)
+        if wanted is None:
+            change = Change(section, kind)
+        elif old_value is not None and wanted.value is not None:
+            change = Change(section, "changed", find_changed_fields(old_value, wanted.value))
+        elif kind == "changed":
+            change = Change(section, kind, find_changes_in_text(beliefs[section].text, wanted))
         else:
-            changes.append(Change(section, kind))
+            change = Change(section, kind)
+        changes.append(change)
     return changes
 
 
 def find_changes_in_text(told: str | None, wanted: Statement) -> tuple[FieldChange, ...]:
-    """The paths at which a `State` differs from what was told, whose text holds its data."""
-    if told is not None and wanted.form == "data":
-        with suppress(Unfit):
-            return tuple(map(_field_change, compare_statements(told, wanted.text)))
-    return ()
+    """Return the paths at which a `State` differs from the text that the model was told.
+
+    There are none for another kind of section, or if `told` holds no data.
+    """
+    if told is None or wanted.form != "data":
+        return ()
+    try:
+        differences = compare_statements(told, wanted.text)
+    except Unfit:
+        return ()
+    return tuple(map(_describe_path, differences))
 
 
 def find_changed_fields(old: Any, new: Any) -> tuple[FieldChange, ...]:
-    """The fields that differ between two values of one section, or the paths into a `State`."""
-    old, new = thaw(old), thaw(new)
-    if not (is_value_of(State, old) and is_value_of(State, new)):
-        return tuple(_changed_by_name(old, new))
-    data = [encode_sorted(index_keyed_lists(state["value"], state["keys"])) for state in (old, new)]
-    options = (key for key in State.__struct_fields__ if key != "value" and old[key] != new[key])
-    return (
-        *map(_field_change, find_differences(*data)),
-        *(FieldChange(f"({key})", old[key], new[key]) for key in options),
-    )
+    """Return what differs between two values of one section, each a `Statement.value`."""
+    old = thaw(old)
+    new = thaw(new)
+    if is_value_of(State, old) and is_value_of(State, new):
+        return _compare_states(old, new)
+    return _compare_fields(old, new)
 
 
-def _changed_by_name(old: Any, new: Any) -> Iterator[FieldChange]:
-    """A value need not be a table, so each is put in one."""
-    for path, *sides in find_differences(encode_sorted({"": old}), encode_sorted({"": new})):
-        before, after = (None if side is MISSING else side for side in sides)
-        yield FieldChange(".".join(path[1:]), before, after)
+def _compare_states(old: dict[str, Any], new: dict[str, Any]) -> tuple[FieldChange, ...]:
+    """Return the paths that differ in the data, and then the other arguments that differ."""
+    old_json = encode_sorted(index_keyed_lists(old["value"], old["keys"]))
+    new_json = encode_sorted(index_keyed_lists(new["value"], new["keys"]))
+    changes = [_describe_path(difference) for difference in find_differences(old_json, new_json)]
+    for field in State.__struct_fields__:
+        if field != "value" and old[field] != new[field]:
+            changes.append(FieldChange(f"({field})", old[field], new[field]))
+    return tuple(changes)
 
 
-def _field_change(difference: Difference) -> FieldChange:
-    path, old, new = difference
-    if old is MISSING:
-        return FieldChange(format_path(path), None, new, "added")
-    if new is MISSING:
-        return FieldChange(format_path(path), old, None, "removed")
-    return FieldChange(format_path(path), old, new)
+def _compare_fields(old: Any, new: Any) -> tuple[FieldChange, ...]:
+    # Only tables can be compared, and a stored value may be anything. So each is put in a table,
+    # whose key is then dropped from the path.
+    differences = find_differences(encode_sorted({"": old}), encode_sorted({"": new}))
+    changes = []
+    for difference in differences:
+        name = ".".join(difference.path[1:])
+        old_field = None if difference.old is MISSING else difference.old
+        new_field = None if difference.new is MISSING else difference.new
+        changes.append(FieldChange(name, old_field, new_field))
+    return tuple(changes)
+
+
+def _describe_path(difference: Difference) -> FieldChange:
+    name = format_path(difference.path)
+    if difference.old is MISSING:
+        return FieldChange(name, None, difference.new, "added")
+    if difference.new is MISSING:
+        return FieldChange(name, difference.old, None, "removed")
+    return FieldChange(name, difference.old, difference.new)

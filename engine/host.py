@@ -1,4 +1,8 @@
-"""Helpers that look at this machine. Everything else at this level is pure."""
+"""Reads settings from this machine: its environment, AGENTS.md files and settings files.
+
+The settings diff never looks at a clock, a file or an environment variable. A caller who wants
+these calls the functions here, and puts the results in a `TurnContext`.
+"""
 
 import datetime
 import hashlib
@@ -9,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
-from turncontext.context import TurnContext
+from turncontext.context import DEFAULT_MAX_SECTION_BYTES, TurnContext
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue, SectionTooLarge
 from turncontext.fragments.workspace import (
@@ -19,31 +23,47 @@ from turncontext.fragments.workspace import (
     UserInstructions,
 )
 
+_MOST_SETTINGS_FILE_BYTES = 64_000_000
+
 
 def current_environment(cwd: str | os.PathLike[str] | None = None) -> Environment:
-    """The working directory, shell, date and time zone of this process, now."""
+    """Return the working directory, shell, date and time zone that this process has now.
+
+    The zone is its IANA name if it has one, and otherwise an offset such as "UTC+09:00".
+
+    Args:
+        cwd: A directory to state in place of the process's own. It is made absolute.
+    """
     now = datetime.datetime.now().astimezone()
-    shell = os.environ.get("SHELL") or os.environ.get("COMSPEC")
+    offset = datetime.timezone(now.utcoffset() or datetime.timedelta())
     return Environment(
         cwd=os.path.abspath(cwd or "."),
-        shell=PurePath(shell).name.removesuffix(".exe") if shell else None,
+        shell=_find_shell_name(),
         current_date=now.date(),
-        timezone=_zone_name() or datetime.timezone(now.utcoffset() or datetime.timedelta()),
+        timezone=_find_zone_name() or offset,
     )
 
 
-def _zone_name() -> str | None:
-    """The IANA name of this process's zone. A POSIX rule in TZ, such as JST-9, has none."""
+def _find_shell_name() -> str | None:
+    path = os.environ.get("SHELL") or os.environ.get("COMSPEC")
+    if not path:
+        return None
+    return PurePath(path).name.removesuffix(".exe")
+
+
+def _find_zone_name() -> str | None:
+    """Return the IANA name of this process's zone. A POSIX rule in TZ, such as JST-9, has none."""
     from zoneinfo import ZoneInfo
 
     from tzlocal import get_localzone_name
 
-    given = os.environ.get("TZ")
+    variable = os.environ.get("TZ")
     try:
-        if given is None:
+        if variable is None:
             return get_localzone_name()
-        # tzlocal would pass over a TZ that it does not know, and name the machine's zone.
-        name = given.removeprefix(":")
+        # Read TZ here: tzlocal would ignore a value that it does not know, and name the machine's
+        # zone, which is not the one that the process uses.
+        name = variable.removeprefix(":")
         if os.path.isabs(name):
             name = os.path.realpath(name).partition("/zoneinfo/")[2]
         return ZoneInfo(name).key
@@ -56,31 +76,100 @@ def read_project_instructions(
     *,
     root: str | os.PathLike[str] | None = None,
     filenames: Sequence[str] = AGENTS_FILES,
-    max_bytes: int = TurnContext().max_section_bytes,
+    max_bytes: int = DEFAULT_MAX_SECTION_BYTES,
 ) -> UserInstructions | None:
-    """Join the instruction files from the project root down to `cwd`. None if there are none.
+    """Join the instruction files of each folder from the project's root down to `cwd`.
 
-    The root is the nearest folder that holds `.git`, or else `cwd`. Each folder contributes the
-    first of `filenames` that it has. The statement names the files unless they are AGENTS.md.
+    Args:
+        cwd: The folder that the agent works in. The default is the process's own.
+        root: The highest folder to read. The default is the nearest one that holds `.git`, or
+            `cwd` if none does.
+        filenames: The names to look for. Each folder gives the first of them that it has.
+        max_bytes: The most that one file may hold.
+
+    Returns:
+        The instructions, or None if no folder has a file with any text.
+
+    Raises:
+        InvalidValue: `root` does not contain `cwd`, or a file is not UTF-8 text.
+        SectionTooLarge: A file is larger than `max_bytes`.
+        OSError: `cwd` does not exist, or a file cannot be read.
     """
     if isinstance(filenames, str):
         raise invalid("filenames", filenames, "a list")
-    here = Path(cwd or ".").resolve(strict=True)
-    upwards = [here, *here.parents]
-    if root is None:
-        top = next((folder for folder in upwards if (folder / ".git").exists()), here)
-    elif (top := Path(root).resolve()) not in upwards:
-        raise invalid("root", os.fspath(root), f"a folder that contains {here}")
-    texts, files = [], []
-    for folder in reversed(upwards[: upwards.index(top) + 1]):
-        file = next((folder / name for name in filenames if (folder / name).is_file()), None)
-        if file and (text := read_text(file, max_bytes).strip()):
+    directory = Path(cwd or ".").resolve(strict=True)
+    texts = []
+    files = []
+    for folder in _list_project_folders(directory, root):
+        file = _find_first_file(folder, filenames)
+        if file is None:
+            continue
+        text = _read_text(file, max_bytes).strip()
+        if text:
             texts.append(text)
             files.append(InstructionFile(file, hashlib.sha256(text.encode()).hexdigest()))
-    return UserInstructions("\n\n".join(texts), directory=here, files=files) if texts else None
+    if not texts:
+        return None
+    return UserInstructions("\n\n".join(texts), directory=directory, files=files)
 
 
-def read_text(file: Path, max_bytes: int) -> str:
+def _list_project_folders(directory: Path, root: str | os.PathLike[str] | None) -> list[Path]:
+    """Return the folders from the project's root down to `directory`, both included."""
+    upwards = [directory, *directory.parents]
+    if root is None:
+        top = next((folder for folder in upwards if (folder / ".git").exists()), directory)
+    else:
+        top = Path(root).resolve()
+        if top not in upwards:
+            raise invalid("root", os.fspath(root), f"a folder that contains {directory}")
+    return list(reversed(upwards[: upwards.index(top) + 1]))
+
+
+def _find_first_file(folder: Path, filenames: Sequence[str]) -> Path | None:
+    for name in filenames:
+        if (folder / name).is_file():
+            return folder / name
+    return None
+
+
+def load_settings(path: str | os.PathLike[str]) -> TurnContext:
+    """Read a context from a file that holds what `TurnContext.from_dict` takes.
+
+    Args:
+        path: A UTF-8 file of up to 64 MB. It is TOML if its name ends in `.toml`, and else JSON.
+
+    Raises:
+        InvalidValue: The file is too large, cannot be parsed, repeats a key or has a bad setting.
+            The message names the file.
+        OSError: The file cannot be read.
+    """
+    file = Path(path)
+    text = _read_text(file, _MOST_SETTINGS_FILE_BYTES)
+    language = "TOML" if file.suffix.lower() == ".toml" else "JSON"
+    try:
+        if language == "TOML":
+            data = tomllib.loads(text)
+        else:
+            data = json.loads(text, object_pairs_hook=_refuse_repeated_keys)
+        return TurnContext.from_dict(data)
+    except InvalidValue as error:
+        raise InvalidValue(f"{file}: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidValue(f"{file} is not valid {language}: {error}") from None
+
+
+def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Build a JSON object. Left to itself, `json` would silently keep the last of two values."""
+    table = {}
+    for key, value in pairs:
+        if key in table:
+            raise InvalidValue(f"the key {key!r} appears twice; keep one")
+        table[key] = value
+    return table
+
+
+def _read_text(file: Path, max_bytes: int) -> str:
+    """Return a UTF-8 file's text, with LF line ends and no BOM. Reading stops past the limit."""
     try:
         with file.open(encoding="utf-8-sig") as stream:
             text = stream.read(max_bytes + 1)
@@ -91,31 +180,3 @@ def read_text(file: Path, max_bytes: int) -> str:
     if "\0" in text:
         raise InvalidValue(f"{file} holds NUL bytes, as UTF-16 does; save it as UTF-8")
     return text
-
-
-_MAX_FILE_BYTES = 64_000_000
-
-
-def load_settings(path: str | os.PathLike[str]) -> TurnContext:
-    """A name that ends in `.toml` is read as TOML, and any other as JSON."""
-    file = Path(path)
-    text = read_text(file, _MAX_FILE_BYTES)
-    is_toml = file.suffix.lower() == ".toml"
-    try:
-        data = tomllib.loads(text) if is_toml else json.loads(text, object_pairs_hook=_unique_keys)
-        return TurnContext.from_dict(data)
-    except InvalidValue as error:
-        raise InvalidValue(f"{file}: {error}") from None
-    except (ValueError, RecursionError) as error:
-        raise InvalidValue(
-            f"{file} is not valid {'TOML' if is_toml else 'JSON'}: {error}"
-        ) from None
-
-
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    table = {}
-    for key, value in pairs:
-        if key in table:
-            raise InvalidValue(f"the key {key!r} appears twice; keep one")
-        table[key] = value
-    return table

@@ -1,6 +1,9 @@
-"""The fragment contract, the event fragments, the catalog and recognition.
+"""The values that are put into words for the model, and the code that finds those words again.
 
-The settings themselves are exported by `turncontext`.
+A fragment is one piece of text that a harness adds to a conversation. A section is a fragment that
+holds until it is replaced or withdrawn. An event reports something that happened, and is sent once.
+
+This package exports the events. The sections are exported by `turncontext`.
 """
 
 from turncontext.fragments.base import Fragment, to_items

@@ -1,126 +1,187 @@
-"""The fragment contract: one piece of text that the harness adds to a conversation."""
+"""`Fragment`, the base class of every section and event, and the message that carries one."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Literal
 
 import msgspec
 
 from turncontext.fragments.checks import Checked, invalid
 from turncontext.fragments.errors import TemplateError
-from turncontext.fragments.markers import UNMARKED, Markers, defuse, enclosed
+from turncontext.fragments.markers import UNMARKED, Frame, defuse, is_enclosed
 from turncontext.fragments.wording import BUILT_IN_WORDING, Wording, check_source, render_source
 
 Role = Literal["developer", "user"]
-Item = dict[str, Any]
 ROLES: tuple[Role, ...] = ("developer", "user")
+
+# One entry of a conversation, as plain data.
+Item = dict[str, Any]
 
 
 class Fragment(Checked, frozen=True):
-    """Subclass it, declare fields, and give a `template` that uses them.
+    """One immutable piece of text that a harness adds to a conversation.
 
-    role: whose message it goes in.
-    markers: the start and end marker. Without them it renders but is never recognised.
-    template: jinja2 source. Built-in fragments name a file in `template_name` instead.
-    own_message: true if it must not share a message with other fragments.
+    For a kind of your own, subclass it, declare fields, and give a `template` that uses them. A
+    class that could not work raises `InvalidValue` or `TemplateError` when it is defined.
+
+    Attributes:
+        role: The role of the message that it goes in, "developer" or "user".
+        markers: Its start and end marker. Without them it renders but is never recognised.
+        template: jinja2 source for the text between the markers.
+        own_message: True if it must not share a message with other fragments.
     """
 
     role: ClassVar[Role] = "developer"
     markers: ClassVar[tuple[str, str]] = UNMARKED
     template: ClassVar[str | None] = None
-    template_name: ClassVar[str | None] = None
     own_message: ClassVar[bool] = False
+
+    # A built-in fragment has no `template`. It names a file in `templates/`, which a `Wording` can
+    # override. Members with an underscore are shared within this package and hidden from users.
+    _template_name: ClassVar[str | None] = None
 
     def __init_subclass__(cls) -> None:
         _check_class(cls)
-        # A user's own `replace` is kept, even in a mixin that is listed after `Fragment`.
-        own = [vars(base)["replace"] for base in cls.__mro__ if "replace" in vars(base)]
-        if own[0] is Checked.replace and own[1:]:
-            cls.replace = own[1]  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.role not in ROLES:  # a class may make it a field
+        if self.role not in ROLES:  # a subclass may make the role a field
             raise invalid(f"{type(self).__name__}.role", self.role, "developer or user")
 
     def variables(self) -> dict[str, object]:
-        """What the template sees. The default is the fields as they are."""
+        """Return what the template sees: by default, the fields. Override it to compute more."""
         return msgspec.structs.asdict(self)
 
     def body(self, wording: Wording = BUILT_IN_WORDING) -> str:
-        """The text between the markers, with look-alikes of markers defused."""
+        """Return the text between the markers, in which look-alikes of markers are escaped.
+
+        Raises:
+            TemplateError: The class has no template, or its template fails.
+        """
         name = type(self).__name__
         if self.template is not None:
             text = render_source(name, self.template, self.variables())
-            # `defuse` knows the built-in markers, but not those of a user's class.
-            for marker in filter(None, self.markers):
-                text = re.sub(re.escape(marker), _escape_first, text, flags=re.IGNORECASE)
-        elif self.template_name is not None:
-            text = wording.render(self.template_name, self.variables())
+            text = _escape_own_markers(text, self.markers)
+        elif self._template_name is not None:
+            text = wording.render(self._template_name, self.variables())
         else:
             raise TemplateError(f"{name} has no wording; give the class a `template`")
         return defuse(text)
 
-    def frame(self) -> tuple[str, str]:
-        """The exact text before and after the body."""
-        start, end = self.markers
-        return (f"{start}\n", f"\n{end}") if start else UNMARKED
-
     def render(self, wording: Wording = BUILT_IN_WORDING) -> str:
+        """Return the whole text that the model reads: the body within its markers."""
         head, tail = self.frame()
         return head + self.body(wording) + tail
 
     def to_item(self, wording: Wording = BUILT_IN_WORDING) -> Item:
+        """Return a message that holds just this fragment, as an item of the Responses API."""
         return build_message(self.role, [self.render(wording)])
 
     @classmethod
     def matches(cls, text: str) -> bool:
-        """Whether `text` is one whole fragment of this kind."""
-        return enclosed(text.strip(), Markers(*cls.markers))
+        """Return whether `text`, apart from outer white space, is one fragment of this class."""
+        return is_enclosed(text.strip(), cls.markers)
+
+    def frame(self) -> Frame:
+        """Return the text around the body. By default each marker has a line to itself."""
+        start, end = self.markers
+        if not start:
+            return Frame("", "")
+        return Frame(f"{start}\n", f"\n{end}")
 
 
 def _check_class(kind: type[Fragment]) -> None:
+    """Refuse a subclass of `Fragment` that could not work."""
     name = kind.__name__
-    # msgspec has not filled in `__struct_fields__` yet.
-    fields = [field for base in kind.__mro__ for field in vars(base).get("__slots__", ())]
+    fields: list[str] = []
+    for base in kind.__mro__:  # msgspec has not filled in `__struct_fields__` yet
+        fields += vars(base).get("__slots__", ())
+
     for field in fields:
         if field in vars(Fragment) and field not in ("role", "own_message"):
             raise invalid(f"a field of {name}", field, "a name that Fragment does not use itself")
-    for method in ("body", "render"):  # an override would skip the escaping
-        if method in vars(kind):
+    for method in ("body", "render"):
+        if method in vars(kind):  # an override would skip the escaping
             raise TemplateError(f"{name} overrides {method}; give it a `template` and `variables`")
     if "role" not in fields and kind.role not in ROLES:
         raise invalid(f"{name}.role", kind.role, "developer or user")
-    markers: object = kind.markers
-    is_pair = isinstance(markers, tuple) and [type(marker) for marker in markers] == [str, str]
-    if not is_pair or bool(kind.markers[0]) != bool(kind.markers[1]):
-        raise invalid(f"{name}.markers", markers, "a start and an end marker")
+    if not _are_valid_markers(kind.markers):
+        raise invalid(f"{name}.markers", kind.markers, "a start and an end marker")
     if kind.template is not None:
-        check_source(name, kind.template, fields if kind.variables is Fragment.variables else None)
+        # What an overridden `variables` returns is not known until it runs.
+        sees_only_fields = kind.variables is Fragment.variables
+        check_source(name, kind.template, allowed=fields if sees_only_fields else None)
 
 
-def _escape_first(match: re.Match[str]) -> str:
-    first = match[0][0]
-    return ("&lt;" if first == "<" else f"&#{ord(first)};") + match[0][1:]
+def _are_valid_markers(markers: object) -> bool:
+    """Return whether `markers` is a pair of strings, of which both or neither are empty."""
+    if not isinstance(markers, tuple) or list(map(type, markers)) != [str, str]:
+        return False
+    start, end = markers
+    return bool(start) == bool(end)
 
 
-def build_message(role: str, texts: Iterable[str]) -> Item:
-    content = [{"type": "input_text", "text": text} for text in texts]
-    return {"type": "message", "role": role, "content": content}
+def _escape_own_markers(text: str, markers: tuple[str, str]) -> str:
+    """Escape the markers of a user's class in `text`, since `defuse` knows only built-in ones."""
+    for marker in markers:
+        if marker:
+            text = re.sub(re.escape(marker), _escape_first_character, text, flags=re.IGNORECASE)
+    return text
 
 
-def group_into_messages(parts: Iterable[tuple[Role, str, bool]]) -> list[Item]:
-    """Neighbours of one role share a message, unless one of them needs its own."""
-    groups: list[tuple[Role, list[str]]] = []
-    open_role = None
-    for role, text, own_message in parts:
-        if own_message or role != open_role:
-            groups.append((role, []))
-        groups[-1][1].append(text)
-        open_role = None if own_message else role
-    return [build_message(role, texts) for role, texts in groups]
+def _escape_first_character(match: re.Match[str]) -> str:
+    marker = match[0]
+    if marker.startswith("<"):
+        return "&lt;" + marker[1:]
+    return f"&#{ord(marker[0])};" + marker[1:]
 
 
 def to_items(fragments: Iterable[Fragment], wording: Wording = BUILT_IN_WORDING) -> list[Item]:
-    """The messages that carry `fragments`, in order, one part each."""
-    return group_into_messages((f.role, f.render(wording), f.own_message) for f in fragments)
+    """Return Responses API messages that carry `fragments` in order, each as one content part.
+
+    Neighbours of one role share a message, unless one of them has `own_message`.
+    """
+    return group_into_messages(
+        (fragment.role, fragment.render(wording), fragment.own_message) for fragment in fragments
+    )
+
+
+def group_into_messages(parts: Iterable[tuple[Role, str, bool]]) -> list[Item]:
+    """Group rendered texts as `to_items` does. A part is a role, a text and its `own_message`."""
+    groups: list[tuple[Role, list[str]]] = []
+    joinable_role = None  # the role of the last group, if more texts may join it
+    for role, text, own_message in parts:
+        if own_message or role != joinable_role:
+            groups.append((role, []))
+        groups[-1][1].append(text)
+        joinable_role = None if own_message else role
+    return [build_message(role, texts) for role, texts in groups]
+
+
+# `Fragment.to_item` returns a message of the Responses API, and `is_contextual_user_fragment` takes
+# a part of one. The two functions below are all that this package knows of a provider's shapes.
+_TEXT_PART_TYPE = "input_text"
+
+
+def build_message(role: str, texts: Iterable[str]) -> Item:
+    """Return a message with one content part for each text."""
+    content = [{"type": _TEXT_PART_TYPE, "text": text} for text in texts]
+    return {"type": "message", "role": role, "content": content}
+
+
+def read_input_text(part: object) -> str:
+    """Return the text of a content part, or "" if the part is not input text.
+
+    The part may be a mapping, an SDK's object or a bare string.
+    """
+    if isinstance(part, str):
+        return part
+    if isinstance(part, Mapping):
+        part_type = part.get("type")
+        text = part.get("text")
+    else:
+        part_type = getattr(part, "type", None)
+        text = getattr(part, "text", None)
+    if part_type == _TEXT_PART_TYPE and isinstance(text, str):
+        return text
+    return ""

@@ -1,180 +1,292 @@
-"""Finds our marked blocks in a text. A store may have joined several, or other words with them."""
+r"""Finds fragments in a text by their markers.
+
+A block is a fragment as it stands in a text, from its start marker to its end marker. The text is
+one content part of a message. It need not be what we wrote, since a store may have joined several
+parts, with or without a separator, or clipped the end.
+
+The rules:
+
+- A start marker opens a block if it follows a line break or a `>`, or if its line ends as we would
+  end it. Anywhere else it is a mention in a sentence.
+- A section's block ends at its end marker, which must come before the next section starts.
+- A section with no end marker was clipped, and its block is not `whole`. An event counts only if it
+  is whole.
+- A section's markers match in any ASCII case.
+- The time taken is linear in the length of the text.
+
+For example, this text has one block, for the section `collaboration_mode`:
+
+    "What is <personality_spec> for?\n<collaboration_mode>\nPlan.\n</collaboration_mode>"
+
+Markers cannot tell who wrote a block. The two `is_contextual_…` functions at the end judge a whole
+content part, by the looser rules that Codex has.
+"""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from turncontext.fragments.base import Fragment, Role
+from turncontext.fragments.base import ROLES, Fragment, Role, read_input_text
 from turncontext.fragments.catalog import EVENTS, SECTIONS
 from turncontext.fragments.markers import (
     EXTRA_ID,
     EXTRA_MARKERS,
     Markers,
-    closes,
-    enclosed,
-    opens,
-    tag,
+    ends_with_marker,
+    is_enclosed,
+    make_tags,
+    starts_with_marker,
 )
 
 
 class Block(NamedTuple):
-    section: str | None  # None for an event
-    role: Role | None  # None for an extra section, whose marker serves both
+    """A fragment that was found in a text.
+
+    Attributes:
+        section: The section's id, or None for an event.
+        role: The role that may state it, or None for an extra section, which may have either.
+        text: The block, with its markers.
+        whole: False if it has no end marker.
+        start: Its offset in the text.
+    """
+
+    section: str | None
+    role: Role | None
     text: str
-    whole: bool  # false if the start marker has no end
+    whole: bool
     start: int
 
 
-class _Kind(NamedTuple):
-    markers: Markers
+class _SectionKind(NamedTuple):
+    """What a start marker tells of its block. An extra section's tells no role and no id."""
+
+    end_marker: str
     role: Role | None
     section: str | None
 
 
-def _any_of(starts: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("|".join(map(re.escape, starts)), _FLAGS)
+def _index_section_kinds() -> dict[str, _SectionKind]:
+    """Return the kinds of section by their start markers, in lower case."""
+    kinds = {}
+    for section, setting in SECTIONS.items():
+        for start, end in (setting.markers, *setting._other_markers):
+            kinds[start.lower()] = _SectionKind(end, setting.role, section)
+    kinds[EXTRA_MARKERS.start] = _SectionKind(EXTRA_MARKERS.end, None, None)
+    return kinds
 
 
-_FLAGS = re.IGNORECASE | re.ASCII
-_KINDS = {
-    markers[0].lower(): _Kind(Markers(*markers), kind.role, section)
-    for section, kind in SECTIONS.items()
-    for markers in (kind.markers, *kind.other_markers)
-} | {EXTRA_MARKERS.start: _Kind(EXTRA_MARKERS, None, None)}
-# A pattern whose alternatives share their first character is searched far more quickly.
-_SECTION_STARTS = tuple((first, _any_of(s for s in _KINDS if s[0] == first)) for first in "<#")
-_SECTION_START = _any_of(_KINDS)
-_EVENTS = {event.markers[0]: event for event in EVENTS if event.markers[0]}
-_EVENT_START = _any_of(_EVENTS)
-_EXTERNAL_NAME = re.compile(r"<(external_[\w-]*+>)")
+def _compile_any_of(markers: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, markers)), re.IGNORECASE | re.ASCII)
+
+
+_SECTION_KINDS = _index_section_kinds()
+_SECTION_START = _compile_any_of(_SECTION_KINDS)
+# The same markers in two patterns. A search is far quicker if all alternatives start alike.
+_TAG_START = _compile_any_of(start for start in _SECTION_KINDS if start.startswith("<"))
+_HEADING_START = _compile_any_of(start for start in _SECTION_KINDS if start.startswith("#"))
+
+_EVENT_KINDS = {event.markers[0]: event for event in EVENTS if event.markers[0]}
+_EVENT_START = _compile_any_of(_EVENT_KINDS)
+_EXTERNAL_START_TAG = re.compile(r"<(?P<name>external_[\w-]*+)>")
+
 # What follows a start marker to the end of its line, in a block as we write it.
-_REST_OF_OPENING = re.compile(r"(?:(?<=>)|[^\n<>]{0,200}+>|(?<=s)(?: for [^\n]{0,4096}+)?)\r?\n")
+_REST_OF_OPENING_LINE = re.compile(
+    r"""
+    (?: (?<=>)                              # nothing, after a complete tag
+      | [^\n<>]{0,200}+>                    # the rest of a tag that has attributes
+      | (?<=s)(?:[ ]for[ ][^\n]{0,4096}+)?  # perhaps a directory, after "AGENTS.md instructions"
+    )\r?\n
+    """,
+    re.VERBOSE,
+)
 
 
 def find_section_blocks(text: str) -> Sequence[Block]:
-    """A marker in the middle of a sentence is a mention, and opens no block."""
-    if "<" not in text and "#" not in text:
+    """Return the blocks of the sections in `text`, whole or clipped, in order."""
+    markers: list[re.Match[str]] = []
+    if "<" in text:
+        markers += _TAG_START.finditer(text)
+    if "#" in text:
+        markers += _HEADING_START.finditer(text)
+    if not markers:
         return ()
-    found = [m for first, start in _SECTION_STARTS if first in text for m in start.finditer(text)]
-    if not found:
-        return ()
-    starts = sorted((m.start(), m[0].lower()) for m in found if _opens_a_block(text, m))
-    ends = [*(start for start, _ in starts[1:]), len(text)]
-    blocks = (
-        _section_block(_KINDS[marker], text[start:end], start)
-        for (start, marker), end in zip(starts, ends, strict=False)
-    )
-    return [block for block in blocks if block and (block.whole or _was_clipped(text, block))]
 
-
-def read_opening_block(role: str, text: str) -> Block | None:
-    """A text part taken as one block, as Codex takes it, if it opens with a marker of that role."""
-    text = text.strip()
-    if not (marker := _SECTION_START.match(text)):
-        return None
-    kind = _KINDS[marker[0].lower()]
-    section = kind.section or _extra_id(text)
-    if section is None or role not in ((kind.role,) if kind.role else ("developer", "user")):
-        return None
-    return Block(section, kind.role, text, closes(text, kind.markers.end), 0)
+    openings = [marker for marker in markers if _opens_block(text, marker)]
+    openings.sort(key=re.Match.start)
+    limits = [opening.start() for opening in openings[1:]] + [len(text)]
+    blocks = []
+    for opening, limit in zip(openings, limits, strict=False):
+        start = opening.start()
+        block = _read_section_block(_SECTION_KINDS[opening[0].lower()], text[start:limit], start)
+        if block is not None and (block.whole or _was_clipped(text, block)):
+            blocks.append(block)
+    return blocks
 
 
 def find_whole_blocks(text: str) -> list[Block]:
-    """The sections that have their end marker, and the events among them."""
-    blocks, start = [], 0
-    for block in find_section_blocks(text):
-        if block.whole:
-            blocks += [*_event_blocks(text, start, block.start), block]
-            start = block.start + len(block.text)
-    return [*blocks, *_event_blocks(text, start, len(text))]
+    """Return the sections that have their end marker, and the events between them, in order."""
+    blocks: list[Block] = []
+    position = 0
+    for section in find_section_blocks(text):
+        if section.whole:
+            blocks += _find_event_blocks(text, position, section.start)
+            blocks.append(section)
+            position = section.start + len(section.text)
+    blocks += _find_event_blocks(text, position, len(text))
+    return blocks
 
 
 def split_into_blocks(text: str) -> Sequence[Block]:
-    """The blocks of a text that consists of whole blocks, and otherwise none."""
+    """Return the blocks of a text that is only whole blocks and white space, and otherwise none."""
     if not text.lstrip().startswith(("<", "#")):
         return ()
     blocks = find_whole_blocks(text)
-    return () if remove_blocks(text, blocks) else blocks
+    if any(_split_around(text, blocks)):
+        return ()
+    return blocks
 
 
 def select_edge_blocks(text: str, blocks: Sequence[Block]) -> list[Block]:
-    """Those that a store can have joined to someone's words. The others are part of the words."""
-    if not remove_blocks(text, blocks):
+    """Return those of `blocks` that a store may have joined to someone's words.
+
+    They stand before the first word or after the last, and are laid out as we write them. Any other
+    block is part of the words. If the text has no words, all of the blocks are returned.
+    """
+    if not any(_split_around(text, blocks)):
         return list(blocks)
-    written = [b for b in blocks if b.text[: b.text.rfind("</")].endswith("\n")]  # as we write them
-    starts = [0, *(block.start + len(block.text) for block in written)]
-    ends = [*(block.start for block in written), len(text)]
-    words = [
-        at for at, gap in enumerate(zip(starts, ends, strict=True)) if text[slice(*gap)].strip()
-    ]
-    return written[: words[0]] + written[words[-1] :]
+    candidates = [block for block in blocks if _has_end_tag_on_own_line(block)]
+    # Gap N is the text just before candidate N, and the last gap follows the last candidate.
+    gaps = _split_around(text, candidates)
+    gaps_with_words = [index for index, gap in enumerate(gaps) if gap]
+    return candidates[: gaps_with_words[0]] + candidates[gaps_with_words[-1] :]
 
 
 def remove_blocks(text: str, blocks: Sequence[Block]) -> str:
-    """The words around those blocks of `text`."""
-    starts = [0, *(block.start + len(block.text) for block in blocks)]
-    ends = [*(block.start for block in blocks), len(text)]
-    pieces = (text[start:end].strip() for start, end in zip(starts, ends, strict=True))
-    return "\n\n".join(filter(None, pieces))
+    """Return the words around those blocks of `text`, with a blank line between the pieces."""
+    return "\n\n".join(filter(None, _split_around(text, blocks)))
+
+
+def read_opening_block(role: str, text: str) -> Block | None:
+    """Take all of `text` as one block, as Codex does, if it starts with a section's marker.
+
+    Returns None if it does not, or if a message of that role cannot state the section.
+    """
+    text = text.strip()
+    marker = _SECTION_START.match(text)
+    if marker is None:
+        return None
+    kind = _SECTION_KINDS[marker[0].lower()]
+    section = kind.section or _read_extra_id(text)
+    if section is None or role not in ROLES or kind.role not in (None, role):
+        return None
+    return Block(section, kind.role, text, ends_with_marker(text, kind.end_marker), 0)
 
 
 def stands_apart(text: str, at: int) -> bool:
-    """Whether that place is at the start of a line or the end of a block, and not in a sentence."""
+    """Return whether only blanks lie between the offset `at` and the start of a line or a `>`."""
     while at and text[at - 1].isspace() and text[at - 1] != "\n":
         at -= 1
-    return not at or text[at - 1] in "\n>"
+    return at == 0 or text[at - 1] in "\n>"
 
 
-def _opens_a_block(text: str, marker: re.Match[str]) -> bool:
-    return stands_apart(text, marker.start()) or bool(_REST_OF_OPENING.match(text, marker.end()))
+def _opens_block(text: str, marker: re.Match[str]) -> bool:
+    """Return whether a start marker opens a block, and is not a mention in a sentence."""
+    if stands_apart(text, marker.start()):
+        return True
+    return _REST_OF_OPENING_LINE.match(text, marker.end()) is not None
 
 
 def _was_clipped(text: str, block: Block) -> bool:
-    """A later line of prose that only starts with a marker is a mention too."""
-    is_first = block.start == len(text) - len(text.lstrip())
-    return is_first or block.text[0] == "#" or block.text.partition("\n")[0].rstrip()[-1] == ">"
+    """Tell a clipped block from a later line of prose that only starts with a marker."""
+    starts_the_text = block.start == len(text) - len(text.lstrip())
+    if starts_the_text or block.text.startswith("#"):
+        return True
+    first_line = block.text.partition("\n")[0]
+    return first_line.rstrip().endswith(">")
 
 
-def _section_block(kind: _Kind, text: str, start: int) -> Block | None:
-    """`text` runs to the next block. Codex mentions end markers inside one, and users after it."""
-    section, end = kind.section or _extra_id(text), kind.markers.end
+def _read_section_block(kind: _SectionKind, text: str, start: int) -> Block | None:
+    """Return the block that opens `text`, or None if it is an extra section with a bad id.
+
+    Args:
+        text: From the block's start marker up to the next section's.
+        start: The offset of `text` in the whole content part.
+    """
+    section = kind.section or _read_extra_id(text)
     if section is None:
         return None
-    if (at := text.find(f"\n{end}") + 1 or text.rfind(end)) < 0:
-        at = max((found.start() for found in _any_of([end]).finditer(text)), default=-1)
-    whole = at >= 0
-    return Block(
-        section, kind.role, text[: at + len(end)] if whole else text.rstrip(), whole, start
-    )
+    marker_at = _find_end_marker(text, kind.end_marker)
+    if marker_at < 0:
+        return Block(section, kind.role, text.rstrip(), False, start)
+    return Block(section, kind.role, text[: marker_at + len(kind.end_marker)], True, start)
 
 
-def _extra_id(text: str) -> str | None:
-    found = EXTRA_ID.match(text, len(EXTRA_MARKERS.start))
-    is_id = found and text.startswith('"', found.end()) and found[0] not in SECTIONS
-    return found[0] if found and is_id else None
+def _find_end_marker(text: str, marker: str) -> int:
+    """Return the offset of the end marker that closes the block, or -1.
+
+    Codex's own prose mentions end markers inside a block, and a user may mention one after it. So
+    take the first that starts a line. Failing that take the last, and then the last in any case.
+    """
+    line_break_at = text.find(f"\n{marker}")
+    if line_break_at >= 0:
+        return line_break_at + 1
+    last_at = text.rfind(marker)
+    if last_at >= 0:
+        return last_at
+    return max((match.start() for match in _compile_any_of([marker]).finditer(text)), default=-1)
 
 
-def _event_blocks(text: str, start: int, stop: int) -> Iterator[Block]:
-    """It stops at the first event that has no end, or searching would take quadratic time."""
+def _read_extra_id(text: str) -> str | None:
+    """Return the id in the extra section's marker that opens `text`, if an extra can have it."""
+    match = EXTRA_ID.match(text, len(EXTRA_MARKERS.start))
+    if match is None or not text.startswith('"', match.end()) or match[0] in SECTIONS:
+        return None
+    return match[0]
+
+
+def _find_event_blocks(text: str, start: int, stop: int) -> Iterator[Block]:
+    """Yield the whole events between two offsets of `text`."""
+    position = start
     for marker in _EVENT_START.finditer(text, start, stop):
-        if marker.start() < start or not _opens_a_block(text, marker):
+        is_inside_last_event = marker.start() < position
+        if is_inside_last_event or not _opens_block(text, marker):
             continue
-        event = _EVENTS[marker[0].lower()]
-        name = _EXTERNAL_NAME.match(text, marker.start())
-        end = f"</{name[1]}" if name else event.markers[1]
-        if (at := text.find(end, marker.end(), stop)) < 0:
-            return
-        start = at + len(end)
-        if event.matches(found := text[marker.start() : start]):
-            yield Block(None, event.role, found, True, marker.start())
+        event = _EVENT_KINDS[marker[0].lower()]
+        end_marker = event.markers[1]
+        external_tag = _EXTERNAL_START_TAG.match(text, marker.start())
+        if external_tag:
+            end_marker = f"</{external_tag['name']}>"
+        marker_at = text.find(end_marker, marker.end(), stop)
+        if marker_at < 0:
+            return  # to search on after each event that has no end would take quadratic time
+        position = marker_at + len(end_marker)
+        block_text = text[marker.start() : position]
+        if event.matches(block_text):
+            yield Block(None, event.role, block_text, True, marker.start())
+
+
+def _split_around(text: str, blocks: Sequence[Block]) -> list[str]:
+    """Return the stripped text before each block, and then the text after the last."""
+    gaps = []
+    position = 0
+    for block in blocks:
+        gaps.append(text[position : block.start].strip())
+        position = block.start + len(block.text)
+    gaps.append(text[position:].strip())
+    return gaps
+
+
+def _has_end_tag_on_own_line(block: Block) -> bool:
+    before_end_tag = block.text[: block.text.rfind("</")]
+    return before_end_tag.endswith("\n")
 
 
 _USER_EVENTS = tuple(event for event in EVENTS if event.role == "user")
-_MESSAGE_BOARD = tag("agent_message_board_notification")
 
-# Forms that older Codex releases wrote. They are case-sensitive, read and never written.
-_LEGACY_USER_FORMS = (
-    tag("goal_context"),
+# Text that Codex injects, and that turncontext recognises but never writes.
+_CODEX_MESSAGE_BOARD = make_tags("agent_message_board_notification")
+_OLDER_CODEX_USER_FORMS = (  # these are case-sensitive
+    make_tags("goal_context"),
     Markers("Warning: The maximum number of unified exec processes you can keep open is", ""),
     Markers(
         "Warning: apply_patch was requested via ",
@@ -182,55 +294,57 @@ _LEGACY_USER_FORMS = (
     ),
     Markers("Warning: Your account was flagged for potentially high-risk cyber activity", ""),
 )
-# Developer blocks that Codex writes and turncontext only recognises.
-_FOREIGN_DEVELOPER_TAGS = (
-    "managed_developer_instructions",
-    "persistent_mode",
-    "multi_agent_role",
-    "multi_agent_mode",
-    "environments_instructions",
-    "git_attribution",
-    "tools",
-    "token_budget",
-    "context_window",
-    "context_window_guidance",
-    "rollout_budget",
-)
 _OTHER_DEVELOPER_STARTS = (
-    "Approved command prefix saved:",
-    *(tag(name).start for name in _FOREIGN_DEVELOPER_TAGS),
+    "Approved command prefix saved:",  # `CommandPrefixSaved` starts so too, and has no markers
+    "<managed_developer_instructions>",
+    "<persistent_mode>",
+    "<multi_agent_role>",
+    "<multi_agent_mode>",
+    "<environments_instructions>",
+    "<git_attribution>",
+    "<tools>",
+    "<token_budget>",
+    "<context_window>",
+    "<context_window_guidance>",
+    "<rollout_budget>",
 )
 
 
 def is_contextual_user_fragment(part: object, also: Iterable[type[Fragment]] = ()) -> bool:
-    """Whether a part of a user message is injected context. `also` adds kinds of your own."""
-    text = _input_text(part).strip()
+    """Return whether a content part of a user message is injected context.
+
+    It goes by markers alone, so a look-alike that a person typed counts too.
+
+    Args:
+        part: A string, or a content part of the Responses API.
+        also: Fragment classes of your own to recognise.
+    """
+    text = read_input_text(part).strip()
     if any(kind.matches(text) for kind in also):
         return True
-    if not text.startswith(("<", "#", "Warning: ")):
+    if not text.startswith(("<", "#", "Warning: ")):  # a quick answer for most typed text
         return False
     section = read_opening_block("user", text)
-    return (
-        (section is not None and section.whole)
-        or any(event.matches(text) for event in _USER_EVENTS)
-        or enclosed(text, _MESSAGE_BOARD)
-        or any(text.startswith(start) and text.endswith(end) for start, end in _LEGACY_USER_FORMS)
+    if section is not None and section.whole:
+        return True
+    if any(event.matches(text) for event in _USER_EVENTS):
+        return True
+    if is_enclosed(text, _CODEX_MESSAGE_BOARD):
+        return True
+    return any(
+        text.startswith(start) and text.endswith(end) for start, end in _OLDER_CODEX_USER_FORMS
     )
 
 
 def is_contextual_developer_fragment(part: object) -> bool:
-    """Whether a part of a developer message is injected context. It needs no end marker."""
-    text = _input_text(part).lstrip()
-    return read_opening_block("developer", text) is not None or any(
-        opens(text, start) for start in _OTHER_DEVELOPER_STARTS
-    )
+    """Return whether a content part of a developer message is injected context.
 
+    A start marker is enough, with no end marker.
 
-def _input_text(part: object) -> str:
-    if isinstance(part, str):
-        return part
-    if isinstance(part, Mapping):
-        kind, text = part.get("type"), part.get("text")
-    else:
-        kind, text = getattr(part, "type", None), getattr(part, "text", None)
-    return text if kind == "input_text" and isinstance(text, str) else ""
+    Args:
+        part: A string, or a content part of the Responses API.
+    """
+    text = read_input_text(part).lstrip()
+    if read_opening_block("developer", text) is not None:
+        return True
+    return any(starts_with_marker(text, start) for start in _OTHER_DEVELOPER_STARTS)

@@ -1,4 +1,4 @@
-"""Errors. Each message names what is wrong and what would be accepted."""
+"""The library's errors. Each message names what is wrong and what would be accepted."""
 
 
 class TurnContextError(Exception):
@@ -10,7 +10,11 @@ class InvalidValue(TurnContextError, ValueError):
 
 
 class InvalidSource(InvalidValue):
-    """An `InternalContext` source is not a lower-case identifier. `source` is the bad value."""
+    """The source of an `InternalContext` is not a lower-case identifier.
+
+    Attributes:
+        source: The value that was refused.
+    """
 
     def __init__(self, source: object) -> None:
         super().__init__(source)
@@ -21,7 +25,7 @@ class InvalidSource(InvalidValue):
 
 
 class SectionTooLarge(InvalidValue):
-    """A section is past `TurnContext.max_section_bytes`."""
+    """A section is longer than `TurnContext.max_section_bytes`, or a file than its limit."""
 
 
 class TemplateError(InvalidValue):
@@ -29,4 +33,7 @@ class TemplateError(InvalidValue):
 
 
 class Unfit(Exception):
-    """A change and a text do not go together, so the section has to be stated whole."""
+    """An amendment cannot express a change, or does not fit the text that it is applied to.
+
+    It never reaches a user: the library catches it and states the section whole.
+    """

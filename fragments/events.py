@@ -1,55 +1,76 @@
-"""Fragments that report something that happened. They are sent once and never diffed."""
+"""Fragments that report something that happened. Each is sent once, and never compared."""
 
 import re
 from typing import Annotated
 
 import msgspec
 
-from turncontext.fragments import checks
 from turncontext.fragments.base import Fragment
-from turncontext.fragments.checks import Flag, Name, PathText, Text, checked_by
+from turncontext.fragments.checks import (
+    Expected,
+    Flag,
+    Name,
+    PathText,
+    Text,
+    check_command,
+    check_text,
+    checked_by,
+)
 from turncontext.fragments.markers import (
+    Frame,
     Markers,
     defuse,
     escape_field,
     escape_line,
     escape_text,
-    tag,
+    make_tags,
 )
-from turncontext.fragments.settings import Entries, escaped_entries
+from turncontext.fragments.settings import Entries, escape_entries
 
-_EXTERNAL_KEY = re.compile(r"[A-Za-z0-9_-]+")
 _MOST_RECOMMENDED_PLUGINS = 50
+_EXTERNAL_KEY = re.compile(r"[A-Za-z0-9_-]+")
+_EXTERNAL_START_TAG = re.compile(r"<(?P<name>external_[^>]*+)>")
+_HOOK_PROMPT = re.compile(
+    r"""<hook_prompt\s+hook_run_id=(?P<quote>["'])(?P<id>[^<]*?)(?P=quote)\s*+>"""
+    r"(?P<text>[^<]*+)</hook_prompt>"
+)
 
 
-def _external_key(value: object) -> str:
+def _check_external_key(value: object) -> str:
     if not isinstance(value, str) or not _EXTERNAL_KEY.fullmatch(value):
-        raise checks.Expected("letters, digits, _ and -")
-    return checks.text(value)
+        raise Expected("letters, digits, _ and -")
+    return check_text(value)
 
 
-def _json(value: object) -> object:
+def _check_json(value: object) -> object:
+    """Accept what JSON can hold, and keep a copy in plain data."""
     try:
         return msgspec.json.decode(msgspec.json.encode(value))
     except (TypeError, ValueError):
-        raise checks.Expected("a value that JSON can hold") from None
+        raise Expected("a value that JSON can hold") from None
 
 
-def _number(value: object) -> float:
+def _check_number(value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float):
-        raise checks.Expected("a number")
+        raise Expected("a number")
     return value
 
 
-_Number = Annotated[float, checked_by(_number)]
+_Number = Annotated[float, checked_by(_check_number)]
 
 
 class InvokedSkill(Fragment, frozen=True):
-    """The contents of a skill that the user invoked."""
+    """A skill that the user invoked.
+
+    Attributes:
+        name: The skill's name.
+        path: The file that it was read from.
+        contents: Its instructions.
+    """
 
     role = "user"
-    markers = tag("skill")
-    template_name = "invoked_skill"
+    markers = make_tags("skill")
+    _template_name = "invoked_skill"
 
     name: Name
     path: PathText
@@ -64,19 +85,26 @@ class InvokedSkill(Fragment, frozen=True):
 
 
 class UserShellCommand(Fragment, frozen=True):
-    """A command that the user ran by hand, with its result."""
+    """A command that the user ran by hand, with its result.
+
+    Attributes:
+        command: The command line.
+        exit_code: The status that it ended with.
+        duration_seconds: How long it ran.
+        output: What it printed. It is sent whole, so shorten it yourself if it may be long.
+    """
 
     role = "user"
-    markers = tag("user_shell_command")
-    template_name = "user_shell_command"
+    markers = make_tags("user_shell_command")
+    _template_name = "user_shell_command"
 
-    command: Annotated[str, checked_by(checks.command)]
+    command: Annotated[str, checked_by(check_command)]
     exit_code: _Number
     duration_seconds: _Number
     output: Text
 
     def variables(self) -> dict[str, object]:
-        inner_tags = ("command", "result")
+        inner_tags = ("command", "result")  # the template puts these around the two texts
         return super().variables() | {
             "command": defuse(self.command, *inner_tags),
             "output": defuse(self.output, *inner_tags),
@@ -84,34 +112,44 @@ class UserShellCommand(Fragment, frozen=True):
 
 
 class TurnAborted(Fragment, frozen=True):
-    """The user interrupted the turn."""
+    """Tells the model that the user interrupted the turn, whose work may be partly done."""
 
     role = "user"
-    markers = tag("turn_aborted")
-    template_name = "turn_aborted"
+    markers = make_tags("turn_aborted")
+    _template_name = "turn_aborted"
 
 
 class SubagentNotification(Fragment, frozen=True):
-    """A subagent's status changed. `status` is anything that JSON can hold."""
+    """A change in the status of a sub-agent. The model reads the fields as JSON.
+
+    Attributes:
+        agent_path: The name of the sub-agent, such as "/root/reviewer".
+        status: Anything that JSON can hold. It is copied at once.
+    """
 
     role = "user"
-    markers = tag("subagent_notification")
-    template_name = "subagent_notification"
+    markers = make_tags("subagent_notification")
+    _template_name = "subagent_notification"
 
     agent_path: Name
-    status: Annotated[object, checked_by(_json)]
+    status: Annotated[object, checked_by(_check_json)]
 
     def variables(self) -> dict[str, object]:
-        # The JSON escape hides markers and still decodes to the same value.
+        # JSON's own escape hides markers, and still decodes to the same value.
         return {"json": msgspec.json.encode(self).decode().replace("<", "\\u003c")}
 
 
 class HookPrompt(Fragment, frozen=True):
-    """A hook's demand that the turn go on. A UI shows it as an item of its own."""
+    """A hook's demand that the turn go on. A UI shows it as an item of its own.
+
+    Attributes:
+        text: What the hook asks of the model.
+        hook_run_id: The id of the run of the hook that asked.
+    """
 
     role = "user"
     markers = Markers("<hook_prompt", "</hook_prompt>")
-    template_name = "hook_prompt"
+    _template_name = "hook_prompt"
 
     text: Text
     hook_run_id: Name
@@ -119,21 +157,24 @@ class HookPrompt(Fragment, frozen=True):
     def variables(self) -> dict[str, object]:
         return {"text": escape_text(self.text)}
 
-    def frame(self) -> tuple[str, str]:
-        return f'<hook_prompt hook_run_id="{escape_field(self.hook_run_id)}">', self.markers[1]
-
     @classmethod
     def parse(cls, text: str) -> "HookPrompt | None":
-        pattern = r"""<hook_prompt\s+hook_run_id=(["'])([^<]*?)\1\s*+>([^<]*+)</hook_prompt>"""
-        match = re.fullmatch(pattern, text.strip())
+        """Return the hook prompt that was rendered as `text`, or None if `text` is not one."""
+        match = _HOOK_PROMPT.fullmatch(text.strip())
         if match is None:
             return None
-        hook_run_id = _unescape(match[2])
-        return cls(_unescape(match[3]), hook_run_id) if hook_run_id.strip() else None
+        hook_run_id = _unescape(match["id"])
+        if not hook_run_id.strip():
+            return None
+        return cls(_unescape(match["text"]), hook_run_id)
 
     @classmethod
     def matches(cls, text: str) -> bool:
         return cls.parse(text) is not None
+
+    def frame(self) -> Frame:
+        start, end = self.markers
+        return Frame(f'{start} hook_run_id="{escape_field(self.hook_run_id)}">', end)
 
 
 def _unescape(text: str) -> str:
@@ -143,37 +184,53 @@ def _unescape(text: str) -> str:
 
 
 class HookContext(Fragment, frozen=True):
-    """Text that a hook adds for the model."""
+    """Text that a hook adds for the model, in the developer's role and with no markers.
 
-    template_name = "hook_context"
+    Attributes:
+        text: What the model reads.
+    """
+
+    _template_name = "hook_context"
 
     text: Text
 
 
 class ExternalContext(Fragment, frozen=True):
-    """An untrusted value from the client, under a key of the client's choosing."""
+    """An untrusted value from the client, sent in the user's role.
+
+    Attributes:
+        key: Letters, digits, `_` and `-`. It names the tags, as in `<external_KEY>`.
+        text: The value.
+    """
 
     role = "user"
     markers = Markers("<external_", ">")
-    template_name = "external_context"
+    _template_name = "external_context"
 
-    key: Annotated[str, checked_by(_external_key)]
+    key: Annotated[str, checked_by(_check_external_key)]
     text: Text
-
-    def frame(self) -> tuple[str, str]:
-        return f"<external_{self.key}>", f"</external_{self.key}>"
 
     @classmethod
     def matches(cls, text: str) -> bool:
         text = text.strip()
-        start = re.match(r"<(external_[^>]*+>)", text)
-        return start is not None and text.endswith(f"</{start[1]}", start.end())
+        start_tag = _EXTERNAL_START_TAG.match(text)
+        if start_tag is None:
+            return False
+        return text.endswith(f"</{start_tag['name']}>", start_tag.end())
+
+    def frame(self) -> Frame:
+        return Frame(f"<external_{self.key}>", f"</external_{self.key}>")
 
 
 class NetworkRuleSaved(Fragment, frozen=True):
-    """The user saved a rule for a host."""
+    """A network rule that the user saved.
 
-    template_name = "network_rule_saved"
+    Attributes:
+        host: The host that the rule is about.
+        allowed: True if connections to it are allowed, and False if they are denied.
+    """
+
+    _template_name = "network_rule_saved"
 
     host: Name
     allowed: Flag = True
@@ -183,25 +240,33 @@ class NetworkRuleSaved(Fragment, frozen=True):
 
 
 class CommandPrefixSaved(Fragment, frozen=True):
-    """The user approved a command prefix for good."""
+    """A command prefix that the user approved for all later commands.
 
-    template_name = "command_prefix_saved"
+    Attributes:
+        prefix: The start of a command, as a string or a list of words.
+    """
 
-    prefix: Annotated[str | list[str] | tuple[str, ...], checked_by(checks.command)]
+    _template_name = "command_prefix_saved"
+
+    prefix: Annotated[str | list[str] | tuple[str, ...], checked_by(check_command)]
 
     def variables(self) -> dict[str, object]:
         return {"prefix": escape_line(self.prefix)}
 
 
 class RecommendedPlugins(Fragment, frozen=True):
-    """Plugins that could be installed. The first 50 are listed and the rest counted."""
+    """Plugins that the user could install.
+
+    Attributes:
+        entries: As for `Plugins`. The first 50 are listed, and the rest are only counted.
+    """
 
     role = "user"
-    markers = tag("recommended_plugins")
-    template_name = "recommended_plugins"
+    markers = make_tags("recommended_plugins")
+    _template_name = "recommended_plugins"
 
     entries: Entries
 
     def variables(self) -> dict[str, object]:
-        listed = escaped_entries(self.entries)[:_MOST_RECOMMENDED_PLUGINS]
+        listed = escape_entries(self.entries)[:_MOST_RECOMMENDED_PLUGINS]
         return {"entries": listed, "more": len(self.entries) - len(listed)}

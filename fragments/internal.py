@@ -1,116 +1,158 @@
-"""Hidden context from the harness itself, and the goal steering that travels in it."""
+"""Text from the harness itself that a UI hides, and the goals that are told in such text."""
 
 import re
 from typing import Annotated
 
-from turncontext.fragments import checks
 from turncontext.fragments.base import Fragment
-from turncontext.fragments.checks import Checked, Count, Flag, Name, Text, checked_by
+from turncontext.fragments.checks import (
+    Checked,
+    Count,
+    Flag,
+    Name,
+    Text,
+    allow_none,
+    check_count,
+    check_text,
+    checked_by,
+)
 from turncontext.fragments.errors import InvalidSource
-from turncontext.fragments.markers import WITHDRAWN, Markers, escape_text
+from turncontext.fragments.markers import WITHDRAWN, Frame, Markers, escape_text
 from turncontext.fragments.wording import BUILT_IN_WORDING, Wording
 
-_SOURCE = "[a-z][a-z0-9_]*"
+_MARKERS = Markers("<codex_internal_context", "</codex_internal_context>")
+_SOURCE = re.compile("[a-z][a-z0-9_]*")
+_OPENING = re.compile(
+    f'{_MARKERS.start} source="(?P<source>{_SOURCE.pattern})">(?P<ending>\n{WITHDRAWN})?'
+)
+_GOAL_SOURCE = "goal"
 
 
-def _source(value: object) -> str:
-    if not isinstance(value, str) or not re.fullmatch(_SOURCE, value):
+def _check_source(value: object) -> str:
+    if not isinstance(value, str) or not _SOURCE.fullmatch(value):
         raise InvalidSource(value)
-    return checks.text(value)
+    return check_text(value)
 
 
 class InternalContext(Fragment, frozen=True):
-    """Text for the model that a UI hides, labelled with the feature that it comes from.
+    """Text for the model that a UI hides.
 
-    A `Session` carries the latest `durable` one of each source through every compaction.
+    Attributes:
+        source: The feature that it comes from, such as "reminder".
+        text: What the model reads.
+        durable: If true, a `Session` carries the latest one of this source through compactions.
+
+    Raises:
+        InvalidSource: `source` does not match `[a-z][a-z0-9_]*`.
     """
 
     role = "user"
-    markers = Markers("<codex_internal_context", "</codex_internal_context>")
-    template_name = "internal_context"
+    markers = _MARKERS
+    _template_name = "internal_context"
 
-    source: Annotated[str, checked_by(_source)]
+    source: Annotated[str, checked_by(_check_source)]
     text: Text
     durable: Flag = False
 
-    def frame(self) -> tuple[str, str]:
-        start, end = self.markers
-        return f'{start} source="{self.source}">\n', f"\n{end}"
-
     @classmethod
     def matches(cls, text: str) -> bool:
-        start, end = cls.markers
         text = text.strip()
-        return text.endswith(end) and re.match(f'{start} source="{_SOURCE}">', text) is not None
+        return text.endswith(_MARKERS.end) and _OPENING.match(text) is not None
+
+    def frame(self) -> Frame:
+        return Frame(f'{_MARKERS.start} source="{self.source}">\n', f"\n{_MARKERS.end}")
 
 
 class Ending(InternalContext, frozen=True):
-    """Says that a source's internal context no longer applies. A `Session` stops carrying it."""
+    """Tells the model that the internal context of a source has ended.
 
-    def frame(self) -> tuple[str, str]:
-        head, tail = super().frame()
-        return f"{head}{WITHDRAWN}\n", tail
+    A `Session` that is given one stops carrying that source through compactions. Get one from
+    `Ending.of`, `Goal.completed` or `Goal.cancelled`.
+    """
 
     @classmethod
     def of(cls, source: str, wording: Wording = BUILT_IN_WORDING) -> "Ending":
-        """The one that `Session.release` sends."""
+        """Return the general ending for `source`, which is the one that `Session.release` sends."""
         return cls(source, wording.render("context_ended", {"source": source}))
+
+    def frame(self) -> Frame:
+        head, tail = super().frame()
+        return Frame(f"{head}{WITHDRAWN}\n", tail)
 
 
 def read_source(text: str) -> tuple[str, bool] | None:
-    """The source of a rendered `InternalContext`, and whether it is that source's ending."""
-    found = re.match(f'{InternalContext.markers[0]} source="({_SOURCE})">(\n{WITHDRAWN})?', text)
-    return (found[1], bool(found[2])) if found else None
+    """Return the source of a rendered `InternalContext`, and whether it is an `Ending`.
+
+    Returns None if `text` does not start as an internal context does.
+    """
+    opening = _OPENING.match(text)
+    if opening is None:
+        return None
+    return opening["source"], opening["ending"] is not None
 
 
 def end_inherited_context(source: str, wording: Wording) -> Ending:
-    """Tells a sub-agent that a context in its history was its parent's."""
+    """Return an ending that tells a sub-agent that a context in its history is its parent's."""
     return Ending(source, wording.render("context_not_inherited", {"source": source}))
 
 
 class Goal(Checked, frozen=True):
-    """An objective that the agent pursues across turns. Each prompt is a durable context."""
+    """An objective that the agent pursues across turns.
+
+    Its methods return internal contexts with the source "goal", which are durable unless they end
+    the goal. Each is worded at once, so pass `context.wording` if you have templates of your own.
+
+    Attributes:
+        objective: What the user wants done.
+        tokens_used: The tokens spent on it so far. You count them; the goal only reports them.
+        token_budget: The most tokens to spend, or None for no limit.
+        time_used_seconds: The time spent on it so far.
+    """
 
     objective: Name
     tokens_used: Count = 0
-    token_budget: Annotated[int | None, checked_by(checks.optional(checks.count))] = None
+    token_budget: Annotated[int | None, checked_by(allow_none(check_count))] = None
     time_used_seconds: Count = 0
 
     @property
     def remaining_tokens(self) -> int | None:
-        return None if self.token_budget is None else max(0, self.token_budget - self.tokens_used)
+        """What is left of the budget, never below 0, or None if there is no budget."""
+        if self.token_budget is None:
+            return None
+        return max(0, self.token_budget - self.tokens_used)
 
     def continuation(self, wording: Wording = BUILT_IN_WORDING) -> InternalContext:
-        """Starts a turn that no user asked for, to carry the goal further."""
-        return self._prompt("goal_continuation", wording)
+        """Return the input for a turn that no user asked for, which carries the goal further."""
+        return self._render_prompt("goal_continuation", wording)
 
     def budget_limit(self, wording: Wording = BUILT_IN_WORDING) -> InternalContext:
-        """Asks the model to wrap up, once the budget is used."""
-        return self._prompt("goal_budget_limit", wording)
+        """Return a prompt that asks the model to wrap up, for when the budget is used."""
+        return self._render_prompt("goal_budget_limit", wording)
 
     def objective_updated(self, wording: Wording = BUILT_IN_WORDING) -> InternalContext:
-        """Redirects a running turn after the goal was set or edited."""
-        return self._prompt("goal_objective_updated", wording)
+        """Return a prompt that redirects a running turn, for when the goal was set or edited."""
+        return self._render_prompt("goal_objective_updated", wording)
 
     def completed(self, wording: Wording = BUILT_IN_WORDING) -> Ending:
-        """Ends the goal as achieved."""
-        return self._ending("completed", wording)
+        """Return an ending that says that the goal was achieved."""
+        return self._render_ending("completed", wording)
 
     def cancelled(self, wording: Wording = BUILT_IN_WORDING) -> Ending:
-        """Ends the goal as given up."""
-        return self._ending("cancelled", wording)
+        """Return an ending that says that the goal was given up."""
+        return self._render_ending("cancelled", wording)
 
-    def _ending(self, outcome: str, wording: Wording) -> Ending:
-        variables = {"outcome": outcome, "objective": escape_text(self.objective)}
-        return Ending("goal", wording.render("goal_ended", variables))
-
-    def _prompt(self, template: str, wording: Wording) -> InternalContext:
-        unlimited = self.token_budget is None
+    def _render_prompt(self, template: str, wording: Wording) -> InternalContext:
         variables = {
             "objective": escape_text(self.objective),
             "tokens_used": self.tokens_used,
-            "token_budget": "none" if unlimited else self.token_budget,
-            "remaining_tokens": "unbounded" if unlimited else self.remaining_tokens,
+            "token_budget": self.token_budget,
+            "remaining_tokens": self.remaining_tokens,
             "time_used_seconds": self.time_used_seconds,
         }
-        return InternalContext("goal", wording.render(template, variables), durable=True)
+        if self.token_budget is None:
+            variables["token_budget"] = "none"
+            variables["remaining_tokens"] = "unbounded"
+        return InternalContext(_GOAL_SOURCE, wording.render(template, variables), durable=True)
+
+    def _render_ending(self, outcome: str, wording: Wording) -> Ending:
+        variables = {"outcome": outcome, "objective": escape_text(self.objective)}
+        return Ending(_GOAL_SOURCE, wording.render("goal_ended", variables))

@@ -1,4 +1,10 @@
-"""Every marker, and the escaping that keeps a value from imitating one (P6)."""
+"""The markers around a fragment, and the escaping that keeps a value from imitating one (P6).
+
+Structured fields, such as names and paths, are XML-escaped by the `escape_…` functions. Prose goes
+through `defuse`, which escapes only what looks like a marker:
+
+    a < b && <skill>    becomes    a < b && &lt;skill>
+"""
 
 import re
 from functools import cache
@@ -6,25 +12,40 @@ from typing import NamedTuple
 
 
 class Markers(NamedTuple):
+    """The texts by which the start and the end of a fragment are recognised."""
+
     start: str
     end: str
 
 
-def tag(name: str) -> Markers:
+class Frame(NamedTuple):
+    """The exact text before and after a body: the markers, with any attribute and line break."""
+
+    head: str
+    tail: str
+
+
+def make_tags(name: str) -> Markers:
+    """Return the markers `<name>` and `</name>`."""
     return Markers(f"<{name}>", f"</{name}>")
 
 
 UNMARKED = Markers("", "")
 PROJECT_INSTRUCTIONS = Markers("# AGENTS.md instructions", "</INSTRUCTIONS>")
 
-# These open the body of a withdrawal and of an amendment. They are added after `defuse`, so
-# nothing else can contain them.
+# An extra section carries its id in its start marker, so reading it back needs no registry.
+EXTRA_MARKERS = Markers('<context_section id="', "</context_section>")
+EXTRA_ID = re.compile(r"[\w.:/-]{1,128}")
+
+# These tokens open the body of a withdrawal and of an amendment. They are added after `defuse`,
+# which escapes them anywhere else.
 WITHDRAWN = "<withdrawn/>"
 AMENDED = "<amended/>"
 
-# Patterns for the names of our tags. Two are everyday words, as in `Vec<Skill>`, so they count in
-# another case only inside their own fragment.
+# Patterns for the names of the tags that `defuse` escapes, in any case.
 _RESERVED_TAGS = (
+    # These two are everyday words, as in `Vec<Skill>`, so only this spelling is reserved.
+    # The fragments that they close escape the other spellings too.
     "(?-i:skill|INSTRUCTIONS)",
     "model_(?:switch|instructions)",
     r"permissions\s++instructions",
@@ -35,7 +56,7 @@ _RESERVED_TAGS = (
     "environment_context",
     "context_section",
     "withdrawn",
-    r"amended(?=\s*+/)",  # only the token, as `<amended>` is a tag in legal XML
+    r"amended(?=\s*+/)",  # only the token, since `<amended>` is a tag in legal XML
     "user_shell_command",
     "turn_aborted",
     "subagent_notification",
@@ -46,30 +67,40 @@ _RESERVED_TAGS = (
     "goal_context",
     r"external_[\w-]*+",
 )
+_HEADING_LOOK_ALIKE = re.compile(r"#(?= AGENTS\.md instructions)", re.IGNORECASE)
 
 
-@cache
-def _look_alikes(tags: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
-    name = f"(?:{'|'.join((*_RESERVED_TAGS, *map(re.escape, tags)))})"
-    closing, opening = rf"\s*+/[\s/]*+{name}(?![\w-])", rf"{name}(?![\w.-])"
-    padded = rf"\s++{name}\s*+/?>"  # but not a comparison, such as `n < external_limit`
-    return (
-        re.compile(f"<(?={closing}|{opening}|{padded})", re.IGNORECASE),
-        re.compile(r"#(?= AGENTS\.md instructions)", re.IGNORECASE),
-    )
+def frame_extra(section: str) -> Frame:
+    """Return the frame of the extra section with that id."""
+    return Frame(f'{EXTRA_MARKERS.start}{section}">\n', f"\n{EXTRA_MARKERS.end}")
 
 
 def defuse(prose: str, *more_tags: str) -> str:
-    """Escape the first character of whatever looks like a marker, and nothing else."""
-    bracket, heading = _look_alikes(more_tags)
-    return heading.sub("&#35;", bracket.sub("&lt;", prose))
+    """Escape the first character of whatever looks like a marker. Doing it twice changes nothing.
+
+    Args:
+        more_tags: Names of further tags to escape, in any case.
+    """
+    prose = _compile_tag_look_alike(more_tags).sub("&lt;", prose)
+    return _HEADING_LOOK_ALIKE.sub("&#35;", prose)
 
 
 def needs_defusing(prose: str) -> bool:
-    bracket, heading = _look_alikes(())
-    return bool(
-        ("<" in prose and bracket.search(prose)) or ("#" in prose and heading.search(prose))
-    )
+    """Return whether `defuse` would change `prose`."""
+    if "<" in prose and _compile_tag_look_alike(()).search(prose):
+        return True
+    return "#" in prose and _HEADING_LOOK_ALIKE.search(prose) is not None
+
+
+@cache
+def _compile_tag_look_alike(more_tags: tuple[str, ...]) -> re.Pattern[str]:
+    """Return a pattern for the `<` of anything that a model could read as a reserved tag."""
+    names = [*_RESERVED_TAGS, *map(re.escape, more_tags)]
+    name = f"(?:{'|'.join(names)})"
+    closing = rf"\s*+/[\s/]*+{name}(?![\w-])"  # `</skill` or `< / skill`
+    opening = rf"{name}(?![\w.-])"  # `<skill`, but not `<skill.md`
+    padded = rf"\s++{name}\s*+/?>"  # `< skill >`, but not the comparison `n < external_limit`
+    return re.compile(f"<(?={closing}|{opening}|{padded})", re.IGNORECASE)
 
 
 def escape_text(value: object) -> str:
@@ -87,27 +118,22 @@ def escape_field(value: object) -> str:
     return escape_line(value).replace('"', "&quot;").replace("'", "&apos;")
 
 
-def opens(text: str, marker: str) -> bool:
-    """Whether `text` starts with `marker`, ignoring ASCII case."""
-    return bool(marker) and _same(text[: len(marker)], marker)
+def starts_with_marker(text: str, marker: str) -> bool:
+    """Return whether `text` starts with `marker`, in any ASCII case. An empty one never matches."""
+    return bool(marker) and _is_marker(text[: len(marker)], marker)
 
 
-def closes(text: str, marker: str) -> bool:
-    return bool(marker) and _same(text[-len(marker) :], marker)
+def ends_with_marker(text: str, marker: str) -> bool:
+    """Return whether `text` ends with `marker`, in any ASCII case. An empty one never matches."""
+    return bool(marker) and _is_marker(text[-len(marker) :], marker)
 
 
-def enclosed(text: str, markers: Markers) -> bool:
-    """Whether stripped `text` is one whole block. The inside is not examined."""
-    return opens(text, markers.start) and closes(text, markers.end)
+def is_enclosed(text: str, markers: tuple[str, str]) -> bool:
+    """Return whether `text` starts and ends with these markers, whatever lies between them."""
+    start, end = markers
+    return starts_with_marker(text, start) and ends_with_marker(text, end)
 
 
-def _same(found: str, marker: str) -> bool:
+def _is_marker(found: str, marker: str) -> bool:
+    # `lower` alone would turn some other letters into ASCII, such as the Kelvin sign into "k".
     return found == marker or (found.isascii() and found.lower() == marker.lower())
-
-
-EXTRA_MARKERS = Markers('<context_section id="', "</context_section>")
-EXTRA_ID = re.compile(r"[\w.:/-]{1,128}")
-
-
-def frame_extra(section: str) -> tuple[str, str]:
-    return f'{EXTRA_MARKERS.start}{section}">\n', f"\n{EXTRA_MARKERS.end}"

@@ -1,32 +1,63 @@
-"""Renders a context into what the model should have been told."""
+"""Renders the value of a section into a `Statement`: the text that the model should have read.
 
-from collections.abc import Mapping
-from typing import Any
+A section is put into words in one of four ways. For `collaboration_mode`, the text between its
+markers is:
+
+    statement        The collaboration mode is plan. …
+    replacing form   This supersedes whatever was said earlier about …, and then the statement
+    withdrawal       <withdrawn/>, and then a line that says that it no longer applies
+    amendment        <amended/>, and then only what changed (see `amendments`)
+
+This module makes the texts, and `updates` decides which one to send. Equal values in equal wording
+always give the same bytes, so the rules compare texts and never values.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
 
 import msgspec
 from pyrsistent import freeze
 
-from turncontext.fragments import checks
 from turncontext.fragments.base import Fragment, Role
-from turncontext.fragments.caching import cached_by_size
-from turncontext.fragments.catalog import SECTIONS
+from turncontext.fragments.catalog import (
+    SECTIONS,
+    frame_section,
+    frame_withdrawal,
+    is_empty,
+    is_implied,
+)
+from turncontext.fragments.checks import Expected, check_path
 from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.extras import Section, State
-from turncontext.fragments.markers import WITHDRAWN, defuse, frame_extra
-from turncontext.fragments.settings import Setting, is_blank
-from turncontext.fragments.wording import Wording, size_of
+from turncontext.fragments.json_text import encode_sorted
+from turncontext.fragments.markers import defuse
+from turncontext.fragments.settings import is_blank
+from turncontext.fragments.wording import Wording, measure_overrides
 from turncontext.rules.amendments import Form, choose_form, lists, write_amendment
 
-# Values of these types are deeply immutable, so equal ones always render alike.
-_BUILT_IN_TYPES = frozenset({*SECTIONS.values(), Section})
+ResultT = TypeVar("ResultT")
+
+# Equal values of these classes always render alike, so their statements can be cached. That is not
+# so for a user's class, which may be mutable, nor for a `State`, in which 1 equals 1.0 and True.
+_CACHEABLE_CLASSES = frozenset({*SECTIONS.values(), Section})
 
 
 class Statement(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One section's complete text. Session logs store it, so its fields are part of that format.
+    """One section's complete text. Session logs store it, so its fields are part of their format.
 
-    The replacing form is `text` with `notice` put in at `body_at`. `form` says how the text may
-    be amended. The `value` of such a section is left as plain data, which nobody may change: it
-    can be large and differ on every turn, and freezing it would take most of that turn.
+    Attributes:
+        role: The role of the message that it goes in.
+        text: The statement, with its markers.
+        notice: The line that the replacing form has before the body.
+        body_at: The offset in `text` at which the body starts.
+        value: The fragment's fields as JSON data, or None if they are not known. They are frozen,
+            unless the section has a `form`. Such a value can be large and differ on every turn, so
+            that freezing it would take most of the turn. Nobody may change it either.
+        implied: True if a model that was told nothing already assumes the value.
+        own_message: True if it must not share a message with other sections.
+        form: How it may be amended, or None if it is always stated whole.
+        preface: The line of wording that opens an amendment.
     """
 
     role: Role
@@ -37,142 +68,186 @@ class Statement(msgspec.Struct, frozen=True, omit_defaults=True):
     implied: bool = False
     own_message: bool = False
     form: Form | None = None
-    preface: str = ""  # the line of wording that opens an amendment
+    preface: str = ""
 
     @property
     def head(self) -> str:
+        """The text before the body."""
         return self.text[: self.body_at]
 
     @property
     def tail(self) -> str:
+        """The text after the body: a line break and the end marker."""
         return self.text[self.text.rindex("\n") :]
 
     @property
     def replacing(self) -> str:
+        """The replacing form, which also says that earlier statements are superseded."""
         return self.head + self.notice + self.text[self.body_at :]
 
     def is_told_by(self, text: str | None) -> bool:
-        """Whether a statement, or the fold of one and its amendments, says just this."""
+        """Return whether `text`, a statement with its amendments folded in, says just this."""
+        if text is None:
+            return False
         if text == self.text or text == self.replacing:
             return True
-        if text is None or self.form != "lists":
+        if self.form != "lists":
             return False
-        return lists.in_any_order(text) in map(lists.in_any_order, (self.text, self.replacing))
+        return lists.matches_in_any_order(text, [self.text, self.replacing])
 
     def write_amendment(self, told: str) -> str | None:
-        """The amendment that turns the statement `told` into this one, if there can be one."""
+        """Return the amendment that turns the statement `told` into this one, if one can."""
         if self.form is None:
             return None
         return write_amendment(self.form, told, self.text, self.head, self.notice, self.preface)
 
 
 class Options(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The fields of a context that say how its sections are told. Session logs store it."""
+    """The fields of a `TurnContext` that say how its sections are sent. Session logs store it."""
 
     amend: bool = False
     always_state: tuple[str, ...] = ()
 
 
 class Statements(dict[str, Statement]):
-    """All that a context wants the model to know: a statement by section, and its options."""
+    """A rendered context: the statement of each section by its id, and the context's `options`."""
 
     def __init__(self, by_section: Mapping[str, Statement], options: Options) -> None:
         super().__init__(by_section)
         self.options = options
 
 
+def render_section(
+    section: str, fragment: Fragment, wording: Wording, amend: bool
+) -> tuple[Statement, int] | None:
+    """Return a section's statement and its size in bytes, or None if the value says nothing.
+
+    Raises:
+        InvalidValue: The value holds a lone surrogate, which no request could carry.
+        TemplateError: The section's template fails.
+    """
+    if type(fragment) not in _CACHEABLE_CLASSES:
+        return _render_section(section, fragment, wording, amend)
+    try:
+        size = len(msgspec.msgpack.encode(fragment)) + measure_overrides(wording)
+    except UnicodeEncodeError:  # leave it to the rendering to name the fault
+        return _render_section(section, fragment, wording, amend)
+    return _SECTION_CACHE.select(size)(section, fragment, wording, amend)
+
+
+def render_notice(section: str, wording: Wording) -> str:
+    """Return the line that turns a section's statement into its replacing form."""
+    return _get_sentence("supersedes", section, wording) + "\n"
+
+
+def render_withdrawal(section: str, wording: Wording) -> str:
+    """Return the block that tells the model that a section no longer applies."""
+    head, tail = frame_withdrawal(section)
+    return head + _get_sentence("withdrawal", section, wording) + tail
+
+
+def is_withdrawal(section: str, text: str) -> bool:
+    """Return whether a block of that section is its withdrawal, in any wording."""
+    return text.startswith(frame_withdrawal(section).head)
+
+
 def is_value_of(kind: type[Fragment], value: object) -> bool:
-    """A stored value does not name its class, so its fields have to tell."""
+    """Return whether a `Statement.value` has just the fields of `kind`. It names no class."""
     return isinstance(value, Mapping) and set(value) == set(kind.__struct_fields__)
 
 
 def freeze_value(value: Any) -> Any:
-    """`freeze` for JSON values. Equal ones usually share a result, which makes `==` immediate."""
-    return _frozen_json(msgspec.json.encode(value, order="sorted"))
+    """Return JSON data as pyrsistent's maps and vectors.
+
+    Equal data usually gives the very same object, so that comparing two results is immediate.
+    """
+    json = encode_sorted(value)
+    return _FROZEN_CACHE.select(len(json))(json)
 
 
-def render_notice(section: str, wording: Wording) -> str:
-    """The line that makes a statement its replacing form."""
-    return _sentence("supersedes", section, wording) + "\n"
-
-
-def render_withdrawal(section: str, wording: Wording) -> str:
-    head, tail = _withdrawal_frame(section)
-    return head + _sentence("withdrawal", section, wording) + tail
-
-
-def is_withdrawal(section: str, text: str) -> bool:
-    return text.startswith(_withdrawal_frame(section)[0])
-
-
-def _withdrawal_frame(section: str) -> tuple[str, str]:
-    kind = SECTIONS.get(section)
-    head, tail = kind.withdrawal_frame() if kind else frame_extra(section)
-    return f"{head}{WITHDRAWN}\n", tail
-
-
-def _render(
+def _render_section(
     section: str, fragment: Fragment, wording: Wording, amend: bool
 ) -> tuple[Statement, int] | None:
-    """The statement and its size in bytes, or None if the value says nothing."""
-    if isinstance(fragment, Setting) and fragment.is_empty():
+    if is_empty(fragment):
         return None
     body = fragment.body(wording)
     if section not in SECTIONS and is_blank(body):
         return None
-    head, tail = fragment.frame() if section in SECTIONS else frame_extra(section)
+    head, tail = frame_section(section, fragment)
     text = head + body + tail
     try:
         size = len(text.encode())
-        value = _plain_value(fragment)
+        value = _convert_to_data(fragment)
     except UnicodeEncodeError as error:
         bad = error.object[error.start]
         raise InvalidValue(f"{section}: got the lone surrogate {bad!r}; expected Unicode") from None
-    except (TypeError, checks.Expected):  # a user's class with a field that JSON cannot hold
-        value = None
+
     form = choose_form(fragment, wording, amend)
+    preface = ""
+    if form is None:
+        value = freeze_value(value)
+    else:
+        preface = _get_sentence("amendment", section, wording)
     statement = Statement(
         role=fragment.role,
         text=text,
         notice=render_notice(section, wording),
         body_at=len(head),
-        value=value if form else freeze_value(value),
-        implied=isinstance(fragment, Setting) and fragment.is_implied(),
+        value=value,
+        implied=is_implied(fragment),
         own_message=fragment.own_message,
         form=form,
-        preface=_sentence("amendment", section, wording) if form else "",
+        preface=preface,
     )
     return statement, size
 
 
-def _plain_value(fragment: Fragment) -> Any:
-    if type(fragment) is State:  # it is plain and read-only already
+def _convert_to_data(fragment: Fragment) -> Any:
+    """Return a fragment's fields as JSON data, or None for a user's class that JSON cannot hold."""
+    if type(fragment) is State:  # its fields are plain and read-only already
         return msgspec.structs.asdict(fragment)
-    return msgspec.json.decode(msgspec.json.encode(fragment, enc_hook=checks.path))
+    try:
+        return msgspec.json.decode(msgspec.json.encode(fragment, enc_hook=check_path))
+    except (TypeError, Expected):
+        return None
 
 
-def _weigh_rendering(
-    rendered: tuple[Statement, int] | None, _: str, fragment: Fragment, wording: Wording, __: bool
-) -> int:
-    # The fragment and its frozen value are kept too, however little of them a template shows.
-    return 4 * (rendered[1] if rendered else 0) + 8 * len(repr(fragment)) + size_of(wording)
+def _get_sentence(template: str, section: str, wording: Wording) -> str:
+    """Return a line of wording about a section, from the cache if it is there."""
+    return _SENTENCE_CACHE.select(measure_overrides(wording))(template, section, wording)
 
 
 def _render_sentence(template: str, section: str, wording: Wording) -> str:
-    return defuse(wording.render(template, {"section": section, "built_in": section in SECTIONS}))
+    variables = {"section": section, "built_in": section in SECTIONS}
+    return defuse(wording.render(template, variables))
 
 
-def _freeze_json(text: bytes) -> Any:
-    return freeze(msgspec.json.decode(text))
+def _freeze_json(json: bytes) -> Any:
+    return freeze(msgspec.json.decode(json))
 
 
-_render_cached = cached_by_size(_render, _weigh_rendering)
-_sentence = cached_by_size(_render_sentence, lambda _, template, section, words: 2 * size_of(words))
-_frozen_json = cached_by_size(_freeze_json, lambda _, text: 5 * len(text) + 1000 * text.count(b"{"))
+class _CacheBySize(Generic[ResultT]):
+    """Caches a pure function, and keeps many results for small arguments but few for large ones.
+
+    One `lru_cache` counts only its entries, and a section may have ten bytes or a million. So each
+    range of sizes has an `lru_cache` of its own, which keeps at most 4 MiB of arguments alive.
+    """
+
+    def __init__(self, function: Callable[..., ResultT]) -> None:
+        self._uncached = function
+        self._caches = [
+            (most_bytes, lru_cache(maxsize=2**22 // most_bytes)(function))
+            for most_bytes in (2**12, 2**16, 2**20)
+        ]
+
+    def select(self, size: int) -> Callable[..., ResultT]:
+        """Return the function to call with arguments of about `size` bytes."""
+        for most_bytes, cached in self._caches:
+            if size <= most_bytes:
+                return cached
+        return self._uncached
 
 
-def render_section(
-    section: str, fragment: Fragment, wording: Wording, amend: bool
-) -> tuple[Statement, int] | None:
-    render = _render_cached if type(fragment) in _BUILT_IN_TYPES else _render
-    return render(section, fragment, wording, amend)
+_SECTION_CACHE = _CacheBySize(_render_section)
+_SENTENCE_CACHE = _CacheBySize(_render_sentence)
+_FROZEN_CACHE = _CacheBySize(_freeze_json)

@@ -3,6 +3,7 @@ import datetime
 import enum
 import operator
 import pickle
+import tracemalloc
 from pathlib import PurePosixPath
 from zoneinfo import ZoneInfo
 
@@ -77,7 +78,6 @@ def test_a_context_shares_nothing_with_its_caller():
     assert (context.permissions.writable_roots, list(context.extra)) == (("/a",), ["todo"])
     with pytest.raises(AttributeError):
         context.model = None
-    assert pickle.loads(pickle.dumps(context)) == context
 
 
 def test_a_section_past_the_limit_is_refused_and_the_limit_can_be_raised():
@@ -121,3 +121,17 @@ def test_extras_cannot_be_changed_in_place():
 def test_a_context_can_be_copied_pickled_and_hashed():
     context = TurnContext(permissions=Permissions(), extra={"todo": Section("Ship.")})
     assert len({context, copy.deepcopy(context), pickle.loads(pickle.dumps(context))}) == 1
+
+
+@pytest.mark.parametrize(("size", "count"), [(60_000, 300), (900_000, 30), (2_000_000, 12)])
+def test_large_sections_are_not_kept_once_their_contexts_are_gone(size, count):
+    build_initial_context(TurnContext(extra={"notes": Section("Load the templates.")}))
+    tracemalloc.start()
+    try:
+        for number in range(count):
+            notes = Section(str(number).ljust(size, "x"))
+            build_initial_context(TurnContext(extra={"notes": notes}, max_section_bytes=2 * size))
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 20_000_000

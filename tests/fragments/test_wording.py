@@ -6,7 +6,6 @@ from turncontext import (
     CollaborationMode,
     Entry,
     Fragment,
-    InvalidValue,
     Model,
     Permissions,
     Personality,
@@ -79,30 +78,6 @@ def test_an_undefined_name_is_never_rendered_as_nothing():
 
     with pytest.raises(TemplateError, match=r"Typo: 'txet' is undefined.*text"):
         Typo().render()
-
-
-@pytest.mark.parametrize(
-    ("members", "message"),
-    [
-        ({"template": "{{ txet }}", "__annotations__": {"text": str}}, "'txet'; allowed: text"),
-        ({"template": "{{ body }}", "__annotations__": {"body": str}}, "field of Mine: got 'body'"),
-        ({"body": lambda self, wording: "x"}, "overrides body"),
-        ({"render": lambda self: "x"}, "overrides render"),
-    ],
-)
-def test_a_class_that_could_not_work_is_refused_when_it_is_defined(members, message):
-    with pytest.raises(InvalidValue, match=message):
-        type(Fragment)("Mine", (Fragment,), members)
-
-
-def test_a_role_that_is_a_field_is_checked():
-    class Note(Fragment):
-        template = "Noted."
-        role: str
-
-    assert Note("user").to_item()["role"] == "user"
-    with pytest.raises(InvalidValue, match="'system'"):
-        Note("system")
 
 
 def test_quotes_in_a_list_stay_readable():

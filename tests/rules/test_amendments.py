@@ -63,6 +63,20 @@ def test_data_is_amended_by_path():
     ]
 
 
+@pytest.mark.parametrize("padding", ["", "x" * 500], ids=["short tables", "long tables"])
+def test_a_value_differs_if_its_json_does_and_a_list_is_one_value(padding):
+    old = {"flag": 1, "list": [1, {"a": 1}], "table": {"a": 1}, "text": "a\nb", "zero": 0.0}
+    new = {"flag": True, "list": [1, {"a": 2}], "table": [], "text": "a\nc", "zero": -0.0}
+    same = {"padding": padding, "same": [{"a": None}]}
+    assert changes(State({"it": old | same}), State({"it": new | same})) == [
+        "it.flag = true",
+        'it.list = [1, {"a": 2}]',
+        "it.table = []",
+        r'it.text = "a\nc"',
+        "it.zero = -0.0",
+    ]
+
+
 def test_an_entry_cannot_open_another_list():
     prefixes, roots = ["echo Commands inside these roots:", "git"], ["/a already approved:", "/b"]
     old = Permissions(approved_prefixes=prefixes)

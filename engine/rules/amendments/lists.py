@@ -1,136 +1,193 @@
-"""Amends the lists in the built-in wording, with a heading such as `Added skills:` over entries.
+"""Amends the lists in the built-in wording, such as skills, writable roots and domains.
 
-Nothing else in the statement may differ, so a new sandbox or approval policy is stated whole.
+The entries that go or come stand under headings:
+
+    Removed skills:
+    - csv
+    Added skills:
+    - pdf
+
+The rules:
+
+- A list is a set, so the order of its entries is no change.
+- The text around the lists must stay the same. So a new sandbox or approval policy is stated whole,
+  and so is a list's first entry or the removal of its last.
+- If an entry goes and another of the same name comes, it is shown as changed, in both versions.
+
+The patterns below find each list in a statement, so they have to follow the templates.
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from turncontext.fragments.errors import Unfit
 
 _BULLET = "- "
 
+# A list's entries as the keys of a dict, which is a set that keeps its order.
+_Entries = dict[str, None]
 
-class _List(NamedTuple):
-    """Where a template puts a list: the pattern's one group is its entries, with `between` them."""
 
-    start_marker: str
-    pattern: str
-    between: str = f"\n{_BULLET}"
-    is_named: bool = False  # an entry is a name, and then perhaps a description and a location
+class _ListKind(NamedTuple):
+    """Where a template puts one list, and how it writes the entries."""
+
+    start_marker: str  # of the section that has the list
+    pattern: str  # its one group matches all the entries
+    separator: str = f"\n{_BULLET}"
+    # True if an entry is a name, perhaps with a description and a location. The template keeps such
+    # entries in the caller's order. Any others are sorted.
+    has_names: bool = False
+
+
+class _Layout(NamedTuple):
+    """A statement, taken apart. Two are equal whatever the order of their lists' entries."""
+
+    surroundings: list[str]  # the text before each list, and then the text after the last
+    lists: dict[str, _Entries]  # by label, in the order of the statement
+
+
+class _Heading(NamedTuple):
+    """What a heading says of the entries under it."""
+
+    label: str
+    adds: bool  # False if it removes them
 
 
 _BULLETS = r"\n- (.*+(?:\n- .*+)*+)"
-# The run of bullets that the end marker follows. Earlier runs belong to the instructions.
+# The run of bullets just before the end marker. Earlier runs belong to the instructions.
 _LAST_BULLETS = rf"^(?!- ).*+{_BULLETS}\n.*+\Z"
-_LISTS = {
-    "skills": _List("<skills_instructions>", _LAST_BULLETS, is_named=True),
-    "plugins": _List("<plugins_instructions>", _LAST_BULLETS, is_named=True),
-    "apps": _List("<apps_instructions>", _LAST_BULLETS, is_named=True),
-    # Each starts at the start of its line, or an entry with those words would open a list.
-    "writable roots": _List(
+
+# The kinds of list, by the label that headings call them.
+_LIST_KINDS = {
+    "skills": _ListKind("<skills_instructions>", _LAST_BULLETS, has_names=True),
+    "plugins": _ListKind("<plugins_instructions>", _LAST_BULLETS, has_names=True),
+    "apps": _ListKind("<apps_instructions>", _LAST_BULLETS, has_names=True),
+    # These two match from the start of a line, so that an entry with the same words opens no list.
+    "writable roots": _ListKind(
         "<permissions instructions>", f"^Commands .*inside these roots:{_BULLETS}"
     ),
-    "approved command prefixes": _List(
+    "approved command prefixes": _ListKind(
         "<permissions instructions>", f"^Commands .*already approved:{_BULLETS}"
     ),
-    "allowed domains": _List("<environment_context>", "<allowed>([^<\n]*+)</allowed>", ","),
-    "denied domains": _List("<environment_context>", "<denied>([^<\n]*+)</denied>", ","),
+    "allowed domains": _ListKind("<environment_context>", "<allowed>([^<\n]*+)</allowed>", ","),
+    "denied domains": _ListKind("<environment_context>", "<denied>([^<\n]*+)</denied>", ","),
 }
-_REMOVED, _WERE, _ARE, _ADDED = _TEMPLATES = (
-    "Removed {}:",
-    "Changed {}, as they were:",
-    "Changed {}, as they are now:",
-    "Added {}:",
-)
-# The list that each heading speaks of, and whether the entries under it come or go.
+
+# The headings are read back from histories, so a `Wording` cannot change them.
+_REMOVED = "Removed {}:"
+_CHANGED_FROM = "Changed {}, as they were:"
+_CHANGED_TO = "Changed {}, as they are now:"
+_ADDED = "Added {}:"
 HEADINGS = {
-    template.format(label): (label, template in (_ARE, _ADDED))
-    for label in _LISTS
-    for template in _TEMPLATES
+    heading.format(label): _Heading(label, adds=heading in (_CHANGED_TO, _ADDED))
+    for label in _LIST_KINDS
+    for heading in (_REMOVED, _CHANGED_FROM, _CHANGED_TO, _ADDED)
 }
 
 
-def changes(old: str, new: str, start: int) -> list[str]:
-    (old_rest, before), (new_rest, after) = _parts(old), _parts(new)
-    if old_rest != new_rest or before.keys() != after.keys():
+def write_changes(old: str, new: str, body_at: int) -> list[str]:
+    """Return the headings and entries that lead from the lists of `old` to those of `new`."""
+    before = _split_statement(old)
+    after = _split_statement(new)
+    if before.surroundings != after.surroundings or before.lists.keys() != after.lists.keys():
         raise Unfit
     lines = []
-    for label in after:
-        groups = _grouped(before[label], after[label], _LISTS[label].is_named)
-        for template, entries in zip(_TEMPLATES, groups, strict=True):
+    for label, new_entries in after.lists.items():
+        groups = _group_by_heading(before.lists[label], new_entries, _LIST_KINDS[label])
+        for heading, entries in groups.items():
             if entries:
-                lines += [template.format(label), *(_BULLET + entry for entry in entries)]
+                lines.append(heading.format(label))
+                lines += [_BULLET + entry for entry in entries]
     return lines
 
 
-def apply(text: str, amendments: Iterable[list[str]]) -> str:
-    rest, found = _parts(text)
+def apply_changes(text: str, amendments: Iterable[list[str]]) -> str:
+    """Return a statement with the entries of each amendment added to its lists, or removed."""
+    layout = _split_statement(text)
     for lines in amendments:
-        for line in lines:
+        heading = HEADINGS[lines[0]]
+        for line in lines[1:]:
             if line in HEADINGS:
-                label, comes = HEADINGS[line]
-                continue
-            entry = line.removeprefix(_BULLET)
-            if entry == line or label not in found or not (comes or entry in found[label]):
-                raise Unfit
-            if comes:
-                found[label][entry] = None
+                heading = HEADINGS[line]
             else:
-                del found[label][entry]
-    if not all(found.values()):  # the wording around an empty list is not the same
+                _apply_entry(layout, heading, line)
+    if not all(layout.lists.values()):  # the templates word an empty list differently
         raise Unfit
-    return _joined(rest, found)
+    return _join_statement(layout)
 
 
-def in_any_order(text: str) -> object:
-    """Equal for two statements that differ only in the order of their lists' entries."""
-    return _parts(text)
+def matches_in_any_order(text: str, statements: Iterable[str]) -> bool:
+    """Return whether `text` is one of `statements`, but for the order of its lists' entries."""
+    return _split_statement(text) in map(_split_statement, statements)
 
 
-def ends_in_a_list(prose: str) -> bool:
-    """Whether entries that followed `prose` would run on from bullets of its own."""
+def ends_in_bullet(prose: str) -> bool:
+    """Return whether the last line of `prose` would be taken for an entry of a list after it."""
     return prose.rpartition("\n")[2].startswith(_BULLET)
 
 
-def _grouped(old: Mapping[str, None], new: Mapping[str, None], is_named: bool) -> list[list[str]]:
-    """The entries that go under each of the four headings."""
-    gone = [entry for entry in old if entry not in new]
-    come = [entry for entry in new if entry not in old]
-    if not is_named:
-        return [gone, [], [], come]
-    names_gone, names_come = set(map(_name, gone)), set(map(_name, come))
-    if names_gone and any(_name(entry) in names_gone for entry in new if entry in old):
-        raise Unfit  # it would read as the removal of the namesake that stays
-    return [
-        [entry for entry in gone if _name(entry) not in names_come],
-        [entry for entry in gone if _name(entry) in names_come],
-        [entry for entry in come if _name(entry) in names_gone],
-        [entry for entry in come if _name(entry) not in names_gone],
-    ]
+def _group_by_heading(old: _Entries, new: _Entries, kind: _ListKind) -> dict[str, list[str]]:
+    """Return the entries that go under each heading, in the order in which these are written."""
+    removed = [entry for entry in old if entry not in new]
+    added = [entry for entry in new if entry not in old]
+    if not kind.has_names:
+        return {_REMOVED: removed, _ADDED: added}
+
+    removed_names = set(map(_read_name, removed))
+    added_names = set(map(_read_name, added))
+    kept = (entry for entry in new if entry in old)
+    if removed_names and any(_read_name(entry) in removed_names for entry in kept):
+        raise Unfit  # the model could take it that the kept entry of that name was removed
+    return {
+        _REMOVED: [entry for entry in removed if _read_name(entry) not in added_names],
+        _CHANGED_FROM: [entry for entry in removed if _read_name(entry) in added_names],
+        _CHANGED_TO: [entry for entry in added if _read_name(entry) in removed_names],
+        _ADDED: [entry for entry in added if _read_name(entry) not in removed_names],
+    }
 
 
-def _name(entry: str) -> str:
+def _read_name(entry: str) -> str:
+    """Return the name in "name: description (location)", where the last two are optional."""
     return entry.partition(": ")[0].partition(" (")[0]
 
 
-def _parts(text: str) -> tuple[list[str], dict[str, dict[str, None]]]:
-    """The texts around the lists, and the entries of each list as an ordered set."""
-    rest, found, position = [], {}, 0
-    for label, kind in _LISTS.items():
-        if text.startswith(kind.start_marker) and (
-            match := re.compile(kind.pattern, re.MULTILINE).search(text, position)
-        ):
-            rest.append(text[position : match.start(1)])
-            found[label] = dict.fromkeys(match[1].split(kind.between))
+def _apply_entry(layout: _Layout, heading: _Heading, line: str) -> None:
+    """Add one entry to its list, or remove it. The list must exist, and so must a removed entry."""
+    entries = layout.lists.get(heading.label)
+    if entries is None or not line.startswith(_BULLET):
+        raise Unfit
+    entry = line.removeprefix(_BULLET)
+    if heading.adds:
+        entries[entry] = None
+    elif entry in entries:
+        del entries[entry]
+    else:
+        raise Unfit
+
+
+def _split_statement(text: str) -> _Layout:
+    layout = _Layout([], {})
+    position = 0
+    for label, kind in _LIST_KINDS.items():
+        if not text.startswith(kind.start_marker):
+            continue
+        match = re.compile(kind.pattern, re.MULTILINE).search(text, position)
+        if match is not None:
+            layout.surroundings.append(text[position : match.start(1)])
+            layout.lists[label] = dict.fromkeys(match[1].split(kind.separator))
             position = match.end(1)
-    return [*rest, text[position:]], found
+    layout.surroundings.append(text[position:])
+    return layout
 
 
-def _joined(rest: list[str], found: Mapping[str, Iterable[str]]) -> str:
-    lists = [
-        _LISTS[label].between.join(entries if _LISTS[label].is_named else sorted(entries))
-        for label, entries in found.items()
-    ]
-    return "".join(around + entries for around, entries in zip(rest, [*lists, ""], strict=True))
+def _join_statement(layout: _Layout) -> str:
+    pieces = []
+    for text_before, (label, entries) in zip(
+        layout.surroundings[:-1], layout.lists.items(), strict=True
+    ):
+        kind = _LIST_KINDS[label]
+        in_order = entries if kind.has_names else sorted(entries)
+        pieces += [text_before, kind.separator.join(in_order)]
+    pieces.append(layout.surroundings[-1])
+    return "".join(pieces)

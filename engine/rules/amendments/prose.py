@@ -1,169 +1,256 @@
-"""Amends prose by quoting the lines that go and come.
+"""Amends any text by quoting the lines that go and come.
 
-A quotation always takes in a line that occurs once in the text, so it can mean only one place.
-The edits of one amendment all speak of the text as it was before any of them.
+An amendment is a series of edits, such as:
+
+    Replace these lines:
+    > Rule 5: keep each change small.
+    with these:
+    > Rule 5: ask before you delete.
+
+The rules:
+
+- Each quotation of old lines includes a landmark: a line that is not blank and occurs once in the
+  statement. So it can mean only one place. If the changed lines have no landmark, the quotation is
+  widened to the nearest one. Lines that are added at the end need no quotation.
+- All edits of one amendment speak of the text as it was before any of them, and no two of them
+  quote the same line.
+- The first and the last line of a statement, which are its markers, are never quoted.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from turncontext.fragments.errors import Unfit
 from turncontext.rules.amendments.line_diff import Hunk, find_hunks
 
-_REMOVE, _REPLACE, _WITH = "Remove these lines:", "Replace these lines:", "with these:"
-_AFTER, _BEFORE, _ADD = "After these lines:", "Before these lines:", "add these:"
+# The headings are read back from histories, so a `Wording` cannot change them.
 _APPEND = "Add these lines at the end:"
-HEADINGS = frozenset({_REMOVE, _REPLACE, _AFTER, _BEFORE, _APPEND})
+_REMOVE = "Remove these lines:"
+_REPLACE = "Replace these lines:"
+_AFTER = "After these lines:"
+_BEFORE = "Before these lines:"
+HEADINGS = frozenset({_APPEND, _REMOVE, _REPLACE, _AFTER, _BEFORE})  # those that open an edit
+_WITH = "with these:"  # follows `_REPLACE`
+_ADD = "add these:"  # follows `_AFTER` and `_BEFORE`
 
-_MOST_CONTEXT = 20  # lines to look through, on either side, for one that occurs once
+_MOST_LINES_TO_LANDMARK = 20  # how far a quotation may be widened
 
 
-def changes(old: str, new: str, start: int) -> list[str]:
+class _Edit(NamedTuple):
+    """The lines `old` are replaced by `new`. With no old lines, the new ones go at the end."""
+
+    old: list[str]
+    new: list[str]
+
+
+class _Quotation(NamedTuple):
+    """A range of old lines to quote, and the hunks that lie within it."""
+
+    start: int
+    end: int
+    hunks: list[Hunk]
+
+
+def write_changes(old: str, new: str, body_at: int) -> list[str]:
+    """Return the edits that lead from the body of `old` to the body of `new`."""
+    old_lines = _split_body(old, body_at)
+    hunks = find_hunks(old_lines, _split_body(new, body_at))
     counts = Counter(old.split("\n"))
-    before, after = old[start:].split("\n")[:-1], new[start:].split("\n")[:-1]
-    is_landmark = [counts[line] == 1 and bool(line.strip()) for line in before]
+    is_landmark = [counts[line] == 1 and bool(line.strip()) for line in old_lines]
     lines = []
-    for first, end, hunks in _quotations(find_hunks(before, after), is_landmark):
-        result, position = [], first
-        for hunk in hunks:
-            result += before[position : hunk.start] + hunk.lines
-            position = hunk.end
-        lines += _worded(before[first:end], result + before[position:end])
+    for quotation in _choose_quotations(hunks, is_landmark):
+        lines += _write_edit(_make_edit(quotation, old_lines))
     return lines
 
 
-def apply(text: str, amendments: Iterable[list[str]]) -> str:
-    chain = _Chain(text.split("\n"))
+def apply_changes(text: str, amendments: Iterable[list[str]]) -> str:
+    """Return a statement with the edits of each amendment made in it."""
+    linked_lines = _LinkedLines(text.split("\n"))
     for lines in amendments:
-        edits = [(chain.find(old), new) for old, new in _edits_in(lines)]
-        quoted = [link for links, _ in edits for link in links]
-        if len(quoted) != len(set(quoted)):
+        # Find every place before changing any, since all edits speak of the same earlier text.
+        edits = list(_read_edits(lines))
+        places = [linked_lines.find(edit.old) for edit in edits]
+        quoted_ids = [line_id for place in places for line_id in place]
+        if len(quoted_ids) != len(set(quoted_ids)):
             raise Unfit
-        for links, new in edits:
-            chain.replace(links, new)
-    return "\n".join(chain)
+        for place, edit in zip(places, edits, strict=True):
+            linked_lines.replace(place, edit.new)
+    return "\n".join(linked_lines)
 
 
-def _quotations(
-    hunks: Iterable[Hunk], is_landmark: Sequence[bool]
-) -> list[tuple[int, int, list[Hunk]]]:
-    """The ranges of old lines to quote, each with the hunks inside it. No two overlap."""
-    merged: list[tuple[int, int, list[Hunk]]] = []
+def _split_body(statement: str, body_at: int) -> list[str]:
+    """Return the lines from the offset `body_at` up to the end marker."""
+    return statement[body_at:].split("\n")[:-1]
+
+
+def _choose_quotations(hunks: Iterable[Hunk], is_landmark: Sequence[bool]) -> list[_Quotation]:
+    """Widen each hunk to a landmark, and merge the ranges that then overlap."""
+    quotations: list[_Quotation] = []
     for hunk in hunks:
-        (start, end), inside = _widened(hunk, is_landmark), [hunk]
-        while merged and start < merged[-1][1]:
-            last_start, last_end, earlier = merged.pop()
-            earlier += inside
-            start, end, inside = min(start, last_start), max(end, last_end), earlier
-        merged.append((start, end, inside))
-    return merged
+        start, end = _widen_to_landmark(hunk, is_landmark)
+        hunks_within = [hunk]
+        while quotations and start < quotations[-1].end:
+            earlier = quotations.pop()
+            start = min(start, earlier.start)
+            end = max(end, earlier.end)
+            earlier.hunks.extend(hunks_within)  # in place, or a long run of merges is quadratic
+            hunks_within = earlier.hunks
+        quotations.append(_Quotation(start, end, hunks_within))
+    return quotations
 
 
-def _widened(hunk: Hunk, is_landmark: Sequence[bool]) -> tuple[int, int]:
-    start, end, _ = hunk
-    if start == len(is_landmark) or any(is_landmark[start:end]):
-        return start, end
-    for distance in range(1, _MOST_CONTEXT + 1):
-        if start >= distance and is_landmark[start - distance]:
-            return start - distance, end
-        if end + distance <= len(is_landmark) and is_landmark[end + distance - 1]:
-            return start, end + distance
+def _widen_to_landmark(hunk: Hunk, is_landmark: Sequence[bool]) -> tuple[int, int]:
+    """Return the smallest range of old lines that holds the hunk and a landmark."""
+    adds_at_the_end = hunk.start == len(is_landmark)
+    if adds_at_the_end or any(is_landmark[hunk.start : hunk.end]):
+        return hunk.start, hunk.end
+    for distance in range(1, _MOST_LINES_TO_LANDMARK + 1):
+        start = hunk.start - distance
+        if start >= 0 and is_landmark[start]:
+            return start, hunk.end
+        end = hunk.end + distance
+        if end <= len(is_landmark) and is_landmark[end - 1]:
+            return hunk.start, end
     raise Unfit
 
 
-def _worded(old: list[str], new: list[str]) -> list[str]:
+def _make_edit(quotation: _Quotation, old_lines: list[str]) -> _Edit:
+    """Return the quoted lines, and what they become once the quotation's hunks are applied."""
+    new_lines = []
+    position = quotation.start
+    for hunk in quotation.hunks:
+        new_lines += old_lines[position : hunk.start]
+        new_lines += hunk.lines
+        position = hunk.end
+    new_lines += old_lines[position : quotation.end]
+    return _Edit(old_lines[quotation.start : quotation.end], new_lines)
+
+
+def _write_edit(edit: _Edit) -> list[str]:
+    """Word an edit in the way that repeats the fewest lines."""
+    old, new = edit
     if not old:
-        parts = {_APPEND: new}
-    elif not new:
-        parts = {_REMOVE: old}
-    elif new[: len(old)] == old:
-        parts = {_AFTER: old, _ADD: new[len(old) :]}
-    elif new[-len(old) :] == old:
-        parts = {_BEFORE: old, _ADD: new[: -len(old)]}
-    else:
-        parts = {_REPLACE: old, _WITH: new}
-    lines = []
-    for heading, quoted in parts.items():
-        lines += [heading, *(f"> {line}" if line else ">" for line in quoted)]
-    return lines
+        return _quote(_APPEND, new)
+    if not new:
+        return _quote(_REMOVE, old)
+    if new[: len(old)] == old:
+        return _quote(_AFTER, old) + _quote(_ADD, new[len(old) :])
+    if new[-len(old) :] == old:
+        return _quote(_BEFORE, old) + _quote(_ADD, new[: -len(old)])
+    return _quote(_REPLACE, old) + _quote(_WITH, new)
 
 
-def _edits_in(lines: list[str]) -> Iterator[tuple[list[str], list[str]]]:
-    """The old and the new lines of each edit."""
+def _quote(heading: str, lines: list[str]) -> list[str]:
+    return [heading, *(f"> {line}" if line else ">" for line in lines)]
+
+
+def _read_edits(lines: list[str]) -> Iterator[_Edit]:
+    """Yield the edits that `_write_edit` worded as `lines`."""
+    parts = iter(_split_at_headings(lines))
+    for heading, quoted in parts:
+        if heading == _APPEND:
+            yield _Edit([], quoted)
+            continue
+        if heading == _REMOVE:
+            yield _Edit(quoted, [])
+            continue
+        second_heading, added = next(parts, ("", []))
+        if heading == _REPLACE and second_heading == _WITH:
+            yield _Edit(quoted, added)
+        elif heading == _AFTER and second_heading == _ADD:
+            yield _Edit(quoted, quoted + added)
+        elif heading == _BEFORE and second_heading == _ADD:
+            yield _Edit(quoted, added + quoted)
+        else:
+            raise Unfit
+
+
+def _split_at_headings(lines: list[str]) -> list[tuple[str, list[str]]]:
+    """Return each heading with the lines that it quotes, of which there must be at least one."""
     parts: list[tuple[str, list[str]]] = []
+    quoted: list[str] = []
     for line in lines:
         if line == ">" or line.startswith("> "):
-            parts[-1][1].append(line[2:])
+            quoted.append(line[2:])
         else:
-            parts.append((line, []))
+            quoted = []
+            parts.append((line, quoted))
     if not all(quoted for _, quoted in parts):
         raise Unfit
-    remaining = iter(parts)
-    for heading, quoted in remaining:
-        if heading in (_APPEND, _REMOVE):
-            yield ([], quoted) if heading == _APPEND else (quoted, [])
-            continue
-        second, more = next(remaining, ("", []))
-        results = {
-            (_REPLACE, _WITH): more,
-            (_AFTER, _ADD): quoted + more,
-            (_BEFORE, _ADD): more + quoted,
-        }
-        if (heading, second) not in results:
-            raise Unfit
-        yield quoted, results[heading, second]
+    return parts
 
 
-class _Chain:
-    """Lines as a linked list with an index, so that an edit costs its own size and not the text's.
+class _LinkedLines:
+    """A statement's lines as a doubly linked list, with an index from a line's text to its ids.
 
-    A link is a line's number in the order of arrival. The first and last lines are the markers.
+    An edit then costs its own size and not the statement's. Each line keeps one id for good: the
+    first lines are numbered in order, and a line that is added gets the next free number.
     """
 
+    _START_MARKER_ID = 0
+
     def __init__(self, lines: list[str]) -> None:
-        self._lines = lines
-        self._last = len(lines) - 1
+        self._end_marker_id = len(lines) - 1
+        # These three lists are indexed by id.
+        self._texts = lines
         self._next = list(range(1, len(lines) + 1))
         self._previous = list(range(-1, len(lines) - 1))
-        self._links: defaultdict[str, set[int]] = defaultdict(set)
-        for link, line in enumerate(lines):
-            self._links[line].add(link)
+        self._ids_by_text: defaultdict[str, set[int]] = defaultdict(set)
+        for line_id, text in enumerate(lines):
+            self._ids_by_text[text].add(line_id)
 
     def __iter__(self) -> Iterator[str]:
-        link = 0
-        while link != self._last:
-            yield self._lines[link]
-            link = self._next[link]
-        yield self._lines[link]
+        line_id = self._START_MARKER_ID
+        while line_id != self._end_marker_id:
+            yield self._texts[line_id]
+            line_id = self._next[line_id]
+        yield self._texts[line_id]
 
     def find(self, quoted: list[str]) -> list[int]:
-        """The links of the one place that reads `quoted`."""
+        """Return the ids of the lines at the one place that reads `quoted`, or raise `Unfit`."""
         if not quoted:
             return []
-        at = next((at for at, line in enumerate(quoted) if len(self._links[line]) == 1), None)
-        if at is None:
-            raise Unfit
-        [link] = self._links[quoted[at]]
-        for _ in range(at):
-            link = link and self._previous[link]
-        links = []
-        for line in quoted:
-            if link in (0, self._last) or self._lines[link] != line:
+        line_id = self._find_first_line(quoted)
+        place = []
+        for text in quoted:
+            is_marker = line_id in (self._START_MARKER_ID, self._end_marker_id)
+            if is_marker or self._texts[line_id] != text:
                 raise Unfit
-            links.append(link)
-            link = self._next[link]
-        return links
+            place.append(line_id)
+            line_id = self._next[line_id]
+        return place
 
-    def replace(self, links: list[int], lines: list[str]) -> None:
-        """With no `links`, add `lines` before the end marker."""
-        after = self._next[links[-1]] if links else self._last
-        before = self._previous[links[0] if links else after]
-        for link in links:
-            self._links[self._lines[link]].remove(link)
-        for line in lines:
-            self._links[line].add(link := len(self._lines))
-            self._lines.append(line)
+    def replace(self, place: list[int], texts: list[str]) -> None:
+        """Put new lines in place of the lines with those ids, or with no ids, at the body's end."""
+        if place:
+            before = self._previous[place[0]]
+            after = self._next[place[-1]]
+        else:
+            before = self._previous[self._end_marker_id]
+            after = self._end_marker_id
+        for line_id in place:
+            self._ids_by_text[self._texts[line_id]].remove(line_id)
+        for text in texts:
+            line_id = len(self._texts)
+            self._texts.append(text)
             self._previous.append(before)
             self._next.append(after)
-            self._next[before], before = link, link
-        self._next[before], self._previous[after] = after, before
+            self._ids_by_text[text].add(line_id)
+            self._next[before] = line_id
+            before = line_id
+        self._next[before] = after
+        self._previous[after] = before
+
+    def _find_first_line(self, quoted: list[str]) -> int:
+        """Return the id at which `quoted` must start, by going back from a line that is unique."""
+        for lines_before, text in enumerate(quoted):
+            if len(self._ids_by_text[text]) != 1:
+                continue
+            [line_id] = self._ids_by_text[text]
+            for _ in range(lines_before):
+                if line_id == self._START_MARKER_ID:
+                    raise Unfit
+                line_id = self._previous[line_id]
+            return line_id
+        raise Unfit
