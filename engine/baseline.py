@@ -1,4 +1,7 @@
-"""`TurnContextItem`: the immutable record of what the model has been told."""
+"""`TurnContextItem`, the record of what the model has been told, and the updates that it lacks.
+
+This is the way in for a harness that keeps its own history and stores the baseline beside it.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
@@ -17,7 +20,7 @@ from turncontext.fragments.markers import EXTRA_ID
 from turncontext.rules.beliefs import Belief, apply_block, doubt_all, fold_belief, is_current
 from turncontext.rules.reading import read_beliefs
 from turncontext.rules.statements import Statement, freeze_value
-from turncontext.rules.updates import find_updates, render_updates
+from turncontext.rules.updates import find_missing_items, find_updates
 from turncontext.wire.formats import find_formats, read_any
 from turncontext.wire.items import require_items
 from turncontext.wire.message import Message
@@ -26,6 +29,13 @@ from turncontext.wire.shape import Shape
 
 _JSON_VERSION = 1
 _EMPTY: PMap[str, Any] = pmap()
+
+
+class _Dialect(Protocol):
+    """What this module needs of a `Dialect`, whose own module imports this one."""
+
+    @property
+    def _shape(self) -> Shape: ...
 
 
 class _Versioned(msgspec.Struct):
@@ -38,61 +48,92 @@ class _Stored(_Versioned):
 
 
 class TurnContextItem:
-    """The baseline that settings are compared with. `TurnContextItem()` has been told nothing."""
+    """The baseline that settings are compared with: what the model has been told so far.
+
+    It is an immutable value, and each method returns a new one. `TurnContextItem()` has been told
+    nothing.
+    """
 
     __slots__ = ("_implied", "_sections")
 
     def __init__(self) -> None:
         self._sections: PMap[str, Belief] = _EMPTY
-        # Values that went without saying, so that `diff` can name what they changed from.
+        # The values that went without saying, so that `diff` can name what they changed from.
         self._implied: Mapping[str, Any] = _EMPTY
 
     @property
     def sections(self) -> PMap[str, Belief]:
-        """The last thing said of each section, by id. Amendments are folded into its `text`."""
-        # The value of a section that can be amended is frozen only when someone looks.
+        """What the model believes of each section, by id. Amendments are applied to its `text`."""
+        # The value of a section that can be amended may be large, and differ on every turn. So it
+        # is frozen only here, when someone looks.
         sections = self._sections
-        for section, last in self._sections.items():
-            if isinstance(last.value, dict | list):
-                sections = sections.set(section, replace(last, value=freeze_value(last.value)))
+        for section, belief in self._sections.items():
+            if isinstance(belief.value, dict | list):
+                sections = sections.set(section, replace(belief, value=freeze_value(belief.value)))
         return sections
 
     def advance(self, context: TurnContext) -> "TurnContextItem":
-        """What has been told once `build_settings_update_items(self, context)` is sent."""
-        told, wanted = get_beliefs(self), render_context(context)
-        for update in find_updates(told, wanted):
-            heard = Belief("stated", update.role, update.text(context.wording))
-            told[update.section] = apply_block(told.get(update.section), update.section, heard)
-        return build_baseline(told, wanted)
+        """Return the baseline after `build_settings_update_items(self, context)` has been sent."""
+        beliefs = get_beliefs(self)
+        wanted = render_context(context)
+        for update in find_updates(beliefs, wanted):
+            section = update.section
+            heard = Belief("stated", update.role, update.render(context.wording))
+            beliefs[section] = apply_block(beliefs.get(section), section, heard)
+        return build_baseline(beliefs, wanted)
 
     def observe(
-        self, items: Iterable[object], *, dialect: "_Dialect | None" = None
+        self, items: Iterable[object], *, dialect: _Dialect | None = None
     ) -> "TurnContextItem":
-        """What has been told once `items` follow: look-alikes and compaction items count."""
+        """Return the baseline after the model has read `items` too.
+
+        Use it for messages that did not come from `build_settings_update_items`. A look-alike in
+        the user's input, or a provider's compaction item, puts sections in doubt.
+
+        Args:
+            items: Messages in any format.
+            dialect: Says in which role and place updates travel. By default that is guessed.
+
+        Raises:
+            InvalidValue: `items` is not a list of messages, or `dialect` is no dialect.
+        """
         before = get_beliefs(self)
         # A compaction forgets withdrawals, but `cleared` needs them if it is later rolled back.
-        told = before | after_items(before, items, dialect)
-        if told == before:
+        after = before | _read_items(before, items, dialect)
+        if after == before:
             return self
-        return _make(pmap({section: fold_belief(told[section]) for section in told}), self._implied)
+        folded = {section: fold_belief(belief) for section, belief in after.items()}
+        return _make(pmap(folded), self._implied)
 
     def cleared(self) -> "TurnContextItem":
-        """The baseline after you compact, trim or roll back: everything told becomes unknown."""
+        """Return the baseline to use after you compact, trim or roll back the history.
+
+        Every section becomes unknown, so the next update states or withdraws each in full.
+        """
         return _make(pmap(doubt_all(self._sections)), {})
 
     @classmethod
     def from_history(
-        cls, items: Iterable[object], *, dialect: "_Dialect | None" = None
+        cls, items: Iterable[object], *, dialect: _Dialect | None = None
     ) -> "TurnContextItem":
-        """Read the baseline from the messages themselves. It recovers text, not values."""
+        """Read a baseline from the messages themselves, as `observe` does.
+
+        It recovers each section's text and not its value, so `diff` names fewer changed fields.
+        """
         return cls().observe(items, dialect=dialect)
 
     def to_json(self) -> str:
+        """Return the baseline as JSON that `from_json` reads, in this release and later ones."""
         stored = _Stored(_JSON_VERSION, dict(self._sections), dict(self._implied))
         return msgspec.json.encode(stored, enc_hook=thaw, order="deterministic").decode()
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "TurnContextItem":
+        """Read what `to_json` wrote.
+
+        Raises:
+            InvalidValue: It is not a baseline, or a newer release wrote it in a newer format.
+        """
         try:
             version = msgspec.json.decode(text, type=_Versioned).version
             if version != _JSON_VERSION:
@@ -100,45 +141,85 @@ class TurnContextItem:
             stored = msgspec.json.decode(text, type=_Stored)
         except (msgspec.DecodeError, UnicodeError, TypeError, RecursionError) as error:
             raise InvalidValue(f"not a baseline from TurnContextItem.to_json: {error}") from None
-        told = {}
-        for section, last in stored.sections.items():
-            kind = SECTIONS.get(section)
-            if not EXTRA_ID.fullmatch(section) or (kind and kind.role != last.role):
+        beliefs = {}
+        for section, belief in stored.sections.items():
+            has_wrong_role = section in SECTIONS and SECTIONS[section].role != belief.role
+            if has_wrong_role or not EXTRA_ID.fullmatch(section):
                 raise invalid("baseline section", section, "a section's id, in that section's role")
-            told[section] = replace(last, value=freeze(last.value))
-        return _make(pmap(told), freeze(stored.implied))
+            beliefs[section] = replace(belief, value=freeze(belief.value))
+        return _make(pmap(beliefs), freeze(stored.implied))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, TurnContextItem):
             return NotImplemented
-        return (self.sections, self._implied) == (other.sections, other._implied)
+        return self.sections == other.sections and self._implied == other._implied
 
     def __hash__(self) -> int:
         return hash(self.sections)
 
     def __repr__(self) -> str:
-        sections = ", ".join(
-            f"{key}: {self._sections[key].status}" for key in sorted(self._sections)
-        )
-        return f"<TurnContextItem {sections or 'nothing told'}>"
+        statuses = [f"{key}: {self._sections[key].status}" for key in sorted(self._sections)]
+        return f"<TurnContextItem {', '.join(statuses) or 'nothing told'}>"
 
 
-def build_baseline(told: Mapping[str, Belief], wanted: Mapping[str, Statement]) -> TurnContextItem:
-    """A baseline of `told`, with the value of each section whose text is current."""
-    sections = {section: fold_belief(last) for section, last in told.items()}
+def build_settings_update_items(
+    baseline: TurnContextItem | None, context: TurnContext
+) -> list[Item]:
+    """Return the messages that make the model's picture equal `context`. Usually there are none.
+
+    Append them to your history, after any tool results. Then keep `baseline.advance(context)`.
+
+    Args:
+        baseline: What the model has been told. None stands for nothing.
+        context: The settings that are in force now.
+
+    Returns:
+        Items for OpenAI's Responses API. A dialect's `convert` gives them in another format.
+
+    Raises:
+        InvalidValue: An argument has the wrong type.
+        SectionTooLarge: A section is longer than `context.max_section_bytes`.
+        TemplateError: A template of your own failed.
+    """
+    beliefs = get_beliefs(require_baseline(baseline))
+    return find_missing_items(beliefs, render_context(context), context.wording)
+
+
+def build_initial_context(context: TurnContext) -> list[Item]:
+    """Return the messages that state all of `context`, for a model that has been told nothing."""
+    return build_settings_update_items(None, context)
+
+
+def build_baseline(
+    beliefs: Mapping[str, Belief], wanted: Mapping[str, Statement]
+) -> TurnContextItem:
+    """Return a baseline of `beliefs`. Each belief that is true gets its value from `wanted`."""
+    sections = {section: fold_belief(belief) for section, belief in beliefs.items()}
     implied = {}
     for section, statement in wanted.items():
-        last = sections.get(section)
-        if last is None and statement.implied:
-            implied[section] = statement.value
-        elif last is not None and is_current(last, statement):
+        belief = sections.get(section)
+        if belief is None:
+            if statement.implied:
+                implied[section] = statement.value
+        elif is_current(belief, statement):
             sections[section] = Belief(
-                "stated", statement.role, last.text, statement.value, amended=last.amended
+                "stated", statement.role, belief.text, statement.value, amended=belief.amended
             )
     return _make(pmap(sections), implied)
 
 
+def settle_roles(baseline: TurnContextItem, roles: Mapping[str, Role]) -> TurnContextItem:
+    """Return `baseline` with each guessed role replaced by the one in `roles`, if that has one."""
+    settled = {
+        section: replace(belief, role=roles.get(section, belief.role), in_either_role=False)
+        for section, belief in baseline._sections.items()
+        if belief.in_either_role
+    }
+    return _make(baseline._sections.update(settled), baseline._implied)
+
+
 def require_baseline(baseline: object) -> TurnContextItem:
+    """Return a caller's `baseline` argument as a baseline, or raise `InvalidValue`."""
     if baseline is None:
         return TurnContextItem()
     if not isinstance(baseline, TurnContextItem):
@@ -148,68 +229,45 @@ def require_baseline(baseline: object) -> TurnContextItem:
 
 
 def get_beliefs(baseline: TurnContextItem) -> dict[str, Belief]:
+    """Return a new dict of the baseline's beliefs. Unlike `sections`, it freezes no values."""
     return dict(baseline._sections.items())
 
 
 def get_last_value(baseline: TurnContextItem, section: str) -> Any:
-    """The value that the model believes a section has, or None if that is not known."""
-    last = baseline._sections.get(section)
-    return baseline._implied.get(section) if last is None else last.value
+    """Return the value that the model believes a section has, or None if that is not known."""
+    belief = baseline._sections.get(section)
+    if belief is None:
+        return baseline._implied.get(section)
+    return belief.value
 
 
 def _make(sections: PMap[str, Belief], implied: Mapping[str, Any]) -> TurnContextItem:
     baseline = TurnContextItem()
-    baseline._sections, baseline._implied = sections, implied
+    baseline._sections = sections
+    baseline._implied = implied
     return baseline
 
 
-def build_initial_context(context: TurnContext) -> list[Item]:
-    """The full bundle for a conversation that has been told nothing."""
-    return build_settings_update_items(None, context)
-
-
-def build_settings_update_items(
-    baseline: TurnContextItem | None, context: TurnContext
-) -> list[Item]:
-    """The messages that make the model's picture equal `context`. Usually there are none.
-
-    Append them after any tool outputs, then use `baseline.advance(context)` next time.
-    """
-    told = get_beliefs(require_baseline(baseline))
-    return render_updates(find_updates(told, render_context(context)), context.wording)
-
-
-def after_items(
-    told: Mapping[str, Belief], items: Iterable[object], dialect: "_Dialect | None"
+def _read_items(
+    earlier: Mapping[str, Belief], items: Iterable[object], dialect: _Dialect | None
 ) -> dict[str, Belief]:
-    """As `read_beliefs`, for a bare list. With no dialect, each message shows its own format."""
     items = require_items(items)
-    if dialect is None:
-        messages = (m for m in map(read_any, items) if m.texts or m.compacts)
-        stating = [m for m in messages if m.compacts or any(map(find_section_blocks, m.texts))]
-        as_user_text = not told and all(map(_is_foreign_user_text, stating))
-        return read_beliefs(told, stating, Shape(role="user" if as_user_text else "developer"))
-    if not hasattr(dialect, "_shape"):
-        raise invalid("dialect", dialect, "a dialect, such as AnthropicMessages()")
-    return read_beliefs(told, dialect._shape.read(items), dialect._shape)
+    if dialect is not None:
+        if not hasattr(dialect, "_shape"):
+            raise invalid("dialect", dialect, "a dialect, such as AnthropicMessages()")
+        return read_beliefs(earlier, dialect._shape.read(items), dialect._shape)
+    telling = [
+        message
+        for message in map(read_any, items)
+        if message.compacts or any(map(find_section_blocks, message.texts))
+    ]
+    # With no dialect, a whole history shows by itself whether its sections travel as user text.
+    as_user_text = not earlier and all(map(_fits_the_user_role, telling))
+    return read_beliefs(earlier, telling, Shape(role="user" if as_user_text else "developer"))
 
 
-def _is_foreign_user_text(message: Message) -> bool:
-    """Other formats send sections as user text by default. Responses never does."""
-    return message.compacts or (
-        message.speaker == "user" and RESPONSES not in find_formats(message.raw)
-    )
-
-
-class _Dialect(Protocol):
-    @property
-    def _shape(self) -> Shape: ...
-
-
-def settle_roles(baseline: TurnContextItem, roles: Mapping[str, Role]) -> TurnContextItem:
-    told = {
-        section: replace(last, role=roles.get(section, last.role), in_either_role=False)
-        for section, last in baseline._sections.items()
-        if last.in_either_role
-    }
-    return _make(baseline._sections.update(told), baseline._implied)
+def _fits_the_user_role(message: Message) -> bool:
+    """Other formats may send every section as user text by default. Responses never does."""
+    if message.compacts:
+        return True
+    return message.speaker == "user" and RESPONSES not in find_formats(message.raw)

@@ -34,27 +34,37 @@ __all__ = [
 
 
 def parse_turn_item(item: object, also: Iterable[type[Fragment]] = ()) -> TurnItem | None:
-    """The item as a UI shows it, or None. One part of injected context hides a whole message.
+    """Return one message of any format as a UI shows it, or None if it is not for showing.
 
-    `also` names fragment classes of your own to hide.
+    Instructions, tool calls and tool results give None. So does a user message in which any part
+    is nothing but injected context.
+
+    Args:
+        item: A dict, or an object of the provider's client.
+        also: Fragment classes of your own to hide.
     """
     format = guess_format(item)
-    message, also = format.read(format.to_json(item)), tuple(also)
+    message = format.read(format.to_json(item))
     if message.speaker == "model":
-        return next(reversed(format.show(message.raw)), None)  # the words, if it thought first
+        shown = format.show(message.raw)
+        return shown[-1] if shown else None  # The words, if reasoning came before them.
     if message.speaker != "user":
         return None
     shape = Shape(format, format.roles[0])
+    also = tuple(also)
     injected = [
         text for text in message.texts if text and not strip_context_from_text(shape, text, also)
     ]
     if not injected:
         return build_user_message(format, strip_context(shape, message) or message.raw)
     prompts = tuple(filter(None, map(HookPrompt.parse, injected)))
-    if prompts and len(injected) == len(format.get_parts(message.raw)):
+    is_all_injected = len(injected) == len(format.get_parts(message.raw))
+    if prompts and is_all_injected:
         return HookPrompts(prompts, message.raw.get("id"))
     return None
 
 
 def build_user_message(format: Format, item: Item) -> UserMessage:
-    return UserMessage(tuple(map(as_dict, format.get_user_parts(item))), item.get("id"))
+    """Return a message that is known to be the user's as a UI shows it, whatever it looks like."""
+    parts = tuple(as_dict(part) for part in format.get_user_parts(item))
+    return UserMessage(parts, item.get("id"))

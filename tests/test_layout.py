@@ -12,7 +12,7 @@ CORE = {"core", "rules", "wire", "fragments", "templates"}
 MAY_IMPORT = {
     "templates": set(),
     "fragments": {"fragments", "templates"},
-    "wire": {"wire", "fragments"},
+    "wire": {"wire", "fragments", "templates"},
     "rules": {"rules", "wire", "fragments"},
     "core": CORE,
     "session": {*CORE, "session"},

@@ -18,7 +18,11 @@ TAG = "turncontext"
 
 
 class ContextSource(Generic[RunT]):
-    """Calls `get_context`, which may be async, with the framework's run context if it takes one."""
+    """The user's `get_context`. It may be async, and may take the framework's run context.
+
+    Raises:
+        InvalidValue: It is no function of one argument or none, or it returns no `TurnContext`.
+    """
 
     def __init__(self, get_context: GetContext[RunT]) -> None:
         if not callable(get_context):
@@ -29,15 +33,19 @@ class ContextSource(Generic[RunT]):
             raise invalid("get_context", get_context, "a function of one argument, or of none")
 
     def get(self, run: RunT) -> TurnContext:
+        """Return the current context in a synchronous run, which refuses an async function."""
         context = self._call(run)
         if inspect.iscoroutine(context):
             context.close()
             raise InvalidValue("get_context is async, so the agent must be run asynchronously")
-        return _checked(context)
+        return _require_result(context)
 
     async def aget(self, run: RunT) -> TurnContext:
+        """Return the current context in an asynchronous run."""
         context = self._call(run)
-        return _checked(await context if inspect.isawaitable(context) else context)
+        if inspect.isawaitable(context):
+            context = await context
+        return _require_result(context)
 
     def _call(self, run: RunT) -> _Result:
         return self._function(run) if self._takes_run else self._function()
@@ -45,7 +53,7 @@ class ContextSource(Generic[RunT]):
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Surrounds an adapter's imports of its framework, which may be missing or too old."""
+    """Name the extra to install if an adapter's imports of its framework fail."""
     try:
         yield
     except ImportError as error:
@@ -66,7 +74,7 @@ def _accepts(function: Callable[..., object], *arguments: object) -> bool:
     return True
 
 
-def _checked(context: object) -> TurnContext:
+def _require_result(context: object) -> TurnContext:
     if not isinstance(context, TurnContext):
         raise invalid("the result of get_context", context, "a TurnContext")
     return context

@@ -1,116 +1,88 @@
-"""What a framework's history lacks, and the request that it stands for.
+"""The steps that every framework adapter takes on its history.
 
-Every adapter keeps an update after the input that it was sent with, and notes the placement that
-it had. So a turn stays as it was sent, whatever the placement of later turns (P3).
+Before each model call, an adapter:
+
+1. reads the framework's history into `Message`s, with the updates that it stored among them;
+2. asks `find_due_updates` what the model has yet to be told, and stores that;
+3. sends `wire.request.build_request` of the messages.
+
+An update is stored after the input that it was sent with, and is labelled with the side of that
+input on which it went. So a turn stays as it was sent, whatever the placement of later turns (P3).
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from turncontext.context import TurnContext, render_context
-from turncontext.fragments.base import Item, Role
+from turncontext.fragments.base import Role
 from turncontext.rules.beliefs import Belief, apply_compaction
 from turncontext.rules.reading import read_beliefs
-from turncontext.rules.updates import find_updates, render_updates
+from turncontext.rules.updates import find_missing_items
 from turncontext.wire.format import Format
-from turncontext.wire.inlining import inline_updates
-from turncontext.wire.message import Message
+from turncontext.wire.message import Message, Side
 from turncontext.wire.pairing import pair_calls
-from turncontext.wire.placing import move_marked_before_input
 from turncontext.wire.responses import RESPONSES
 from turncontext.wire.shape import Shape
 
-# On which side of the user's message an update goes. It is the `origin` of the update's `Message`.
-Side = Literal["before", "after"]
+
+class LabelledUpdate(NamedTuple):
+    """One message of sections, as every adapter stores it in its own way."""
+
+    role: Role  # The sections' own role. The shape of each request decides in which they travel.
+    texts: Sequence[str]
+    side: Side
+
+    def to_message(self, shape: Shape) -> Message:
+        """Return the update as it travels in `shape`."""
+        speaker = shape.role if self.role == "developer" else "user"
+        content: object
+        if len(self.texts) == 1:
+            content = self.texts[0]  # Clients handle a string far more quickly than a list.
+        else:
+            content = [shape.format.build_text_part(text) for text in self.texts]
+        return Message({"role": speaker, "content": content}, speaker, self.texts, side=self.side)
 
 
-def told_by(
-    messages: Sequence[Message], shape: Shape, earlier: Mapping[str, Role] | None = None
+def read_history(
+    shape: Shape, history: Sequence[Message], earlier: Mapping[str, Role] | None = None
 ) -> dict[str, Belief]:
-    """`earlier` is what was in force before the history was trimmed or summarised.
+    """Return what the model believes once it has read `history`.
 
-    A summary may still speak of those sections, so each one that `messages` have lost is in doubt.
+    Args:
+        earlier: What `find_in_force` gave before the framework trimmed or summarised the history.
+            A summary may still speak of those sections, so each that the history has lost is in
+            doubt.
     """
     in_doubt = {section: Belief("unknown", role) for section, role in (earlier or {}).items()}
-    # A look-alike that is defused needs no answer, unless it may be an update that lost its mark.
-    is_harmless = shape.placement == "inline" and any(message.side for message in messages)
-    return read_beliefs(in_doubt, messages, shape, authors_known=is_harmless)
+    # Inline, a look-alike is defused and needs no correction. But if no update has its label, a
+    # store may have dropped the labels, and what looks like the user's may be ours.
+    authors_known = shape.placement == "inline" and any(message.side for message in history)
+    return read_beliefs(in_doubt, history, shape, authors_known=authors_known)
 
 
-def in_force(told: Mapping[str, Belief]) -> dict[str, Role]:
-    """The role of each section that has been spoken of and not withdrawn."""
-    return {section: last.role for section, last in apply_compaction(told).items()}
+def find_in_force(beliefs: Mapping[str, Belief]) -> dict[str, Role]:
+    """Return the role of each section that has been spoken of, and not withdrawn."""
+    return {section: belief.role for section, belief in apply_compaction(beliefs).items()}
 
 
-def updates_for(told: Mapping[str, Belief], context: TurnContext) -> list[Item]:
-    return render_updates(find_updates(told, render_context(context)), context.wording)
+def find_due_updates(
+    shape: Shape, history: Sequence[Message], beliefs: Mapping[str, Belief], context: TurnContext
+) -> list[LabelledUpdate]:
+    """Return the updates to append to `history`, given what the model believes after it.
+
+    There are none while a call is open, such as one that the server is in the middle of. They are
+    still missing at the next request, and go then.
+    """
+    items = find_missing_items(beliefs, render_context(context), context.wording)
+    if not items or _has_open_call(shape.format, history):
+        return []
+    side: Side = "after" if shape.placement == "after" else "before"
+    return [LabelledUpdate(item["role"], RESPONSES.read(item).texts, side) for item in items]
 
 
-def takes_text(format: Format, messages: Sequence[Message]) -> bool:
-    """Not while a call is open, such as one that the server is in the middle of."""
-    start = len(messages)
-    while start and messages[start - 1].speaker != "user":
+def _has_open_call(format: Format, history: Sequence[Message]) -> bool:
+    """A call from before the user's last message has been given up, and does not count."""
+    start = len(history)
+    while start > 0 and history[start - 1].speaker != "user":
         start -= 1
-    return not pair_calls(format, messages[start:]).waiting
-
-
-def texts_of(update: Item) -> Sequence[str]:
-    return RESPONSES.get_texts(update["content"])
-
-
-def side_for(shape: Shape) -> Side:
-    return "after" if shape.placement == "after" else "before"
-
-
-def as_update(shape: Shape, role: str, texts: Sequence[str], side: Side) -> Message:
-    """Sections of that role, as they travel. Clients handle a string far quicker than a list."""
-    speaker = shape.role if role == "developer" else "user"
-    content = texts[0] if len(texts) == 1 else list(map(shape.format.build_text_part, texts))
-    return Message({"role": speaker, "content": content}, speaker, texts, side=side)
-
-
-def runs_in(messages: Iterable[Message]) -> Iterator[tuple[list[Message], Message | None]]:
-    """The messages before each of the model's, with that one. The last run has none."""
-    run: list[Message] = []
-    for message in messages:
-        if message.speaker == "model":
-            yield run, message
-            run = []
-        else:
-            run.append(message)
-    yield run, None
-
-
-def placed(messages: Iterable[Message]) -> list[Message]:
-    """Each update on its own side of the user's message."""
-    done: list[Message] = []
-    start, moves = 0, False
-    for message in messages:
-        if message.speaker == "model" or message.side == "after":
-            if moves:
-                done[start:] = _moved_ahead(done[start:])
-            start, moves = len(done) + 1, False
-        elif message.side == "before":
-            moves = True
-        is_too_late = message.side and done and done[-1].must_be_last
-        done.insert(len(done) - 1 if is_too_late else len(done), message)
-    return done[:start] + _moved_ahead(done[start:]) if moves else done
-
-
-def _moved_ahead(run: list[Message]) -> list[Message]:
-    return move_marked_before_input(run, [message.side == "before" for message in run])
-
-
-def request_of(shape: Shape, messages: Iterable[Message], opens: bool = True) -> list[Any]:
-    """What to send for messages that are `placed`. `opens` is whether they start the history."""
-    if shape.placement != "inline":
-        return [message.raw for message in messages]
-    request: list[Any] = []
-    for run, reply in runs_in(messages):
-        if run:
-            request += inline_updates(
-                shape, run, opens_history=opens and not request, only_the_last=True
-            )
-        if reply is not None:
-            request.append(reply.raw)
-    return request
+    return bool(pair_calls(format, history[start:]).waiting)

@@ -5,18 +5,24 @@ reply in each later request. So it is saved, trimmed and rolled back with the re
 leaves nothing behind, and no UI or other middleware takes it for something that the user wrote.
 """
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Annotated, Any, NamedTuple, NotRequired
 
 from turncontext.context import TurnContext
-from turncontext.fragments.base import Item, Role
-from turncontext.integrations import history, servers
-from turncontext.integrations.adapter import TAG, ContextSource, GetContext, needs_extra
-from turncontext.integrations.view import VIEW
+from turncontext.fragments.base import Role
+from turncontext.integrations import servers
+from turncontext.integrations.adapter import ContextSource, GetContext, needs_extra
+from turncontext.integrations.history import (
+    LabelledUpdate,
+    find_due_updates,
+    find_in_force,
+    read_history,
+)
 from turncontext.rules.reading import read_beliefs
 from turncontext.wire.format import WireRole
-from turncontext.wire.shape import Placement
+from turncontext.wire.request import build_request
+from turncontext.wire.shape import Placement, Shape
 
 with needs_extra("langchain"):
     from langchain.agents.middleware.types import (
@@ -27,48 +33,51 @@ with needs_extra("langchain"):
         ModelResponse,
         PrivateStateAttr,
     )
-    from langchain_core.runnables import RunnableWithFallbacks, ensure_config
+    from langchain_core.language_models import BaseChatModel
+    from langchain_core.runnables import Runnable, RunnableWithFallbacks, ensure_config
     from langchain_core.runnables.base import RunnableBindingBase
     from langchain_core.runnables.configurable import DynamicRunnable
     from langgraph.types import Command
 
     from turncontext.integrations.langchain_messages import (
+        LANGCHAIN,
+        LANGCHAIN_WITH_SYSTEM_TURNS,
         is_paused,
-        restored,
-        viewed,
-        viewed_updates,
-        with_system_turns_last,
+        restore_message,
+        store_updates,
+        view_messages,
     )
 
 __all__ = ["TurnContextMiddleware"]
 
 _Request = ModelRequest[Any]
 _Response = ModelResponse[Any]
-_OPENAI_CLIENTS = ("openai-chat", "azure-openai-chat")
-_GEMINI_CLIENT = "chat-google-generative-ai"
+# LangChain's names for its integrations.
+_OPENAI_INTEGRATIONS = ("openai-chat", "azure-openai-chat")
+_GEMINI_INTEGRATION = "chat-google-generative-ai"
 
 
 class _AgentStateInForce(AgentState[Any]):
-    # Outlives the messages, so that a section is withdrawn even if only a summary speaks of it.
+    # It outlives the messages, so that a section is withdrawn even if only a summary speaks of it.
     turncontext_in_force: NotRequired[Annotated[dict[str, Role], PrivateStateAttr]]
 
 
 class _Prepared(NamedTuple):
+    """A request that is ready to send, and what to store if it succeeds."""
+
     request: _Request
-    updates: list[Item]  # those in the request that are new
+    updates: list[LabelledUpdate]  # Those in the request that are new.
     in_force: dict[str, Role]
 
-    def recorded(self, response: _Response) -> _Response | ExtendedModelResponse[Any]:
+    def store_in(self, response: _Response) -> _Response | ExtendedModelResponse[Any]:
         if not response.result:
             return response
         if self.updates:
             reply, *rest = response.result
-            # A copy, since a cache or a fake model may hand out the same message again.
-            metadata = reply.response_metadata | {TAG: self.updates}
-            reply = reply.model_copy(update={"response_metadata": metadata})
-            response = replace(response, result=[reply, *rest])
-        # Even with no updates: of the calls in a paused turn, only the last one's command counts.
-        if self.in_force == _earlier(self.request):
+            response = replace(response, result=[store_updates(reply, self.updates), *rest])
+        # This may differ even with no updates. A paused turn takes several calls, and LangChain
+        # applies only the last one's command.
+        if self.in_force == _get_stored_in_force(self.request):
             return response
         command: Command[Any] = Command(update={"turncontext_in_force": self.in_force})
         return ExtendedModelResponse(response, command)
@@ -77,11 +86,16 @@ class _Prepared(NamedTuple):
 class TurnContextMiddleware(AgentMiddleware[_AgentStateInForce, Any, Any]):
     """Tells the model what has changed before each call. List it last, to see the final request.
 
-    get_context: returns the current `TurnContext`. It may take the `ModelRequest`.
-    role: the role of developer sections. By default "developer" for OpenAI, otherwise "user".
-        Gemini always gets "user".
-    placement: "before" the user's message, "after" it, or "inline". By default "before", but
-        "inline" for a server of open-weight models, unless you give a `role`.
+    Args:
+        get_context: Returns the current `TurnContext`. It may take the `ModelRequest`, and may be
+            async if the agent is run asynchronously.
+        role: The role of developer sections. By default "developer" for OpenAI, and otherwise
+            "user". Gemini always gets "user".
+        placement: "before" the user's message, "after" it, or "inline". By default "before", but
+            "inline" for a server of open-weight models, unless you give a `role`.
+
+    Raises:
+        InvalidValue: An argument is none of these.
     """
 
     state_schema = _AgentStateInForce
@@ -94,78 +108,93 @@ class TurnContextMiddleware(AgentMiddleware[_AgentStateInForce, Any, Any]):
         placement: Placement | None = None,
     ) -> None:
         self._source = ContextSource[_Request](get_context)
-        self._options = servers.ShapeOptions(role, placement).checked("developer", "system", "user")
+        self._options = servers.parse_options(role, placement, LANGCHAIN.roles)
 
     def wrap_model_call(
         self, request: _Request, handler: Callable[[_Request], _Response]
     ) -> _Response | ExtendedModelResponse[Any]:
+        """LangChain's hook. Send the request with its updates, and store the new ones."""
         prepared = self._prepare(request, self._source.get(request))
-        return prepared.recorded(handler(prepared.request))
+        return prepared.store_in(handler(prepared.request))
 
     async def awrap_model_call(
         self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
     ) -> _Response | ExtendedModelResponse[Any]:
+        """`wrap_model_call`, for an agent that is run asynchronously."""
         prepared = self._prepare(request, await self._source.aget(request))
-        return prepared.recorded(await handler(prepared.request))
+        return prepared.store_in(await handler(prepared.request))
 
     def _prepare(self, request: _Request, context: TurnContext) -> _Prepared:
-        models, shape_options = list(_models_in(request.model)), self._options
-        if shape_options.role and _GEMINI_CLIENT in map(_client_of, models):
-            shape_options = shape_options._replace(
-                role="user"
-            )  # LangChain may drop a system message unsent
-        kinds = list(map(_server_of, models))
-        shape = shape_options.shape(VIEW, servers.common_to(kinds), "developer")
-
-        views = viewed(request.messages, shape)
-        told = history.told_by(views, shape, _earlier(request))
-        updates = history.updates_for(told, context)
-        if updates and history.takes_text(VIEW, views) and not is_paused(request.messages):
-            updates = [update | {"placement": history.side_for(shape)} for update in updates]
-            added = viewed_updates(updates, shape, views)
-            views, told = views + added, read_beliefs(told, added, shape)
-        else:
+        shape = self._choose_shape(request.model)
+        history = view_messages(request.messages, shape)
+        beliefs = read_history(shape, history, _get_stored_in_force(request))
+        updates = find_due_updates(shape, history, beliefs, context)
+        if is_paused(request.messages):
             updates = []
+        added = [update.to_message(shape) for update in updates]
+        views = build_request(shape, history + added, kept="labelled")
+        return _Prepared(
+            request=request.override(messages=[restore_message(view) for view in views]),
+            updates=updates,
+            in_force=find_in_force(read_beliefs(beliefs, added, shape)),
+        )
 
-        views = history.placed(views)
-        if shape.role == "system" and "other" in kinds:
-            views = with_system_turns_last(views)
-        messages = list(map(restored, history.request_of(shape, views)))
-        return _Prepared(request.override(messages=messages), updates, history.in_force(told))
+    def _choose_shape(self, runnable: object) -> Shape:
+        """Return a shape that suits every model that may get the request."""
+        options = self._options
+        kinds = []
+        for model in _find_models(runnable):
+            integration = _name_integration(model)
+            kinds.append(_identify_server(model, integration))
+            if options.role and integration == _GEMINI_INTEGRATION:
+                # That integration may silently drop a system message in mid-conversation.
+                options = options._replace(role="user")
+        server = servers.find_common_kind(kinds)
+        if options.role == "system" and options.placement != "inline" and "other" in kinds:
+            return options.choose_shape(LANGCHAIN_WITH_SYSTEM_TURNS, server, "developer")
+        return options.choose_shape(LANGCHAIN, server, "developer")
 
 
-def _earlier(request: _Request) -> Any:
+def _get_stored_in_force(request: _Request) -> Any:
     return request.state.get("turncontext_in_force") or {}
 
 
-def _models_in(model: Any) -> Iterator[Any]:
-    """Each chat model that may get the request."""
-    if isinstance(model, RunnableWithFallbacks):
-        inner = list(model.runnables)
-    elif isinstance(model, RunnableBindingBase):
-        inner = [model.bound]
-    elif isinstance(model, DynamicRunnable):
-        inner = [model.prepare(ensure_config())[0]]
-    elif type(model).__name__ == "_ConfigurableModel":  # from `init_chat_model`
-        inner = [model._model()]
+def _find_models(runnable: Any) -> list[Any]:
+    """Return each chat model within a runnable that may get the request."""
+    if isinstance(runnable, BaseChatModel):
+        return [runnable]
+    if isinstance(runnable, RunnableWithFallbacks):
+        return [model for inner in runnable.runnables for model in _find_models(inner)]
+    if isinstance(runnable, RunnableBindingBase):
+        return _find_models(runnable.bound)
+    if isinstance(runnable, DynamicRunnable):
+        chosen, _ = runnable.prepare(ensure_config())
+        return _find_models(chosen)
+    if isinstance(runnable, Runnable):
+        # A configurable model from `init_chat_model` forwards the methods that it lacks to the
+        # model that the config selects. Such a method leads to that model.
+        method = getattr(runnable.with_config(ensure_config()), "asdict", None)
+        return [getattr(method, "__self__", runnable)]
+    return [runnable]
+
+
+def _name_integration(model: object) -> str:
+    if not isinstance(model, BaseChatModel):
+        return ""
+    return str(model.asdict().get("_type", ""))
+
+
+def _identify_server(model: Any, integration: str) -> servers.Server:
+    server: servers.Server | None
+    if "litellm" in integration:
+        fields = vars(model)
+        name = fields.get("model_name") or fields.get("model") or ""
+        provider = fields.get("custom_llm_provider")
+        server = servers.identify_by_route(name, fields.get("api_base"), provider)
     else:
-        inner = []
-        yield model
-    for one in inner:
-        yield from _models_in(one)
-
-
-def _client_of(model: object) -> str:
-    return str(getattr(model, "_llm_type", ""))
-
-
-def _server_of(model: Any) -> servers.Server:
-    client = _client_of(model)
-    server = servers.behind_client(getattr(model, "root_async_client", None))
-    if "litellm" in client:
-        field = vars(model).get
-        name = field("model_name") or field("model") or ""
-        server = servers.behind_router(name, field("api_base"), field("custom_llm_provider"))
+        server = servers.identify_by_client(getattr(model, "root_async_client", None))
     if server == "templated":
         return server
-    return "openai" if client in _OPENAI_CLIENTS else servers.behind_integration(client)
+    if integration in _OPENAI_INTEGRATIONS:
+        return "openai"
+    return servers.identify_by_integration(integration)

@@ -1,150 +1,183 @@
-"""LangChain's messages as the wire layer sees them, and back."""
+"""Turns LangChain's messages into views, and views back into LangChain's messages.
 
-from collections.abc import Iterable, Iterator, Sequence
+A reply's view is the `AIMessage` itself. The updates that preceded a reply are stored in its
+`response_metadata`, each as a Responses item with a "placement".
+"""
+
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage, ToolMessage
 
 from turncontext.fragments.base import Item
 from turncontext.integrations.adapter import TAG
-from turncontext.integrations.history import as_update, runs_in, texts_of
-from turncontext.integrations.view import VIEW, Original, view_of
-from turncontext.wire.message import Call, Message, Result
-from turncontext.wire.placing import move_system_turn_last
+from turncontext.integrations.history import LabelledUpdate
+from turncontext.integrations.view import Original, ViewFormat, build_view
+from turncontext.wire.message import UNSEEN, Call, Message, Result
+from turncontext.wire.responses import RESPONSES
 from turncontext.wire.shape import Shape
 
-_REPLIES = ("ai", "AIMessageChunk")
-# A client sends such a block in place of the output, and no text beside it.
+_REPLY_TYPES = ("ai", "AIMessageChunk")
+# Anthropic's own names, and LangChain's standard one.
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use", "server_tool_call")
+# A client sends such a block in place of the tool's output, and no text beside it.
 _WHOLE_RESULTS = ("tool_result", "computer_call_output", "custom_tool_call_output", "non_standard")
 
 
-def viewed(messages: Sequence[AnyMessage], shape: Shape) -> list[Message]:
-    """With each reply's updates in front of it. It goes by `type`, as `isinstance` is slow here."""
+class LangChainFormat(ViewFormat):
+    """Views, among which LangChain's replies stand as they are."""
+
+    def read(self, raw: Any) -> Message:
+        return super().read(raw) if type(raw) is dict else _read_reply(raw)
+
+    def drop_parts(self, raw: Any, unwanted: Iterable[Any]) -> Any:
+        to_drop = set(map(id, unwanted))
+        if id(raw) in to_drop:
+            return None
+        blocks = [block for block in raw.content if id(block) not in to_drop]
+        if not blocks and not raw.tool_calls:
+            return None
+        return raw.model_copy(update={"content": blocks})
+
+    def build_aborted_result(self, call: Call) -> Item:
+        return super().build_aborted_result(call) | {"name": call.name}
+
+
+class SystemTurnFormat(LangChainFormat):
+    """For a model that may be Anthropic's, when updates travel as system turns."""
+
+    system_turn_is_last = True
+
+    def read(self, raw: Any) -> Message:
+        # The client leaves an empty reply out. A system turn before it would then precede a user's.
+        if type(raw) is not dict and _is_empty(raw):
+            return Message(raw, "model", unfinished=(raw,))
+        return super().read(raw)
+
+
+LANGCHAIN = LangChainFormat()
+LANGCHAIN_WITH_SYSTEM_TURNS = SystemTurnFormat()
+
+
+def view_messages(messages: Sequence[AnyMessage], shape: Shape) -> list[Message]:
+    """Return a view of each message, with each reply's stored updates in front of that reply."""
     views: list[Message] = []
     for message in messages:
-        kind = message.type
-        if kind in _REPLIES:
+        kind = message.type  # `isinstance` is slow on pydantic's classes.
+        if kind in _REPLY_TYPES:
             if TAG in message.response_metadata:
-                views += viewed_updates(message.response_metadata[TAG], shape, views)
-            views.append(_reply(message))
+                views += _load_updates(message.response_metadata[TAG], shape, views)
+            views.append(shape.format.read(message))
         elif kind == "human":
             is_summary = message.additional_kwargs.get("lc_source") == "summarization"
-            views.append(view_of("user", Original(message, message.content, is_summary)))
+            views.append(build_view("user", Original(message, message.content, is_summary)))
         elif kind == "tool" or kind == "function":
             output = Original(message, message.content, takes_text=_takes_text(message))
-            views.append(view_of("tool", output))
+            views.append(build_view("tool", output, getattr(message, "tool_call_id", None)))
         elif (role := getattr(message, "role", kind)) in ("user", "system", "developer"):
-            views.append(view_of(role, Original(message, message.content)))
+            views.append(build_view(role, Original(message, message.content)))
         else:
             views.append(Message(message, "model"))
     return views
 
 
-def viewed_updates(
-    updates: Sequence[Item], shape: Shape, before: Sequence[Message]
-) -> list[Message]:
-    if shape.role == "system" and "placement" not in updates[0]:
-        # Updates that were stored with no placement went to every model in Anthropic's order.
-        updates = sorted(updates, key=lambda update: update["role"] == "developer")
-        if updates[0]["role"] == "developer" and (not before or before[-1].speaker == "model"):
-            updates = [updates[0] | {"role": "user"}, *updates[1:]]
-    return [
-        as_update(shape, update["role"], texts_of(update), update.get("placement", "after"))
+def restore_message(view: Any) -> AnyMessage:
+    """Return the LangChain message that a view in a finished request stands for."""
+    if type(view) is not dict:
+        reply: AnyMessage = view
+        return reply
+    content = view["content"]
+    if original := view.get("original"):
+        message: AnyMessage = original.value
+        if content is original.content:
+            return message
+        return message.model_copy(update={"content": content})
+    # These are never stored, so they can share an id. Making one up would be most of their cost.
+    if view["role"] == "user":
+        return HumanMessage(content, id=TAG)
+    if view["role"] == "tool":
+        call_id = view["tool_call_id"]
+        return ToolMessage(content, id=TAG, tool_call_id=call_id, name=view["name"], status="error")
+    if view["role"] == "developer":
+        return SystemMessage(content, id=TAG, additional_kwargs={"__openai_role__": "developer"})
+    return SystemMessage(content, id=TAG)
+
+
+def store_updates(reply: Any, updates: Sequence[LabelledUpdate]) -> Any:
+    """Return a copy of `reply` that holds `updates`. A cache may hand out `reply` itself again."""
+    items = [
+        RESPONSES.build_text_message(update.role, update.texts) | {"placement": update.side}
         for update in updates
     ]
-
-
-def restored(raw: Any) -> AnyMessage:
-    if type(raw) is not dict:
-        return raw  # type: ignore[no-any-return]
-    content = raw["content"]
-    if original := raw.get("original"):
-        message: AnyMessage = original.value
-        is_same = content is original.content
-        return message if is_same else message.model_copy(update={"content": content})
-    # These are never stored, so they can share an id. Making one up is most of their cost.
-    if raw["role"] == "user":
-        return HumanMessage(content, id=TAG)
-    marked = {"__openai_role__": "developer"} if raw["role"] == "developer" else {}
-    return SystemMessage(content, id=TAG, additional_kwargs=marked)
-
-
-def with_system_turns_last(views: Iterable[Message]) -> list[Message]:
-    """Anthropic takes one system turn, between a user turn and a reply that is not empty."""
-    done: list[Message] = []
-    waiting: list[Message] = []
-    for run, reply in runs_in(views):
-        while run and not done and not waiting and _is_callers_system_turn(run[0]):
-            done.append(run.pop(0))  # the system prompt
-        waiting += run
-        if any(view.speaker == "system" and view.side for view in waiting):
-            if reply is not None and _is_empty(reply.raw):
-                continue
-            waiting = move_system_turn_last(VIEW, list(map(_bare, waiting)))
-        done += waiting if reply is None else [*waiting, reply]
-        waiting = []
-    return done
+    return reply.model_copy(update={"response_metadata": reply.response_metadata | {TAG: items}})
 
 
 def is_paused(messages: Sequence[AnyMessage]) -> bool:
-    """Whether they end in a reply that has to go back as it came."""
-    return any(last.response_metadata.get("stop_reason") == "pause_turn" for last in messages[-1:])
+    """Return whether the last message is a paused reply, which has to go back as it came."""
+    return bool(messages) and messages[-1].response_metadata.get("stop_reason") == "pause_turn"
 
 
-def _reply(message: AnyMessage) -> Message:
+def _load_updates(items: Sequence[Item], shape: Shape, before: Sequence[Message]) -> list[Message]:
+    updates = [
+        LabelledUpdate(item["role"], RESPONSES.read(item).texts, item.get("placement", "after"))
+        for item in items
+    ]
+    if shape.role == "system" and "placement" not in items[0]:
+        # Updates that were stored with no placement went to every model in Anthropic's order: the
+        # user's sections first, and as user text if no user turn preceded them.
+        updates.sort(key=lambda update: update.role == "developer")
+        if not before or before[-1].speaker == "model":
+            updates[0] = updates[0]._replace(role="user")
+    return [update.to_message(shape) for update in updates]
+
+
+def _read_reply(reply: Any) -> Message:
+    calls = [Call("tool", call["id"], call["name"], call) for call in reply.tool_calls]
+    # Only some clients send a call that LangChain could not parse or does not list. So such a call
+    # gets no aborted result, and no later result is taken for a stray.
+    has_unlisted_call = bool(reply.invalid_tool_calls) or "tool_outputs" in reply.additional_kwargs
+    if isinstance(reply.content, str) and not has_unlisted_call:
+        return Message(reply, "model", calls=calls)
+    listed = {call.id for call in calls}
+    can_pause = reply.response_metadata.get("model_provider") == "anthropic"
+    results = []
+    compacts = False
+    for block in _get_blocks(reply):
+        fields = block["value"] if block.get("type") == "non_standard" else block
+        kind = fields.get("type")
+        answered_id = fields.get("tool_use_id") or fields.get("tool_call_id")
+        call_id = fields.get("id") if kind in ("tool_use", "tool_call") else fields.get("call_id")
+        if can_pause and kind in _SERVER_CALLS:
+            calls.append(Call("server", fields.get("id"), None, block, "paused"))
+        elif can_pause and answered_id:
+            results.append(Result("server", answered_id, None, block, None))
+        elif call_id and call_id not in listed:
+            has_unlisted_call = True
+        elif kind == "compaction" and (fields.get("content") or fields.get("encrypted_content")):
+            compacts = True  # One with neither has failed.
+    if has_unlisted_call:
+        calls.append(Call(UNSEEN, None, None, reply, "hosted"))
+    return Message(reply, "model", calls=calls, results=results, compacts=compacts)
+
+
+def _get_blocks(message: AnyMessage) -> list[Item]:
+    """Return the blocks of a message's content that are not bare strings."""
     if isinstance(message.content, str):
-        return Message(message, "model")
-    can_pause = message.response_metadata.get("model_provider") == "anthropic"
-    calls, results = _server_calls(message.content) if can_pause else ((), ())
-    compacts = any(map(_is_compaction, _native_blocks(message.content)))
-    return Message(message, "model", (), calls, results, compacts=compacts)
-
-
-def _server_calls(content: list[Any]) -> tuple[list[Call], list[Result]]:
-    """In Anthropic's own blocks, or in LangChain's standard ones."""
-    calls, results = [], []
-    for block in _native_blocks(content):
-        kind = block.get("type")
-        if kind in ("server_tool_use", "mcp_tool_use", "server_tool_call"):
-            calls.append(Call("server", block.get("id"), None, block, "paused"))
-        elif call_id := block.get("tool_use_id") or block.get("tool_call_id"):
-            results.append(Result("server", call_id, None, block, None))
-    return calls, results
-
-
-def _native_blocks(content: list[Any]) -> Iterator[Item]:
-    for block in content:
-        if not isinstance(block, str):
-            yield block["value"] if block.get("type") == "non_standard" else block
-
-
-def _is_compaction(block: Item) -> bool:
-    """One that failed has no summary."""
-    is_one = block.get("type") == "compaction"
-    return is_one and bool(block.get("content") or block.get("encrypted_content"))
+        return []
+    return [block for block in message.content if isinstance(block, dict)]
 
 
 def _takes_text(output: AnyMessage) -> bool:
-    blocks = [] if isinstance(output.content, str) else output.content
-    described = (one for one in (output.additional_kwargs, *blocks) if isinstance(one, dict))
+    described = (output.additional_kwargs, *_get_blocks(output))
     return all(one.get("type") not in _WHOLE_RESULTS for one in described)
 
 
-def _is_empty(reply: AnyMessage) -> bool:
-    """Whether the client leaves it out. It drops blank text, and another provider's reasoning."""
-    blocks = VIEW.to_parts(reply.content)
+def _is_empty(reply: Any) -> bool:
+    """Anthropic's client drops blank text, and the reasoning of another provider."""
+    if reply.tool_calls:
+        return False
+    blocks = LANGCHAIN.to_parts(reply.content)
     if reply.response_metadata.get("model_provider") != "anthropic":
         blocks = [block for block in blocks if block.get("type") != "reasoning"]
-    texts = map(VIEW.get_text, blocks)
-    is_blank = all(text is not None and not text.strip() for text in texts)
-    return is_blank and not getattr(reply, "tool_calls", None)
-
-
-def _is_callers_system_turn(view: Message) -> bool:
-    return view.speaker == "system" and not view.side
-
-
-def _bare(view: Message) -> Message:
-    """The caller's own system turn as one that ours can join."""
-    is_callers = _is_callers_system_turn(view)
-    return VIEW.read(VIEW.build_message("system", view.raw["content"])) if is_callers else view
+    texts = map(LANGCHAIN.get_text, blocks)
+    return all(text is not None and not text.strip() for text in texts)

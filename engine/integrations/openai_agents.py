@@ -19,6 +19,8 @@ from turncontext.integrations.insertions import Insertions, position_after
 from turncontext.integrations.openai_agents_items import FalseTurns, stored, viewed
 from turncontext.integrations.openai_agents_session import SavingSession, vouch_for
 from turncontext.wire.format import WireRole
+from turncontext.wire.placing import move_to_labelled_sides
+from turncontext.wire.request import build_request
 from turncontext.wire.responses import RESPONSES
 from turncontext.wire.shape import Placement, Shape
 
@@ -54,7 +56,7 @@ class TurnContextRunner:
         placement: Placement | None = None,
     ) -> None:
         self._source = ContextSource[CallModelData[Any]](get_context)
-        self._options = servers.ShapeOptions(role, placement).checked(*RESPONSES.roles)
+        self._options = servers.parse_options(role, placement, RESPONSES.roles)
 
     async def run(self, starting_agent: Agent[Any], input: _Input, **options: Any) -> RunResult:
         run = _Run(self._source, self._options, input, options)
@@ -124,7 +126,7 @@ class _Run:
         def to_input_list(**options: Any) -> list[Any]:
             items, insertions = plain(**options), self._own.insertions
             items = insertions.put_into(items) if insertions.fit(items) else items
-            return [view.raw for view in history.placed(viewed(items, self._own.shape))]
+            return [view.raw for view in move_to_labelled_sides(viewed(items, self._own.shape))]
 
         result.to_input_list = to_input_list  # type: ignore[method-assign]
         return result
@@ -148,26 +150,21 @@ class _Run:
 
         shape = self._shape_for(data.agent)
         views = viewed(request.input, shape)
-        in_force = history.in_force(history.told_by(viewed(earlier, shape), shape))
-        missing = history.updates_for(history.told_by(views, shape, in_force), context)
-        updates = []
-        if missing and history.takes_text(RESPONSES, views):
-            side = history.side_for(shape)
-            updates = [stored(new["role"], history.texts_of(new), side) for new in missing]
-            views += viewed(updates, shape)
+        in_force = history.find_in_force(history.read_history(shape, viewed(earlier, shape)))
+        beliefs = history.read_history(shape, views, in_force)
+        updates = [stored(*new) for new in history.find_due_updates(shape, views, beliefs, context)]
+        views += viewed(updates, shape)
         # It counts as a nested run's, unless `_on_request` follows.
         insertions = insertions.extended(given, updates)
         kept = [*request.input, *updates]
         self._nested.append(_Request(data.agent, insertions, updates, shape, kept))
-        return ModelInputData(
-            history.request_of(shape, history.placed(views)), request.instructions
-        )
+        return ModelInputData(build_request(shape, views, kept="labelled"), request.instructions)
 
     def _shape_for(self, agent: Agent[Any]) -> Shape:
         """The SDK's items are OpenAI's, so a model that cannot be told counts as one of those."""
         is_settled = self._options.role or self._options.placement == "inline"
         is_templated = not is_settled and self._servers.server_of(agent) == "templated"
-        return self._options.shape(
+        return self._options.choose_shape(
             RESPONSES, "templated" if is_templated else "openai", "developer"
         )
 

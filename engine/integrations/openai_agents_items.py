@@ -12,8 +12,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from turncontext.fragments.base import Item
-from turncontext.integrations.history import Side, as_update
-from turncontext.wire.message import Message
+from turncontext.integrations.history import LabelledUpdate
+from turncontext.wire.message import Message, Side
 from turncontext.wire.responses import RESPONSES
 from turncontext.wire.shape import Shape, is_update, mark_typed_blocks
 
@@ -46,7 +46,7 @@ def viewed(items: Sequence[Any], shape: Shape) -> list[Message]:
         elif message.speaker == shape.role:
             views.append(replace(message, side="after"))
         else:
-            views.append(as_update(shape, "developer", message.texts, "after"))
+            views.append(LabelledUpdate("developer", message.texts, "after").to_message(shape))
     return views
 
 
@@ -83,4 +83,4 @@ def _labelled(message: Message, shape: Shape) -> Iterator[Message]:
         if role is None:
             yield RESPONSES.read(RESPONSES.build_text_message(message.speaker, texts))
         else:
-            yield as_update(shape, role, texts, side)
+            yield LabelledUpdate(role, texts, side).to_message(shape)

@@ -33,12 +33,12 @@ class ServerFinder:
 def _behind(model: Any, outer: tuple[int, ...] = ()) -> servers.Server:
     """A model of the user's own may hold clients, or other models to wrap or to fall back on."""
     if any(kind.__name__ in _ROUTERS for kind in type(model).__mro__):
-        return servers.behind_router(model.model, model.base_url)
+        return servers.identify_by_route(model.model, model.base_url)
     found, outer = [], (*outer, id(model))
     for value in getattr(model, "__dict__", {}).values():
         for held in value if isinstance(value, list | tuple) else [value]:
-            if server := servers.behind_client(held):
+            if server := servers.identify_by_client(held):
                 found.append(server)
             elif isinstance(held, Model) and id(held) not in outer:
                 found.append(_behind(held, outer))
-    return servers.common_to(found)
+    return servers.find_common_kind(found)

@@ -12,9 +12,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from turncontext.context import TurnContext
-from turncontext.fragments.base import Item
-from turncontext.integrations import history, servers
+from turncontext.integrations import servers
 from turncontext.integrations.adapter import ContextSource, GetContext, needs_extra
+from turncontext.integrations.history import (
+    LabelledUpdate,
+    find_due_updates,
+    find_in_force,
+    read_history,
+)
 from turncontext.integrations.view import VIEW
 from turncontext.wire.format import WireRole
 from turncontext.wire.shape import Placement, Shape
@@ -41,59 +46,78 @@ _OPENAI_PROVIDERS = ("openai", "azure")
 
 
 @dataclass
-class _ModelCall:
-    """One model request, over all the attempts at it."""
+class _Step:
+    """One step of a run: a model request, over all the attempts at it.
+
+    Attributes:
+        history: The run's own list of messages, which trimming and compaction edit.
+        parts_before: The parts that it held when the step began.
+        added: The updates that the latest attempt added. Another attempt replaces them, since it
+            may go to a model that needs another shape.
+    """
 
     context: TurnContext
-    history: list[ModelMessage]  # the run's own list, which trimming and compaction edit
-    parts_before: list[Any]  # what it held before they did
-    added: list[ModelRequestPart] = field(default_factory=list)  # by the latest attempt
+    history: list[ModelMessage]
+    parts_before: list[Any]
+    added: list[ModelRequestPart] = field(default_factory=list)
 
-    def updated(
-        self, messages: list[ModelMessage], shape: Shape, system_is_last: bool
+    def add_updates(
+        self, messages: list[ModelMessage], shape: Shape, system_turn_is_last: bool
     ) -> list[ModelMessage]:
-        """`messages` with what they lack, which is added to the run's history too."""
-        if not messages or not isinstance(last := messages[-1], ModelRequest):
-            return messages  # a paused turn has to go back as it came
+        """Return `messages` with the updates that they lack. The run's history gets those too."""
+        if not messages or not isinstance(messages[-1], ModelRequest):
+            return messages  # A paused turn has to go back as it came.
+        last = messages[-1]
         if self.added:
-            last = replace(last, parts=self._own_parts(last))
+            last = replace(last, parts=self._get_own_parts(last))
             messages = [*messages[:-1], last]
-        added = _as_stored(self._missing_from(messages, shape), shape, system_is_last)
-        if added:  # a new list makes pydantic-ai check the whole history again
+        updates = self._find_updates(messages, shape)
+        if system_turn_is_last:
+            updates = _put_system_turn_last(updates)
+        added = [parts.store_update(update) for update in updates]
+        if added:  # Only then, since a new list makes pydantic-ai check the whole history again.
             messages = [*messages[:-1], replace(last, parts=[*last.parts, *added])]
-        # Now, and in place, as pydantic-ai records its own changes: `run_stream` copies the list
-        # before the request is over, and a compaction replaces all but this message.
-        if self.history and isinstance(stored := self.history[-1], ModelRequest):
-            stored.parts = [*self._own_parts(stored), *added]
+        # They are stored at once and in place, as pydantic-ai stores its own changes. `run_stream`
+        # copies the list before the request is over, and a compaction keeps only this message.
+        stored = self.history[-1] if self.history else None
+        if isinstance(stored, ModelRequest):
+            stored.parts = [*self._get_own_parts(stored), *added]
         self.added = added
         return messages
 
-    def _missing_from(self, messages: list[ModelMessage], shape: Shape) -> list[Item]:
-        now, earlier = parts.all_in(messages), None
-        if now != self.parts_before:
+    def _find_updates(self, messages: list[ModelMessage], shape: Shape) -> list[LabelledUpdate]:
+        parts_now = parts.list_parts(messages)
+        earlier = None
+        if parts_now != self.parts_before:
             # What this step trimmed or compacted may live on in a summary.
-            before = parts.said_in(self.parts_before, shape)
-            earlier = history.in_force(history.told_by(before, shape))
-        said = parts.said_in(now, shape)
-        updates = history.updates_for(history.told_by(said, shape, earlier), self.context)
-        return updates if updates and history.takes_text(VIEW, said) else []
+            before = parts.read_parts(self.parts_before, shape)
+            earlier = find_in_force(read_history(shape, before))
+        history = parts.read_parts(parts_now, shape)
+        return find_due_updates(shape, history, read_history(shape, history, earlier), self.context)
 
-    def _own_parts(self, request: ModelRequest) -> list[ModelRequestPart]:
+    def _get_own_parts(self, request: ModelRequest) -> list[ModelRequestPart]:
+        """Return the parts of `request` that no earlier attempt added."""
         added = set(map(id, self.added))
         return [part for part in request.parts if id(part) not in added]
 
 
-# `get_wrapper_model` is given no run context, and a copy of the capability for each run is slow.
-_STEP: ContextVar[_ModelCall | None] = ContextVar("turncontext_step", default=None)
+# Carries the step to `get_wrapper_model`, which is given no run context. It is set only while a
+# request is under way, and each task has its own. Copying the capability for each run is slower.
+_STEP: ContextVar[_Step | None] = ContextVar("turncontext_step", default=None)
 
 
 class TurnContextCapability(AbstractCapability[Any]):
     """Tells the model what has changed before each request.
 
-    get_context: returns the current `TurnContext`. It may take the `RunContext`.
-    role: the role of developer sections. By default "system" for OpenAI, otherwise "user".
-    placement: "before" the user's message, "after" it, or "inline". By default "before", but
-        "inline" for a server of open-weight models, unless you give a `role`.
+    Args:
+        get_context: Returns the current `TurnContext`. It may take the `RunContext`, and may be
+            async.
+        role: The role of developer sections. By default "system" for OpenAI, and otherwise "user".
+        placement: "before" the user's message, "after" it, or "inline". By default "before", but
+            "inline" for a server of open-weight models, unless you give a `role`.
+
+    Raises:
+        InvalidValue: An argument is none of these.
     """
 
     def __init__(
@@ -105,11 +129,11 @@ class TurnContextCapability(AbstractCapability[Any]):
     ) -> None:
         super().__init__()
         self._source = ContextSource[RunContext[Any]](get_context)
-        self._options = servers.ShapeOptions(role, placement).checked("system", "user")
+        self._options = servers.parse_options(role, placement, ("system", "user"))
 
     @classmethod
     def get_serialization_name(cls) -> None:
-        """It holds a function, so an agent spec cannot describe it."""
+        """pydantic-ai's hook. There is no name, since an agent spec cannot hold a function."""
 
     async def wrap_model_request(
         self,
@@ -118,30 +142,33 @@ class TurnContextCapability(AbstractCapability[Any]):
         request_context: ModelRequestContext,
         handler: WrapModelRequestHandler,
     ) -> ModelResponse:
+        """pydantic-ai's hook. Fetch the context, and note the history before anything trims it."""
         context = await self._source.aget(ctx)
-        token = _STEP.set(_ModelCall(context, ctx.messages, parts.all_in(ctx.messages)))
+        token = _STEP.set(_Step(context, ctx.messages, parts.list_parts(ctx.messages)))
         try:
             return await handler(request_context)
         finally:
             _STEP.reset(token)
 
     def get_wrapper_model(self, model: Model) -> Model | None:
+        """pydantic-ai's hook. Wrap the model in one that adds the updates to the final messages."""
         step = _STEP.get()
-        if step is None:  # a durable execution's worker, which gets the finished request
+        if step is None:  # This is a durable execution's worker, which gets the finished request.
             return None
-        return _Updating(model, step, self._options)
+        return _UpdatingModel(model, step, self._options)
 
 
-class _Updating(WrapperModel):
-    def __init__(
-        self, wrapped: Model, step: _ModelCall, shape_options: servers.ShapeOptions
-    ) -> None:
+class _UpdatingModel(WrapperModel):
+    """Adds one step's updates to the messages, and places all updates, on the way to a model."""
+
+    def __init__(self, wrapped: Model, step: _Step, options: servers.ShapeOptions) -> None:
         super().__init__(wrapped)
-        self._step, self._has_prepared = step, False
-        self._server = _server_of(wrapped)
-        self._shape = shape_options.shape(VIEW, self._server, "system")
-        # As Anthropic takes them: one only, between a user turn and a reply.
-        self._sends_system_turns = self._shape.role == "system" and self._server == "other"
+        self._step = step
+        self._has_prepared = False
+        self._server = _identify_server(wrapped)
+        self._shape = options.choose_shape(VIEW, self._server, "system")
+        # Anthropic takes a system turn only between a user turn and a reply.
+        self._system_turn_is_last = self._shape.role == "system" and self._server == "other"
 
     def prepare_messages(
         self,
@@ -149,20 +176,8 @@ class _Updating(WrapperModel):
         model_request_parameters: ModelRequestParameters | None = None,
     ) -> list[ModelMessage]:
         self._has_prepared = True
-        messages = self._step.updated(messages, self._shape, self._sends_system_turns)
-        return self._projected(messages, model_request_parameters)
-
-    def _projected(
-        self, messages: list[ModelMessage], parameters: ModelRequestParameters | None
-    ) -> list[ModelMessage]:
-        shape = self._shape
-        prepared = super().prepare_messages(parts.placed(messages, shape), parameters)
-        if shape.placement == "inline":
-            # Only now have retries and pydantic-ai's own notes become text that can be joined.
-            return parts.inlined(prepared, shape, flags_errors=self._server == "other")
-        if self._sends_system_turns:
-            prepared = parts.without_empty_replies(prepared)
-        return parts.without_spacer(prepared)
+        messages = self._step.add_updates(messages, self._shape, self._system_turn_is_last)
+        return self._place_updates(messages, model_request_parameters)
 
     async def request(
         self,
@@ -170,7 +185,7 @@ class _Updating(WrapperModel):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
-        messages = self._as_first_sent(messages, model_request_parameters)
+        messages = self._place_if_skipped(messages, model_request_parameters)
         return await super().request(messages, model_settings, model_request_parameters)
 
     @asynccontextmanager
@@ -181,40 +196,60 @@ class _Updating(WrapperModel):
         model_request_parameters: ModelRequestParameters,
         run_context: RunContext[Any] | None = None,
     ) -> AsyncGenerator[StreamedResponse]:
-        messages = self._as_first_sent(messages, model_request_parameters)
+        messages = self._place_if_skipped(messages, model_request_parameters)
         async with super().request_stream(
             messages, model_settings, model_request_parameters, run_context
         ) as stream:
             yield stream
 
-    def _as_first_sent(
+    def _place_updates(
+        self, messages: list[ModelMessage], parameters: ModelRequestParameters | None
+    ) -> list[ModelMessage]:
+        """The wrapped model's own preparation goes between placing and inlining.
+
+        It has to see system parts, to turn them into what its provider takes. And only after it
+        are retries and pydantic-ai's own notes text that can be merged.
+        """
+        prepared = super().prepare_messages(parts.place_updates(messages, self._shape), parameters)
+        if self._shape.placement == "inline":
+            return parts.inline_updates(prepared, self._shape, flags_errors=self._server == "other")
+        if self._system_turn_is_last:
+            prepared = parts.drop_empty_replies(prepared)
+        return parts.drop_spacer(prepared)
+
+    def _place_if_skipped(
         self, messages: list[ModelMessage], parameters: ModelRequestParameters
     ) -> list[ModelMessage]:
         """A run that takes up a paused turn skips `prepare_messages`."""
-        return messages if self._has_prepared else self._projected(messages, parameters)
+        if self._has_prepared:
+            return messages
+        return self._place_updates(messages, parameters)
 
 
 def visible(messages: Iterable[ModelMessage]) -> list[ModelMessage]:
-    """`messages` without what the capability added. Pass the agent the whole history, not this."""
-    return list(map(parts.without_updates, messages))
+    """Return `messages` without the capability's updates, for a UI.
+
+    Pass the agent the whole history, and not this.
+    """
+    return [parts.strip_updates(message) for message in messages]
 
 
-def _as_stored(updates: list[Item], shape: Shape, system_is_last: bool) -> list[ModelRequestPart]:
-    side = history.side_for(shape)
-    if not system_is_last:
-        return [parts.stored(update, side) for update in updates]
-    users = [parts.stored(update, side) for update in updates if update["role"] == "user"]
-    return users + [parts.stored(update, "after") for update in updates if update["role"] != "user"]
+def _put_system_turn_last(updates: list[LabelledUpdate]) -> list[LabelledUpdate]:
+    """Send developer sections after both the user's prompt and the user's sections."""
+    users = [update for update in updates if update.role == "user"]
+    developers = [update._replace(side="after") for update in updates if update.role != "user"]
+    return users + developers
 
 
-def _server_of(model: Model) -> servers.Server:
+def _identify_server(model: Model) -> servers.Server:
     if isinstance(model, WrapperModel):
-        return _server_of(model.wrapped)
+        return _identify_server(model.wrapped)
     if isinstance(model, FallbackModel):
         # It prepares the messages again for each of its models, and user text suits them all.
-        return servers.common_to(["other", *map(_server_of, model.models)])
-    server = servers.behind_client(getattr(model, "client", None))
+        return servers.find_common_kind(["other", *map(_identify_server, model.models)])
+    server = servers.identify_by_client(getattr(model, "client", None))
     if server == "templated" and model.system != "azure":
         return server
-    is_openai = model.system in _OPENAI_PROVIDERS
-    return "openai" if is_openai else servers.behind_integration(model.system)
+    if model.system in _OPENAI_PROVIDERS:
+        return "openai"
+    return servers.identify_by_integration(model.system)

@@ -1,6 +1,9 @@
-"""The parts of pydantic-ai's messages as the wire layer sees them, and back.
+"""Stores updates among pydantic-ai's parts, and makes a request of those parts through views.
 
-It goes by `part_kind`, which is quicker than `isinstance`.
+A stored update is a `UserPromptPart` whose `TextContent` items carry our tag in their metadata.
+
+pydantic-ai pairs calls with results by itself, so the views hold neither. This module tests
+`part_kind` where it could test `isinstance`, which is slower.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +13,7 @@ from typing import Any
 
 from pydantic_ai.messages import (
     ModelMessage,
+    ModelRequest,
     ModelRequestPart,
     SystemPromptPart,
     TextContent,
@@ -17,191 +21,246 @@ from pydantic_ai.messages import (
 )
 
 from turncontext.fragments.base import Item
-from turncontext.integrations import history
 from turncontext.integrations.adapter import TAG
-from turncontext.integrations.view import VIEW, Original, view_of
+from turncontext.integrations.history import LabelledUpdate
+from turncontext.integrations.view import VIEW, Original, build_view
 from turncontext.wire.message import Call, Message, Result
+from turncontext.wire.request import build_request
 from turncontext.wire.shape import Shape
 
 # pydantic-ai takes the system parts that open a history for its standing prompt, which outranks
-# later ones on some models and outlives a compaction. This keeps an update from counting as such.
+# later ones on some models and outlives a compaction. An empty user part with this tag, the spacer,
+# goes in front of an opening update to prevent that. It is removed before the request is sent.
 _SPACER_TAG = {"spacer": TAG}
 
 
-def stored(update: Item, side: history.Side) -> ModelRequestPart:
-    tag = {TAG: update["role"], "placement": side}
-    return UserPromptPart([TextContent(text, metadata=tag) for text in history.texts_of(update)])
+def store_update(update: LabelledUpdate) -> ModelRequestPart:
+    """Return the part that keeps `update` in a run's history."""
+    tag = {TAG: update.role, "placement": update.side}
+    return UserPromptPart([TextContent(text, metadata=tag) for text in update.texts])
 
 
-def all_in(messages: Iterable[ModelMessage]) -> list[Any]:
+def list_parts(messages: Iterable[ModelMessage]) -> list[Any]:
+    """Return the parts of all `messages`, in order."""
     return [part for message in messages for part in message.parts]
 
 
-def said_in(parts: Iterable[Any], shape: Shape) -> list[Message]:
-    """Only the parts that bear on what was told, or on whether text may follow."""
-    said: list[Message] = []
+def read_parts(parts: Iterable[Any], shape: Shape) -> list[Message]:
+    """Return the parts that bear on the model's beliefs, or on whether text may follow them."""
+    history: list[Message] = []
     for part in parts:
         kind = part.part_kind
         if kind == "user-prompt" and isinstance(part.content, str):
-            said.append(Message(None, "user", (part.content,), by_user=True))
+            history.append(Message(None, "user", (part.content,), by_user=True))
         elif kind == "user-prompt" or kind == "system-prompt":
-            said += _viewed([part], shape)
+            history += _view_parts([part], shape)
         elif kind == "compaction" and (part.content or part.encrypted_content):
-            said.append(Message(None, "model", compacts=True))
+            history.append(Message(None, "model", compacts=True))
         elif kind == "builtin-tool-call" and part.provider_name == "anthropic":
             call = Call("server", part.tool_call_id, None, part, "paused")
-            said.append(Message(None, "model", calls=(call,)))
+            history.append(Message(None, "model", calls=(call,)))
         elif kind == "builtin-tool-return":
             result = Result("server", part.tool_call_id, None, part, None)
-            said.append(Message(None, "model", results=(result,)))
-    return said
+            history.append(Message(None, "model", results=(result,)))
+    return history
 
 
-def placed(messages: list[ModelMessage], shape: Shape) -> list[ModelMessage]:
-    """With each update in its place and role. It is the same list if that is so already."""
-    done = messages
+def place_updates(messages: list[ModelMessage], shape: Shape) -> list[ModelMessage]:
+    """Return `messages` with each update on its side of the user's prompt, and in its role.
+
+    It inlines nothing: `inline_updates` does that later. If no message changes, it returns the same
+    list, since a new one makes pydantic-ai check the whole history again.
+    """
+    not_inline = Shape(shape.format, shape.role, "before")
+    placed = messages
     for at, message in enumerate(messages):
-        if message.kind != "request" or not any(map(_holds_update, message.parts)):
+        if not _holds_updates(message):
             continue
         parts: list[Any] = []
-        for view in history.placed(_viewed(message.parts, shape)):
-            part = view.raw["update"].value if view.side else view.raw["original"].value
-            if view.side and view.speaker == "system":
-                if not at and all(one.part_kind == "system-prompt" for one in parts):
-                    parts.append(UserPromptPart([TextContent("", metadata=_SPACER_TAG)]))
-                parts += (SystemPromptPart(text, timestamp=part.timestamp) for text in view.texts)
+        for view in build_request(not_inline, _view_parts(message.parts, shape), kept="labelled"):
+            if "update" not in view:
+                parts.append(view["original"].value)
+            elif view["role"] != "system":
+                parts.append(view["update"].value)
             else:
-                parts.append(part)
+                if at == 0 and all(part.part_kind == "system-prompt" for part in parts):
+                    parts.append(UserPromptPart([TextContent("", metadata=_SPACER_TAG)]))
+                parts += _to_system_parts(view["update"].value)
         if parts != message.parts:
-            done = list(messages) if done is messages else done
-            done[at] = replace(message, parts=parts)
-    return done
+            if placed is messages:
+                placed = list(messages)
+            placed[at] = replace(message, parts=parts)  # type: ignore[arg-type]
+    return placed
 
 
-def without_spacer(messages: list[ModelMessage]) -> list[ModelMessage]:
-    first = messages[0] if messages else None
-    if first is None or first.kind != "request" or not any(map(_is_spacer, first.parts)):
+def inline_updates(
+    messages: list[ModelMessage], shape: Shape, *, flags_errors: bool
+) -> list[ModelMessage]:
+    """Return messages from `place_updates` with their updates inside the other parts.
+
+    Args:
+        flags_errors: Whether the provider's API has a field that says that a tool failed.
+    """
+    # Each message follows the views of its own parts, as a reply would. So no part leaves it.
+    history: list[Message] = []
+    for message in messages:
+        if message.kind == "request":
+            history += _view_parts(message.parts, shape)
+        history.append(Message(message, "model"))
+    inlined = []
+    parts = []
+    for view in build_request(shape, history, kept="before"):
+        if type(view) is dict:
+            parts.append(_restore_part(view, flags_errors))
+            continue
+        is_changed = view.kind == "request" and parts != view.parts
+        inlined.append(replace(view, parts=parts) if is_changed else view)
+        parts = []
+    return inlined
+
+
+def drop_spacer(messages: list[ModelMessage]) -> list[ModelMessage]:
+    """Return `messages` without the spacer that `place_updates` may have put in the first."""
+    if not messages or not any(map(_is_spacer, messages[0].parts)):
         return messages
-    return [replace(first, parts=[p for p in first.parts if not _is_spacer(p)]), *messages[1:]]
+    first: Any = messages[0]
+    parts = [part for part in first.parts if not _is_spacer(part)]
+    return [replace(first, parts=parts), *messages[1:]]
 
 
-def without_empty_replies(messages: list[ModelMessage]) -> list[ModelMessage]:
-    """Those after a system turn. The client would leave them out, but not join what remains."""
+def drop_empty_replies(messages: list[ModelMessage]) -> list[ModelMessage]:
+    """Drop the empty replies that follow a system turn.
+
+    Anthropic's client would leave them out too, but only after pydantic-ai has placed system turns.
+    """
     kept = messages[:1]
     for message in messages[1:]:
-        follows_system = any(part.part_kind == "system-prompt" for part in kept[-1].parts)
-        if not (follows_system and _is_empty_reply(message)) or message is messages[-1]:
-            kept.append(message)
+        follows_system_turn = any(part.part_kind == "system-prompt" for part in kept[-1].parts)
+        if follows_system_turn and _is_empty_reply(message) and message is not messages[-1]:
+            continue
+        kept.append(message)
     return kept if len(kept) < len(messages) else messages
 
 
-def inlined(
-    messages: list[ModelMessage], shape: Shape, *, flags_errors: bool
-) -> list[ModelMessage]:
-    """`flags_errors` is whether the API has a field that says that a tool failed."""
-    done: list[ModelMessage] = []
-    for message in messages:
-        if message.kind == "request":
-            raws = history.request_of(shape, _viewed(message.parts, shape), opens=not done)
-            parts = [_restored(raw, flags_errors) for raw in raws]
-            message = message if parts == message.parts else replace(message, parts=parts)
-        done.append(message)
-    return done
-
-
-def without_updates(message: ModelMessage) -> ModelMessage:
-    if message.kind != "request" or not any(map(_holds_update, message.parts)):
+def strip_updates(message: ModelMessage) -> ModelMessage:
+    """Return `message` without the updates that are stored in it."""
+    if not isinstance(message, ModelRequest) or not _holds_updates(message):
         return message
-    own = [piece for part in message.parts for tag, piece in _by_author(part) if tag is None]
+    own = [piece for part in message.parts for tag, piece in _split_by_tag(part) if tag is None]
     return replace(message, parts=own)
 
 
-def _viewed(parts: Iterable[Any], shape: Shape) -> list[Message]:
+def _view_parts(parts: Iterable[Any], shape: Shape) -> list[Message]:
+    """The view of an update has its stored part under "update", and no original."""
     views = []
     for whole in parts:
-        for tag, part in _by_author(whole):
+        for tag, part in _split_by_tag(whole):
             if tag is None:
-                views.append(_view_of(part))
+                views.append(_view_part(part))
                 continue
             texts = [item.content for item in part.content]
-            view = history.as_update(shape, tag[TAG], texts, tag.get("placement", "after"))
+            view = LabelledUpdate(tag[TAG], texts, tag.get("placement", "after")).to_message(shape)
             view.raw["update"] = Original(part, None)
             views.append(view)
     return views
 
 
-def _view_of(part: Any) -> Message:
-    if part.part_kind == "user-prompt":
-        return view_of("user", Original(part, _as_content(part.content)))
-    if part.part_kind == "system-prompt":
-        return view_of("system", Original(part, part.content))
-    if part.part_kind != "tool-return":
-        return view_of("developer", Original(part, (), part.part_kind == "compaction"))
-    if part.tool_kind:  # its content has a schema
-        return view_of("tool", Original(part, (), takes_text=False))
+def _view_part(part: Any) -> Message:
+    kind = part.part_kind
+    if kind == "user-prompt":
+        return build_view("user", Original(part, _view_content(part.content)))
+    if kind == "system-prompt":
+        return build_view("system", Original(part, part.content))
+    if kind != "tool-return":
+        # With no content, it is never merged or rewritten.
+        return build_view("developer", Original(part, (), is_summary=kind == "compaction"))
+    if part.tool_kind:  # Its content has a schema, which text would break.
+        return build_view("tool", Original(part, (), takes_text=False))
     if part.files:
-        return view_of("tool", Original(part, _as_content(part.content_items(mode="str"))))
-    return view_of("tool", Original(part, part.model_response_str(wrap_if_error=False)))
+        return build_view("tool", Original(part, _view_content(part.content_items(mode="str"))))
+    return build_view("tool", Original(part, part.model_response_str(wrap_if_error=False)))
 
 
-def _as_content(content: str | Sequence[Any]) -> str | list[Item]:
-    return content if isinstance(content, str) else list(map(_as_block, content))
+def _view_content(content: str | Sequence[Any]) -> str | list[Item]:
+    """Each item becomes a part with an original of its own. Only text shows in that part."""
+    if isinstance(content, str):
+        return content
+    blocks = []
+    for item in content:
+        text = item.content if isinstance(item, TextContent) else item
+        if isinstance(text, str):
+            blocks.append(VIEW.build_text_part(text) | {"original": Original(item, text)})
+        else:
+            blocks.append({"original": Original(item, None)})
+    return blocks
 
 
-def _as_block(item: object) -> Item:
-    text = item.content if isinstance(item, TextContent) else item
-    block = VIEW.build_text_part(text) if isinstance(text, str) else {}
-    return block | {"original": Original(item, block.get("text"))}
-
-
-def _restored(raw: Item, flags_errors: bool) -> Any:
-    content, original = raw["content"], raw.get("original")
+def _restore_part(view: Item, flags_errors: bool) -> Any:
+    content = view["content"]
+    original = view.get("original")
     if original and content is original.content:
         return original.value
     if not isinstance(content, str):
-        content = list(map(_restored_item, content))
+        content = [_restore_item(block) for block in content]
     if original is None:
         return UserPromptPart(content)
     part = original.value
-    if raw["role"] == "tool" and not flags_errors and not part.files:
-        # The client would put the whole output of a failed tool into a JSON string.
-        error, output = part.model_response_str(), original.content
-        if error != output and content.startswith(output):
-            content = error + content.removeprefix(output)
+    if view["role"] == "tool" and not flags_errors and not part.files:
+        # The client wraps a failed tool's whole output in a JSON string, which would escape the
+        # update. So wrap the tool's own output here, and send the part as a success.
+        as_sent = part.model_response_str()
+        if as_sent != original.content and content.startswith(original.content):
+            content = as_sent + content.removeprefix(original.content)
             return replace(part, content=content, outcome="success", retry=None)
     return replace(part, content=content)
 
 
-def _restored_item(block: Item) -> Any:
+def _restore_item(block: Item) -> Any:
     original = block.get("original")
-    return original.value if original and block.get("text") == original.content else block["text"]
+    if original and block.get("text") == original.content:
+        return original.value
+    return block["text"]
 
 
-def _by_author(part: Any) -> Iterator[tuple[Any, Any]]:
-    """The part, split if a store has merged the user's words with updates. Each with its tag."""
+def _to_system_parts(update: Any) -> list[SystemPromptPart]:
+    return [SystemPromptPart(item.content, timestamp=update.timestamp) for item in update.content]
+
+
+def _split_by_tag(part: Any) -> Iterator[tuple[Any, Any]]:
+    """Yield `part` with its tag, or its pieces if a store has merged updates with other items."""
     if not _holds_update(part):
         yield None, part
         return
-    for tag, group in groupby(part.content, _tag_of):
+    for tag, group in groupby(part.content, _get_tag):
         items = list(group)
-        yield tag, part if len(items) == len(part.content) else replace(part, content=items)
+        is_whole = len(items) == len(part.content)
+        yield tag, part if is_whole else replace(part, content=items)
+
+
+def _holds_updates(message: ModelMessage) -> bool:
+    return message.kind == "request" and any(map(_holds_update, message.parts))
 
 
 def _holds_update(part: Any) -> bool:
-    is_list = part.part_kind == "user-prompt" and not isinstance(part.content, str)
-    return is_list and any(map(_tag_of, part.content))
+    return _has_items(part) and any(map(_get_tag, part.content))
 
 
-def _tag_of(item: object) -> Any:
+def _is_spacer(part: Any) -> bool:
+    if not _has_items(part):
+        return False
+    return any(getattr(item, "metadata", None) == _SPACER_TAG for item in part.content)
+
+
+def _has_items(part: Any) -> bool:
+    return part.part_kind == "user-prompt" and not isinstance(part.content, str)
+
+
+def _get_tag(item: object) -> Any:
     metadata = getattr(item, "metadata", None)
     return metadata if isinstance(metadata, dict) and TAG in metadata else None
 
 
 def _is_empty_reply(message: ModelMessage) -> bool:
-    is_blank = (part.part_kind == "text" and not part.content for part in message.parts)
-    return message.kind == "response" and all(is_blank)
-
-
-def _is_spacer(part: Any) -> bool:
-    is_list = part.part_kind == "user-prompt" and not isinstance(part.content, str)
-    return is_list and any(getattr(item, "metadata", None) == _SPACER_TAG for item in part.content)
+    if message.kind != "response":
+        return False
+    return all(part.part_kind == "text" and not part.content for part in message.parts)

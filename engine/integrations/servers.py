@@ -1,7 +1,7 @@
 """Tells what kind of server a framework's model talks to, and which shape arrives there."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
@@ -9,6 +9,7 @@ from turncontext.fragments.checks import invalid
 from turncontext.wire.format import Format, WireRole
 from turncontext.wire.shape import PLACEMENTS, Placement, Shape
 
+# The kinds of server:
 #   openai     takes instructions anywhere in a conversation
 #   templated  renders a chat template, which may drop or refuse any message that is added
 #   other      Anthropic, Gemini, or one that cannot be told
@@ -39,53 +40,73 @@ class ShapeOptions(NamedTuple):
     role: WireRole | None
     placement: Placement | None
 
-    def checked(self, *roles: WireRole) -> "ShapeOptions":
-        for name, given, allowed in zip(self._fields, self, (roles, PLACEMENTS), strict=True):
-            if given is not None and given not in allowed:
-                raise invalid(name, given, " or ".join(allowed))
-        return self
+    def choose_shape(self, format: Format, server: Server, openai_role: WireRole) -> Shape:
+        """Return the shape for one request.
 
-    def shape(self, format: Format, server: Server, openai_role: WireRole) -> Shape:
-        """A role asks for messages in that role, so only a placement can then make it inline."""
-        if self.placement == "inline" or (server == "templated" and not any(self)):
+        Args:
+            openai_role: The role in which this framework best carries instructions to OpenAI.
+        """
+        has_no_choice = self.role is None and self.placement is None
+        if self.placement == "inline" or (server == "templated" and has_no_choice):
             return Shape(format, "developer", "inline")
-        role = self.role or (openai_role if server == "openai" else "user")
-        return Shape(format, role, self.placement or "before")
+        default_role = openai_role if server == "openai" else "user"
+        return Shape(format, self.role or default_role, self.placement or "before")
 
 
-def common_to(servers: Iterable[Server]) -> Server:
-    """The kind whose shape all of them carry, for a request that may go to any."""
+def parse_options(
+    role: WireRole | None, placement: Placement | None, roles: Sequence[WireRole]
+) -> ShapeOptions:
+    """Return an adapter's options, or raise `InvalidValue`. `roles` are those that it can send."""
+    if role is not None and role not in roles:
+        raise invalid("role", role, " or ".join(roles))
+    if placement is not None and placement not in PLACEMENTS:
+        raise invalid("placement", placement, " or ".join(PLACEMENTS))
+    return ShapeOptions(role, placement)
+
+
+def find_common_kind(servers: Iterable[Server]) -> Server:
+    """Return the kind whose shape all of `servers` carry, for a request that may go to any."""
     kinds = set(servers)
-    return "templated" if "templated" in kinds else "openai" if kinds == {"openai"} else "other"
+    if "templated" in kinds:
+        return "templated"
+    return "openai" if kinds == {"openai"} else "other"
 
 
-def behind_client(client: object) -> Server | None:
-    """None if it is no client of the `openai` package, which need not be installed."""
+def identify_by_client(client: object) -> Server | None:
+    """Return the server behind a client of the `openai` package, or None for any other object."""
+    # It goes by name, since that package need not be installed.
     classes = {kind.__name__ for kind in type(client).__mro__}
-    if "BaseAzureClient" in classes:
+    if not classes.isdisjoint(("AzureOpenAI", "AsyncAzureOpenAI")):
         return "openai"
     if classes.isdisjoint(("OpenAI", "AsyncOpenAI")):
         return None
-    return _at(getattr(client, "base_url", None))
+    return _identify_by_url(getattr(client, "base_url", None))
 
 
-def behind_integration(name: str) -> Server:
+def identify_by_integration(name: str) -> Server:
+    """Return the server behind a framework's integration that has a client of its own."""
     return "templated" if any(part in name for part in _TEMPLATED_CLIENTS) else "other"
 
 
-def behind_router(model: str, base_url: object, provider: str | None = None) -> Server:
-    """For LiteLLM and any-llm, which take a model as "provider/name"."""
-    provider = provider or (model.partition("/")[0] if "/" in model else None)
-    if provider is None:  # only the large vendors' models go without one
-        return _at(base_url) if base_url else "other"
+def identify_by_route(model: str, base_url: object, provider: str | None = None) -> Server:
+    """Return the server behind LiteLLM or any-llm, which take a model as "provider/name"."""
+    if not provider and "/" in model:
+        provider = model.partition("/")[0]
+    if not provider:
+        # Only the large vendors' models go without a provider.
+        return _identify_by_url(base_url) if base_url else "other"
     if provider == "openai":
-        return _at(base_url or os.getenv("OPENAI_BASE_URL") or os.getenv("OPENAI_API_BASE"))
+        base_url = base_url or os.getenv("OPENAI_BASE_URL") or os.getenv("OPENAI_API_BASE")
+        return _identify_by_url(base_url)
     if provider in ("azure", "azureopenai"):
         return "openai"
     return "other" if provider in _OTHER_ROUTES else "templated"
 
 
-def _at(base_url: object) -> Server:
-    host = "." + (urlsplit(str(base_url)).hostname or "").rstrip(".")
-    is_openai = not base_url or any(host.endswith(f".{domain}") for domain in _OPENAI_DOMAINS)
+def _identify_by_url(base_url: object) -> Server:
+    """An OpenAI client that is pointed anywhere else most likely talks to open weights."""
+    if not base_url:
+        return "openai"
+    host = (urlsplit(str(base_url)).hostname or "").rstrip(".")
+    is_openai = any(f".{host}".endswith(f".{domain}") for domain in _OPENAI_DOMAINS)
     return "openai" if is_openai else "templated"

@@ -1,6 +1,8 @@
-"""A framework's own messages as those of Chat Completions, so that the wire layer can work on them.
+"""Views, which let the request's stages work on a framework's own messages.
 
-Each view leads back to its original. A view with none is an update.
+A view is a dict that looks like a Chat Completions message, and has the framework's object under
+"original". The stages move, merge and rewrite views. The adapter then turns each back into its
+original, with the view's content. A view with no original is new, such as an update.
 """
 
 from typing import Any
@@ -13,32 +15,53 @@ from turncontext.wire.message import Message, Speaker
 
 
 class Original(msgspec.Struct, frozen=True):
-    """It is no mapping, so code that rewrites a message's strings does not look inside."""
+    """The framework's object behind a view. It is no mapping, so defusing does not look inside.
+
+    Attributes:
+        value: The framework's message or part.
+        content: The view's content when it was made. If that is still the same object, no stage
+            has changed the view.
+        is_summary: Whether the framework wrote it in place of earlier messages.
+        takes_text: Whether text may be appended, if it is a tool's output.
+    """
 
     value: Any
-    content: Any  # as the view had it at first
+    content: Any
     is_summary: bool = False
-    takes_text: bool = True  # of a tool's output
+    takes_text: bool = True
 
 
 class ViewFormat(ChatFormat):
+    """The format of views. It reads no replies: each adapter describes those itself."""
+
     def read(self, raw: Any) -> Message:
-        role, original = raw["role"], raw.get("original")
+        role = raw["role"]
         if role == "tool":
-            return super().read(raw)
+            # A result is paired with its call only if the adapter has given it the call's id.
+            return super().read(raw) if "tool_call_id" in raw else Message(raw, "tool")
         texts = self.get_texts(raw["content"])
+        original = raw.get("original")
         if original is None:
             return Message(raw, role, texts)
+        # Updates are stored apart, so whatever the framework has in the user's role is not ours.
         return Message(raw, role, texts, compacts=original.is_summary, by_user=role == "user")
 
-    def append_to_result(self, message: Message, text: str) -> Item | None:  # type: ignore[override]
-        return (
-            super().append_to_result(message, text) if message.raw["original"].takes_text else None
-        )
+    def has_options(self, raw: Any) -> bool:
+        return False
+
+    def append_to_result(self, message: Message, text: str) -> Item | None:
+        original = message.raw.get("original")
+        if original is not None and not original.takes_text:
+            return None
+        return super().append_to_result(message, text)
 
 
 VIEW = ViewFormat()
 
 
-def view_of(speaker: Speaker, original: Original) -> Message:
-    return VIEW.read({"role": speaker, "content": original.content, "original": original})
+def build_view(speaker: Speaker, original: Original, call_id: str | None = None) -> Message:
+    """Return the view of a framework's object. `call_id` names the call that it answers."""
+    view = {"role": speaker, "content": original.content, "original": original}
+    if call_id:
+        view["tool_call_id"] = call_id
+    return VIEW.read(view)

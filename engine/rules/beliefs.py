@@ -1,6 +1,15 @@
-"""The settings diff: what a history has told the model, and what it still lacks.
+"""What the model believes of one section, and how each thing that it is told changes that.
 
-These are all the rules. Baselines, dialects, sessions and adapters all follow them.
+A section that was never mentioned has no belief. Otherwise:
+
+    the model reads              and its belief becomes
+    a whole statement            "stated", with that text
+    an amendment                 "stated", with the amendment applied; "unknown" if it does not fit
+    a withdrawal                 "withdrawn"
+    a compaction's summary       "unknown", unless the section was withdrawn, which is forgotten
+
+"unknown" means that the model may believe anything, so the next update states or withdraws the
+section in full.
 """
 
 from collections.abc import Mapping
@@ -14,75 +23,103 @@ from turncontext.fragments.base import Role
 from turncontext.rules.amendments import fold, is_amendment
 from turncontext.rules.statements import Statement, is_withdrawal
 
-# The amendments since a whole statement may take this many times its length. Past that, a fresh
-# statement costs little beside them, and spares the model a long fold.
 _NO_AMENDMENTS: PVector[str] = pvector()
 
 
 class Belief(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """The last thing said of a section. `value` is the setting behind `text`, where known."""
+    """What the model was last told of a section. Baselines store it, so its fields are a format.
+
+    Attributes:
+        status: See the table above.
+        role: The authority with which it was told.
+        text: The last whole statement. None unless the status is "stated".
+        value: The setting behind `text`. None if only the text is known.
+        in_either_role: Whether `role` is a guess. An extra section has one marker for both roles,
+            so its role does not show where both travel as user text.
+        amended: The total length of the amendments since the last whole statement.
+        amendments: Those that `fold_belief` has yet to apply to `text`. They wait because applying
+            one costs the length of the section, and a later whole statement often spares that.
+    """
 
     status: Literal["stated", "withdrawn", "unknown"]
     role: Role
     text: str | None = None
     value: Any = None
-    in_either_role: bool = False  # an extra section, where both roles travel as user text
-    amended: int = 0  # the length of the amendments since the last whole statement
-    # Those yet to be applied to `text`. Most are overtaken by a whole statement first,
-    # and folding each as it is read would cost the length of the section every time.
+    in_either_role: bool = False
+    amended: int = 0
     amendments: PVector[str] = _NO_AMENDMENTS
 
 
-def fold_belief(last: Belief) -> Belief:
-    """What the model believes: its last whole statement, with the amendments after it applied."""
-    if not last.amendments or last.text is None:
-        return last
-    text = fold(last.text, last.amendments)
-    return _unknown(last) if text is None else replace(last, text=text, amendments=_NO_AMENDMENTS)
-
-
-def is_current(last: Belief, statement: Statement) -> bool:
-    return has_role(last, statement.role) and statement.is_told_by(fold_belief(last).text)
-
-
-def apply_compaction(told: Mapping[str, Belief]) -> dict[str, Belief]:
-    """What was in force becomes unknown, since the summary may still speak of it."""
-    return doubt_all(
-        {section: last for section, last in told.items() if last.status != "withdrawn"}
-    )
-
-
-def doubt_all(told: Mapping[str, Belief]) -> dict[str, Belief]:
-    """Everything becomes unknown. A lost withdrawal would leave its statement standing."""
-    return {section: _unknown(last) for section, last in told.items()}
-
-
 def apply_block(last: Belief | None, section: str, heard: Belief) -> Belief:
-    """What has been told of a section once a whole block follows, whose text is in `heard`."""
+    """Return the belief after the model has read one whole block.
+
+    Args:
+        last: The belief before it, if there was one.
+        heard: The block's text and role, as a "stated" belief.
+    """
     text = heard.text or ""
     if is_withdrawal(section, text):
         return replace(heard, status="withdrawn", text=None)
     if not is_amendment(text):
         return heard
-    if (
-        last is None
-        or last.text is None
-        or not (heard.in_either_role or has_role(last, heard.role))
-    ):
-        return _unknown(heard)
-    amended, amendments = last.amended + len(text), last.amendments.append(text)
-    return replace(heard, text=last.text, amended=amended, amendments=amendments)
+    if last is None or last.text is None:
+        return doubt(heard)  # There is nothing to amend.
+    if not heard.in_either_role and not has_role(last, heard.role):
+        return doubt(heard)
+    return replace(
+        heard,
+        text=last.text,
+        amended=last.amended + len(text),
+        amendments=last.amendments.append(text),
+    )
 
 
-def outranks(last: Belief, role: Role) -> bool:
-    """User text cannot displace a developer statement with the same id (P6)."""
-    is_developers = last.role == "developer" and not last.in_either_role
-    return is_developers and role == "user" and last.status != "withdrawn"
+def apply_compaction(beliefs: Mapping[str, Belief]) -> dict[str, Belief]:
+    """Return the beliefs after a compaction, whose summary may speak of what was in force."""
+    return {
+        section: doubt(belief)
+        for section, belief in beliefs.items()
+        if belief.status != "withdrawn"
+    }
 
 
-def has_role(last: Belief, role: Role) -> bool:
-    return last.in_either_role or last.role == role
+def doubt_all(beliefs: Mapping[str, Belief]) -> dict[str, Belief]:
+    """Return the beliefs after messages were lost, and nobody knows which.
+
+    Withdrawn sections are in doubt too: a lost withdrawal leaves the statement before it standing.
+    """
+    return {section: doubt(belief) for section, belief in beliefs.items()}
 
 
-def _unknown(last: Belief) -> Belief:
-    return Belief("unknown", "user" if last.in_either_role else last.role)
+def doubt(belief: Belief) -> Belief:
+    """Return `belief` as "unknown". A guessed role becomes "user", which any statement replaces."""
+    return Belief("unknown", "user" if belief.in_either_role else belief.role)
+
+
+def fold_belief(belief: Belief) -> Belief:
+    """Return `belief` with its amendments applied to its text, or "unknown" if they do not fit."""
+    if not belief.amendments or belief.text is None:
+        return belief
+    text = fold(belief.text, belief.amendments)
+    if text is None:
+        return doubt(belief)
+    return replace(belief, text=text, amendments=_NO_AMENDMENTS)
+
+
+def is_current(belief: Belief, statement: Statement) -> bool:
+    """Return whether the model already believes `statement`, with the right authority."""
+    return has_role(belief, statement.role) and statement.is_told_by(fold_belief(belief).text)
+
+
+def has_role(belief: Belief, role: Role) -> bool:
+    """Return whether the section was told in `role`, or may have been."""
+    return belief.in_either_role or belief.role == role
+
+
+def outranks(belief: Belief, role: Role) -> bool:
+    """Return whether text in `role` is too weak to replace `belief`.
+
+    User text cannot replace a developer's section that is still in force (P6).
+    """
+    is_developers = belief.role == "developer" and not belief.in_either_role
+    return is_developers and role == "user" and belief.status != "withdrawn"

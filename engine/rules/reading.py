@@ -1,70 +1,110 @@
-"""Reads a history into what it has told the model. It is generous, since stores mangle messages."""
+"""Reads a history into what the model believes.
+
+Stores clip, join and re-role messages, and users paste our markers. So a block in a history is not
+always a statement of ours. Each block gets one of three verdicts:
+
+- *Trusted.* The model is sure to take it for a statement, and it is whole. It sets the belief.
+- *Ignored.* The user is known to have typed it, and the model can see that it is no statement.
+- *Doubted.* Anything else. The section becomes "unknown", so the truth is stated once after it.
+
+For example, a developer message with a whole permissions block is trusted. The same block in a user
+message is ignored in a session, which knows its author, and doubted in a list, which does not.
+"""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from turncontext.fragments.blocks import Block, find_section_blocks, stands_apart
-from turncontext.rules.beliefs import Belief, apply_block, apply_compaction, outranks
+from turncontext.rules.beliefs import Belief, apply_block, apply_compaction, doubt, outranks
 from turncontext.wire.message import Message
 from turncontext.wire.shape import Shape
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
+class Sighting(NamedTuple):
+    """A section's block in a history, or a compaction, which has no block and no text."""
+
+    position: int  # The index of `message` in the history.
+    message: Message
+    text: str  # The text of `message` that holds the block.
+    block: Block | None
+
+
+def scan_blocks(messages: Iterable[Message]) -> Iterator[Sighting]:
+    """Yield each compaction and each section's block in `messages`, in order, whoever wrote it."""
+    for position, message in enumerate(messages):
+        if message.compacts:
+            yield Sighting(position, message, "", None)
+        for text in message.texts:
+            for block in find_section_blocks(text):
+                yield Sighting(position, message, text, block)
+
+
 def read_beliefs(
-    told: Mapping[str, Belief],
+    earlier: Mapping[str, Belief],
     messages: Iterable[Message],
     shape: Shape,
     *,
     authors_known: bool = False,
 ) -> dict[str, Belief]:
-    """What has been told once `messages` follow.
+    """Return what the model believes of each section once it has read `messages`.
 
-    A block that may not have reached the model as a statement makes its section unknown, so the
-    truth follows it once. That is not needed where it is known to be the user's, and shows as such.
+    Args:
+        earlier: What it believed before them.
+        authors_known: Whether `by_user` is a record, and not a guess.
     """
-    known = dict(told.items())
-    for message in messages:
-        if message.compacts:
-            known = apply_compaction(known)
-        for text in message.texts:
-            for block in find_section_blocks(text):
-                section = str(block.section)
-                last, heard = known.get(section), _heard(shape, message, block)
-                if last is not None and not heard.in_either_role and outranks(last, heard.role):
-                    counts, heard = False, last
-                else:
-                    counts = _counts(shape, message, text, block)
-                if counts and _is_reliable(shape, message, text, block):
-                    known[section] = apply_block(last, section, heard)
-                elif counts or not (authors_known and message.by_user):
-                    known[section] = Belief(
-                        "unknown", "user" if heard.in_either_role else heard.role
-                    )
-    return known
+    beliefs = dict(earlier.items())
+    for _, message, text, block in scan_blocks(messages):
+        if block is None:
+            beliefs = apply_compaction(beliefs)
+            continue
+        section = str(block.section)
+        last = beliefs.get(section)
+        heard = _take_at_face_value(shape, message, block)
+        is_ignorable = authors_known and message.by_user
+        if last is not None and not heard.in_either_role and outranks(last, heard.role):
+            # The doubt keeps the developer's role, so the correction is sent in that role.
+            if not is_ignorable:
+                beliefs[section] = doubt(last)
+        elif not _passes_for_a_statement(shape, message, text, block):
+            if not is_ignorable:
+                beliefs[section] = doubt(heard)
+        elif _is_reliable(shape, message, text, block):
+            beliefs[section] = apply_block(last, section, heard)
+        else:
+            beliefs[section] = doubt(heard)
+    return beliefs
 
 
-def _heard(shape: Shape, message: Message, block: Block) -> Belief:
+def _take_at_face_value(shape: Shape, message: Message, block: Block) -> Belief:
+    """Return what the model would believe if it trusted the block."""
     if block.role is not None:
         return Belief("stated", block.role, block.text)
     # An extra section has one marker for both roles, so only its message can show which it has.
     if message.speaker == "user" and shape.role != "user":
         return Belief("stated", "user", block.text)
-    is_ambiguous = message.speaker == "user" or shape.placement == "inline"
-    return Belief("stated", "developer", block.text, in_either_role=is_ambiguous)
+    is_user_text = message.speaker == "user" or shape.placement == "inline"
+    return Belief("stated", "developer", block.text, in_either_role=is_user_text)
 
 
-def _counts(shape: Shape, message: Message, text: str, block: Block) -> bool:
-    """Whether the model is sure to take the block for a statement."""
+def _passes_for_a_statement(shape: Shape, message: Message, text: str, block: Block) -> bool:
+    """Whether the block reaches the model in a form that a statement of ours could have."""
     if shape.placement == "inline":
         return shape.is_ours(message, text)
     return shape.can_state(message.speaker, block)
 
 
 def _is_reliable(shape: Shape, message: Message, text: str, block: Block) -> bool:
-    """Not if it is clipped, cannot be stored, is quoted, or is only passed off by the user."""
-    if message.speaker != "user" and not stands_apart(text, block.start):
+    """Whether we can build on the block, and send nothing while it is true."""
+    if not block.whole:
         return False
+    is_quoted_in_a_sentence = message.speaker != "user" and not stands_apart(text, block.start)
+    if is_quoted_in_a_sentence:
+        return False
+    # What the user typed counts only if it is a user's section, with no other words around it.
     if message.by_user and (shape.role == "user" or block.text != text.strip()):
         return False
-    return block.whole and (block.text.isascii() or not _SURROGATE.search(block.text))
+    # A baseline could not store a lone surrogate.
+    return block.text.isascii() or not _SURROGATE.search(block.text)

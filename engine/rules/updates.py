@@ -1,6 +1,15 @@
-"""The settings diff: what a history has told the model, and what it still lacks.
+"""Compares what the model believes with what it should, and returns the updates that are missing.
 
-These are all the rules. Baselines, dialects, sessions and adapters all follow them.
+For each section:
+
+    the model believes     the context has      the update is
+    nothing                a statement          "added", unless the statement goes without saying
+    the same statement     a statement          none (P2)
+    something else         a statement          "changed", as an amendment where that is shorter
+    "unknown"              a statement          "restated"
+    anything in force      no statement         "withdrawn"
+
+Once the updates are sent, every belief is true (P1). They come in one fixed order (P4).
 """
 
 from collections.abc import Iterable, Mapping
@@ -14,67 +23,90 @@ from turncontext.rules.statements import Statement, Statements, render_withdrawa
 
 ChangeKind = Literal["added", "changed", "restated", "withdrawn"]
 
-# The amendments since a whole statement may take this many times its length. Past that, a fresh
-# statement costs little beside them, and spares the model a long fold.
-_MOST_AMENDED = 4
+# The amendments since a whole statement may add up to this many times its length. Past that, a
+# fresh statement costs little beside them, and spares the model from applying them all.
+_MAX_AMENDED_RATIO = 4
 
 
 class Update(NamedTuple):
+    """One thing that the model has to be told of a section."""
+
     section: str
     role: Role
     kind: ChangeKind
-    statement: Statement | None
-    amendment: str | None = None  # sent in place of the statement
+    statement: Statement | None  # None for a withdrawal.
+    amendment: str | None = None  # If there is one, it is sent in place of the statement.
 
-    def text(self, wording: Wording) -> str:
+    def render(self, wording: Wording) -> str:
+        """Return the block that the model reads."""
         if self.statement is None:
             return render_withdrawal(self.section, wording)
         if self.amendment is not None:
             return self.amendment
-        return self.statement.text if self.kind == "added" else self.statement.replacing
+        if self.kind == "added":
+            return self.statement.text
+        return self.statement.replacing
 
 
-def find_updates(told: Mapping[str, Belief], wanted: Statements) -> list[Update]:
-    """What must be said to make `wanted` true (P1) and nothing more (P2), in order (P4)."""
+def find_missing_items(
+    beliefs: Mapping[str, Belief], wanted: Statements, wording: Wording
+) -> list[Item]:
+    """Return the messages that make the model believe `wanted`, as Responses items."""
+    return render_updates(find_updates(beliefs, wanted), wording)
+
+
+def find_updates(beliefs: Mapping[str, Belief], wanted: Statements) -> list[Update]:
+    """Return the updates that make the model believe `wanted`, in the order of sending."""
+    folded = {section: fold_belief(belief) for section, belief in beliefs.items()}
+    beliefs = _presume_unknown(wanted) | folded
     updates = []
-    told = _presumed(wanted) | {section: fold_belief(last) for section, last in told.items()}
     for section, statement in wanted.items():
-        last = told.get(section)
-        if last is None:
+        belief = beliefs.get(section)
+        if belief is None:
             if not statement.implied:
                 updates.append(Update(section, statement.role, "added", statement))
-        elif not is_current(last, statement):
-            kind: ChangeKind = "restated" if last.status == "unknown" else "changed"
-            updates.append(
-                Update(section, statement.role, kind, statement, _amendment(last, statement))
-            )
-    for section, last in told.items():
-        successor = wanted.get(section)
-        if last.status != "withdrawn" and (successor is None or outranks(last, successor.role)):
-            updates.append(Update(section, last.role, "withdrawn", None))
+        elif not is_current(belief, statement):
+            kind: ChangeKind = "restated" if belief.status == "unknown" else "changed"
+            amendment = _choose_amendment(belief, statement)
+            updates.append(Update(section, statement.role, kind, statement, amendment))
+    for section, belief in beliefs.items():
+        if _needs_withdrawal(belief, wanted.get(section)):
+            updates.append(Update(section, belief.role, "withdrawn", None))
     return sorted(updates, key=lambda update: send_order(update.section, update.role))
 
 
 def render_updates(updates: Iterable[Update], wording: Wording) -> list[Item]:
-    return group_into_messages(
-        (update.role, update.text(wording), bool(update.statement and update.statement.own_message))
-        for update in updates
-    )
+    """Return `updates` as Responses items. Neighbours with the same role share a message."""
+    pieces = []
+    for update in updates:
+        own_message = update.statement is not None and update.statement.own_message
+        pieces.append((update.role, update.render(wording), own_message))
+    return group_into_messages(pieces)
 
 
-def _amendment(last: Belief, statement: Statement) -> str | None:
-    if last.text is None or not has_role(last, statement.role):
-        return None
-    block, whole = statement.write_amendment(last.text), len(statement.text)
-    if block is None or len(block) >= whole or last.amended + len(block) > _MOST_AMENDED * whole:
-        return None
-    return block
-
-
-def _presumed(wanted: Statements) -> dict[str, Belief]:
-    """A history may speak of the sections of `always_state` in words that we cannot read."""
+def _presume_unknown(wanted: Statements) -> dict[str, Belief]:
+    """A history may speak of the sections in `always_state` in words that we cannot read."""
     presumed = {}
     for section in wanted.options.always_state:
         known = wanted.get(section) or SECTIONS.get(section)
         presumed[section] = Belief("unknown", known.role if known else "developer")
     return presumed
+
+
+def _needs_withdrawal(belief: Belief, successor: Statement | None) -> bool:
+    """A section that moves to the user's role is withdrawn first, or the old text would win."""
+    if belief.status == "withdrawn":
+        return False
+    return successor is None or outranks(belief, successor.role)
+
+
+def _choose_amendment(belief: Belief, statement: Statement) -> str | None:
+    """Return an amendment from `belief` to `statement`, or None if a whole statement is better."""
+    if belief.text is None or not has_role(belief, statement.role):
+        return None
+    amendment = statement.write_amendment(belief.text)
+    if amendment is None or len(amendment) >= len(statement.text):
+        return None
+    if belief.amended + len(amendment) > _MAX_AMENDED_RATIO * len(statement.text):
+        return None
+    return amendment

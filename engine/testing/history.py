@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator
 
 from turncontext.fragments.blocks import find_section_blocks, remove_blocks
+from turncontext.templates.mends import ABORTED
 from turncontext.testing.errors import BrokenPromise
 from turncontext.testing.explaining import as_json
 from turncontext.testing.obligations import Obligations
 from turncontext.testing.sent import SentRequest, output_texts
-from turncontext.wire.format import ABORTED, BETWEEN_TEXTS
+from turncontext.wire.format import BETWEEN_TEXTS
 
 
 class HistoryCheck:

@@ -1,4 +1,4 @@
-"""What a provider's format has to supply, and what most of them do alike."""
+"""What a provider's format has to supply, and what most formats do alike."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -13,95 +13,156 @@ from turncontext.wire.shown import AgentMessage, Reasoning, TurnItem
 # The role in which developer sections travel.
 WireRole = Literal["developer", "system", "user"]
 
-ABORTED = "aborted"
+# What separates two texts that are joined into one.
 BETWEEN_TEXTS = "\n\n"
 
 
 class Format(ABC):
-    """Reads and writes single messages. The defaults are for a `role` with `content`."""
+    """Reads and writes the single messages of one provider.
 
-    name: ClassVar[str]  # as a session's log states it
-    dialect: ClassVar[str]  # the name of the class that users pass
-    roles: ClassVar[tuple[WireRole, ...]]  # for developer sections, the default first
-    speaking_roles: ClassVar[tuple[str | None, ...]]  # all that a message can have
+    The default methods suit a message that has a `role`, and a `content` that is a string or a
+    list of parts. An argument named `raw` is a message as the caller has it: a dict, or an object
+    of the provider's client. No method changes its arguments.
+    """
+
+    # The format's name in a session's log.
+    name: ClassVar[str]
+    # The name of the class that users pass for it.
+    dialect: ClassVar[str]
+    # The roles that can carry developer sections, the default first.
+    roles: ClassVar[tuple[WireRole, ...]]
+    # Every role that a message can have. None stands for a message with no role.
+    speaking_roles: ClassVar[tuple[str | None, ...]]
     model_role: ClassVar[str] = "assistant"
+    # The `type` of a text part.
     text_type: ClassVar[str] = "text"
-    whole_turns: ClassVar[bool] = True  # a reply is one message, and not a run of items
-    results_are_parts: ClassVar[bool] = False  # of a user message, which holds all of a reply's
-    results_come_together: ClassVar[bool] = False  # or the provider refuses the request
-    calls_follow_the_user: ClassVar[bool] = False  # directly, and in one turn
-    system_turn_is_last: ClassVar[bool] = False  # one only, between a user turn and the reply
+    # Whether `{"role": "user", "content": "Hello"}` is a message.
+    takes_string_content: ClassVar[bool] = True
+    # Whether a reply is one message. Otherwise each thought, text and call is an item of its own.
+    whole_turns: ClassVar[bool] = True
+    # Whether tool results are parts of a user message. Otherwise each is a message of its own.
+    results_are_parts: ClassVar[bool] = False
+    # Whether the provider refuses a reply's results unless one message holds them all.
+    results_come_together: ClassVar[bool] = False
+    # Whether a reply with calls must be one turn that directly follows the user's.
+    calls_follow_the_user: ClassVar[bool] = False
+    # Whether a system turn must stand between a user turn and the reply.
+    system_turn_is_last: ClassVar[bool] = False
+    # Whether the system prompt is the first message. Otherwise it is another field of the request.
+    system_prompt_is_a_message: ClassVar[bool] = True
 
-    @abstractmethod
-    def read(self, raw: Any) -> Message: ...
+    # Telling formats apart
 
     @abstractmethod
     def recognises(self, item: Item) -> bool:
-        """Whether a message or a part holds something that no other format has."""
+        """Return whether a message or a part holds something that no other format has."""
 
-    @abstractmethod
-    def unpack_response(self, response: Item) -> list[Any] | None:
-        """What to keep of a whole response, or None if this is no response of this format."""
+    def could_hold(self, item: Item) -> bool:
+        """Return whether a message or a part that no format recognises would be valid here."""
+        return True
 
     @abstractmethod
     def is_part(self, item: Item) -> bool:
-        """Whether it belongs inside a message."""
+        """Return whether `item` belongs inside a message."""
+
+    def is_message(self, item: Item) -> bool:
+        """Return whether `item` can stand in the list of messages."""
+        return isinstance(item.get("role"), str)
+
+    # Reading
+
+    @abstractmethod
+    def read(self, raw: Any) -> Message:
+        """Return who speaks in `raw`, and its texts, calls and results.
+
+        It runs for every message of every request, so formats keep a quick path for plain dicts.
+        """
+
+    @abstractmethod
+    def unpack_response(self, response: Item) -> list[Any] | None:
+        """Return the messages to keep of a whole response, or None if it is none of this format."""
 
     @abstractmethod
     def get_data_fields(self, part: Item) -> tuple[str, ...]:
-        """The fields that can hold an attachment's data, or none if `part` is no attachment."""
-
-    @abstractmethod
-    def build_aborted_result(self, call: Call) -> Item:
-        """A message that answers `call`. It is the same every time, which keeps the prefix (P3)."""
-
-    @abstractmethod
-    def append_to_result(self, message: Message, text: str) -> Item | None:
-        """`message` with `text` at the end of its last result, or None if that takes no text."""
+        """Return the fields that can hold an attachment's data. Other parts have none."""
 
     @abstractmethod
     def get_thought(self, part: Item) -> str | None:
-        """The readable reasoning that a part of a reply holds."""
+        """Return the readable reasoning that a reply, or a part of one, holds."""
 
-    def is_message(self, item: Item) -> bool:
-        return isinstance(item.get("role"), str)
-
-    def to_json(self, given: object) -> Item:
-        """A message or a part as plain JSON values."""
-        return as_dict(given)
+    def get_call_fields(self, call: Call) -> Item:
+        """Return the record that holds a call's name and arguments."""
+        return get_fields(call.part)
 
     def get_parts(self, raw: Any) -> list[Any]:
-        """The caller's own part objects. Text that is given as a string counts as a text part."""
+        """Return the caller's own part objects. Content that is a string counts as a text part."""
         return self.to_parts(get_fields(raw).get("content"))
 
-    def to_parts(self, content: object) -> list[Any]:
-        given = content if isinstance(content, list | tuple) else [content]
-        parts = (self.build_text_part(part) if isinstance(part, str) else part for part in given)
-        return list(filter(is_record, parts))
-
     def get_text(self, part: Any) -> str | None:
+        """Return the text of a text part, and None for any other part."""
         text = get_fields(part).get("text")
         return text if isinstance(text, str) else None
 
     def get_texts(self, content: object) -> Sequence[str]:
+        """Return the text of each text part in a message's content."""
         if type(content) is str:
             return (content,)
         if type(content) is list and len(content) == 1 and type(content[0]) is dict:
-            text = self.get_text(content[0])  # by far the commonest list
+            text = self.get_text(content[0])
             return () if text is None else (text,)
         texts = map(self.get_text, self.to_parts(content))
         return [text for text in texts if text is not None]
 
     def get_author(self, raw: Any) -> object:
-        """Which of several users wrote a message, in a format that can say."""
+        """Return which of several users wrote a message, or None if the format cannot say."""
         return None
 
+    def get_user_parts(self, raw: Any) -> list[Any]:
+        """Return the parts of a user's message that a UI shows, which excludes tool results."""
+        results = {id(result.part) for result in self.read(raw).results}
+        return [part for part in self.get_parts(raw) if id(part) not in results]
+
     def is_only_text(self, message: Message) -> bool:
+        """Return whether a message has parts, and all of them are text."""
         return bool(message.texts) and len(message.texts) == len(self.get_parts(message.raw))
 
     def is_plain(self, raw: Any) -> bool:
-        """Whether its content is a string, and not a list of parts."""
+        """Return whether one string can stand for the content of `raw`, with nothing lost."""
         return isinstance(get_fields(raw).get("content"), str)
+
+    def has_options(self, raw: Any) -> bool:
+        """Return whether `raw` has fields beside its role and content, which a merge would lose."""
+        return get_fields(raw).keys() != {"role", "content"}
+
+    def show(self, item: Item) -> list[TurnItem]:
+        """Return what a UI shows of a reply: its reasoning, and then its words."""
+        parts = [get_fields(part) for part in self.get_parts(item)]
+        shown: list[TurnItem] = []
+        thoughts = tuple(filter(None, map(self.get_thought, [item, *parts])))
+        if thoughts:
+            shown.append(Reasoning((), thoughts))
+        words = [self.get_text(part) or part.get("refusal") for part in (*parts, item)]
+        text = "".join(filter(None, words))
+        if text:
+            shown.append(AgentMessage(text))
+        return shown
+
+    # Writing
+
+    def to_json(self, given: object) -> Item:
+        """Return a message or a part as plain JSON values, which a log can store."""
+        return as_dict(given)
+
+    def to_parts(self, content: object) -> list[Any]:
+        """Return content as a list of parts. Each string becomes a text part."""
+        pieces = content if isinstance(content, list | tuple) else [content]
+        parts: list[Any] = []
+        for piece in pieces:
+            if isinstance(piece, str):
+                parts.append(self.build_text_part(piece))
+            elif is_record(piece):
+                parts.append(piece)
+        return parts
 
     def build_text_part(self, text: str) -> Item:
         return {"type": self.text_type, "text": text}
@@ -110,48 +171,81 @@ class Format(ABC):
         return {"role": role, "content": content}
 
     def build_text_message(self, role: str, texts: Iterable[str]) -> Item:
-        return self.build_message(role, list(map(self.build_text_part, texts)))
+        """Return a message with a part for each text."""
+        return self.build_message(role, [self.build_text_part(text) for text in texts])
 
     def build_input(self, pieces: Sequence[Any]) -> Item:
-        """The user's message for strings and parts. Chat templates take a plain string best."""
-        is_text = len(pieces) == 1 and isinstance(pieces[0], str)
-        return self.build_message("user", pieces[0] if is_text else self.to_parts(pieces))
+        """Return the user's message for some strings and parts."""
+        if len(pieces) == 1 and isinstance(pieces[0], str):
+            # Chat templates handle a plain string best.
+            return self.build_message("user", pieces[0])
+        return self.build_message("user", self.to_parts(pieces))
+
+    @abstractmethod
+    def build_aborted_result(self, call: Call) -> Item:
+        """Return a message that tells the model that `call` has no result.
+
+        It is the same every time, which keeps the prefix (P3).
+        """
+
+    # Editing
 
     def replace_content(self, raw: Any, content: str | list[Any]) -> Item:
+        """Return a copy of `raw` with other content, and its other fields as they are."""
         return as_dict(raw) | {"content": content}
 
     def drop_parts(self, raw: Any, unwanted: Iterable[Any]) -> Item | None:
-        """`raw` without those of its part objects, or None if nothing is left."""
-        gone, kept = Counter(map(id, unwanted)), []
-        # A caller may use one object twice. It is then the later use that is unwanted.
-        for part in reversed([] if id(raw) in gone else self.get_parts(raw)):
-            gone[id(part)] -= 1
-            kept += [part] * (gone[id(part)] < 0)
-        return self.replace_content(raw, kept[::-1]) if kept else None
+        """Return a copy of `raw` without some of its part objects, or None if nothing is left.
 
-    def append_text(self, content: object, text: str) -> str | list[Any]:
-        """A tool's output and then `text`. A string stays a string."""
-        if not content or isinstance(content, str):
-            return f"{content}{BETWEEN_TEXTS}{text}" if content else text
-        return [*self.to_parts(content), self.build_text_part(text)]
+        `unwanted` may hold `raw` itself, which drops the whole message.
+        """
+        to_drop = Counter(map(id, unwanted))
+        if id(raw) in to_drop:
+            return None
+        # A caller may use one part object twice. The later use is then the unwanted one.
+        kept = []
+        for part in reversed(self.get_parts(raw)):
+            if to_drop[id(part)]:
+                to_drop[id(part)] -= 1
+            else:
+                kept.append(part)
+        if not kept:
+            return None
+        return self.replace_content(raw, kept[::-1])
 
-    def get_user_parts(self, raw: Any) -> list[Any]:
-        """What a UI shows of a user's message."""
-        results = {id(result.part) for result in self.read(raw).results}
-        return [part for part in self.get_parts(raw) if id(part) not in results]
+    @abstractmethod
+    def append_to_result(self, message: Message, text: str) -> Item | None:
+        """Return `message` with `text` added to its last result, or None if that takes no text."""
 
-    def show(self, item: Item) -> list[TurnItem]:
-        """What a UI shows of a message of the model's."""
-        parts = list(map(get_fields, self.get_parts(item)))
-        thoughts = tuple(filter(None, map(self.get_thought, [item, *parts])))
-        words = [self.get_text(part) or part.get("refusal") for part in (*parts, item)]
-        text = "".join(filter(None, words))
-        shown: list[TurnItem] = [Reasoning((), thoughts)] if thoughts else []
-        return [*shown, AgentMessage(text)] if text else shown
+    def append_text(self, output: object, text: str) -> str | list[Any]:
+        """Return a tool's output, followed by `text`. A string stays a string."""
+        if not output:
+            return text
+        if isinstance(output, str):
+            return output + BETWEEN_TEXTS + text
+        return [*self.to_parts(output), self.build_text_part(text)]
+
+    # Playing the model and its tools, for the test kit and the probe
+
+    def build_reply(self, text: str) -> Item:
+        """Return a reply in which the model says `text`."""
+        return self.build_text_message(self.model_role, [text])
+
+    @abstractmethod
+    def build_calls(self, tool: str, ids: Sequence[str]) -> list[Item]:
+        """Return the messages of a reply that calls `tool` once for each id, with no arguments."""
+
+    @abstractmethod
+    def build_result(self, call: Call, output: str) -> Item:
+        """Return the message that answers one call from `build_calls`."""
+
+    def build_compaction(self) -> Item | None:
+        """Return what the provider sends when it has compacted, or None if it never does."""
+        return None
 
 
-def part_types(item: Item) -> set[str]:
-    """The `type` of `item` and of each part of its content."""
+def find_part_types(item: Item) -> set[str]:
+    """Return the `type` of `item` and of each part of its content."""
     content = item.get("content")
     parts = [item, *content] if isinstance(content, list | tuple) else [item]
     kinds = (get_fields(part).get("type") for part in parts if is_record(part))

@@ -1,44 +1,71 @@
-"""Tells which format a message is in."""
+"""The list of formats, and the reading of a message whose format nobody has named."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from turncontext.wire.anthropic import ANTHROPIC
 from turncontext.wire.chat import CHAT
-from turncontext.wire.format import Format, part_types
+from turncontext.wire.format import Format
 from turncontext.wire.gemini import GEMINI
-from turncontext.wire.items import get_fields
+from turncontext.wire.items import as_dict, get_fields, is_record
 from turncontext.wire.message import Message
 from turncontext.wire.responses import RESPONSES
 
+# A message that fits several formats is guessed to be in the first.
 FORMATS: tuple[Format, ...] = (RESPONSES, CHAT, ANTHROPIC, GEMINI)
+
+# These fields hold a tool's own data, which is text to the model even if it looks like an image.
+_FREE_FORM_FIELDS = ("input", "args", "arguments", "response", "tools")
 
 
 def find_formats(raw: Any) -> tuple[Format, ...]:
-    """The formats that a message or a part can be in. Plain text fits several."""
+    """Return the formats that a message or a part can be in. Plain text fits several."""
     item = get_fields(raw)
-    if "parts" not in item and len(item) == 2 and type(item.get("content")) is str:
-        candidates = FORMATS[:-1]
+    is_plain = item.keys() == {"role", "content"} and type(item["content"]) is str
+    if is_plain:
+        candidates = tuple(format for format in FORMATS if format.takes_string_content)
     elif sure := tuple(format for format in FORMATS if format.recognises(item)):
         return sure
-    elif "role" not in item:
-        return (CHAT, ANTHROPIC) if item.get("type") == "text" else FORMATS
     else:
-        candidates = (CHAT, ANTHROPIC) if "text" in part_types(item) else FORMATS[:-1]
-    role = item.get("role")
-    return tuple(format for format in candidates if role in format.speaking_roles) or candidates
+        candidates = tuple(format for format in FORMATS if format.could_hold(item))
+    if "role" not in item:
+        return candidates
+    with_the_role = tuple(one for one in candidates if item["role"] in one.speaking_roles)
+    return with_the_role or candidates
 
 
 def guess_format(raw: Any) -> Format:
-    """The likeliest format, for code that looks at one message and was given no dialect."""
+    """Return the likeliest format, for code that looks at one message and was given no dialect."""
     return find_formats(raw)[0]
 
 
 def read_any(raw: Any) -> Message:
-    """Reads a message of any format well enough to know what it tells the model, and quickly."""
+    """Read the speaker, the texts and any compaction of a message in any format.
+
+    It is much quicker than `guess_format`, but may miss calls and results.
+    """
     item = raw if type(raw) is dict else get_fields(raw)
     if "type" in item:
         return RESPONSES.read(raw)
     if "parts" in item:
         return GEMINI.read(raw)
+    # A reply's blocks may hold Anthropic's compaction.
     has_blocks = item.get("role") == "assistant" and not isinstance(item.get("content"), str)
-    return (ANTHROPIC if has_blocks or "clear_at" in item else RESPONSES).read(raw)
+    if has_blocks or "clear_at" in item:
+        return ANTHROPIC.read(raw)
+    return RESPONSES.read(raw)
+
+
+def find_attachments(value: object) -> Iterator[list[Any]]:
+    """Yield the values that hold the data of each image, file, sound and video within `value`."""
+    if isinstance(value, list | tuple):
+        for member in value:
+            yield from find_attachments(member)
+    elif not isinstance(value, str) and is_record(value):
+        part = as_dict(value)
+        data_fields = {name for format in FORMATS for name in format.get_data_fields(part)}
+        if data_fields:
+            yield [part[name] for name in data_fields if part.get(name)]
+        else:
+            inner = [field for name, field in part.items() if name not in _FREE_FORM_FIELDS]
+            yield from find_attachments(inner)

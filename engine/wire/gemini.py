@@ -1,72 +1,48 @@
 """The `contents` of Gemini's generateContent API.
 
-The client spells a field in snake case and the REST API in camel case, and it takes both. It also
-takes a string, a part, a PIL image or a list of those for a turn.
+A turn has `parts`, and a part has no type: its one field says what it is. Calls may have no id.
+
+The client spells a field in snake case and the REST API in camel case, and the client takes both.
+In place of a turn it also takes a string, a part, a PIL image, an uploaded file or a list of those.
 """
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from turncontext.fragments.base import Item
-from turncontext.wire.format import ABORTED, BETWEEN_TEXTS, Format
+from turncontext.templates.mends import ABORTED
+from turncontext.wire.format import BETWEEN_TEXTS, Format
 from turncontext.wire.items import as_dict, get_fields, is_record
-from turncontext.wire.message import Call, Message, Result
+from turncontext.wire.message import Call, Message, Result, Speaker
 
 _DATA_FIELDS = ("inline_data", "inlineData", "file_data", "fileData")
 _TOOL_FIELDS = ("function_call", "functionCall", "function_response", "functionResponse")
+_RESPONSE_FIELDS = ("candidates", "prompt_feedback", "promptFeedback")
 
 
 class GeminiFormat(Format):
     name = "gemini"
     dialect = "Gemini"
     roles = ("user",)
-    speaking_roles = (None, "user", "model", "tool", "function")  # old guides use the last two
+    # Older guides give results the role "tool" or "function".
+    speaking_roles = (None, "user", "model", "tool", "function")
     model_role = "model"
+    takes_string_content = False
     results_are_parts = True
-    calls_follow_the_user = True
     results_come_together = True
-
-    def read(self, raw: Any) -> Message:
-        parts = raw.get("parts") if type(raw) is dict else None
-        if type(parts) is list:
-            role = raw.get("role")
-        else:
-            role, parts = _role_of(raw), self.get_parts(raw)
-        texts, calls, results, thoughts = [], [], [], []
-        for part in parts:
-            fields = part if type(part) is dict else _part_fields(part)
-            if fields.get("thought"):
-                thoughts.append(part)
-                continue
-            if thoughts:
-                thoughts = []
-            if isinstance(text := fields.get("text"), str):
-                texts.append(text)
-            elif call := fields.get("function_call") or fields.get("functionCall"):
-                call = call if type(call) is dict else get_fields(call)
-                calls.append(Call("function", call.get("id"), call.get("name"), part))
-            elif got := fields.get("function_response") or fields.get("functionResponse"):
-                got = got if type(got) is dict else get_fields(got)
-                is_final = not (got.get("will_continue") or got.get("willContinue"))
-                call_id, name, output = got.get("id"), got.get("name"), got.get("response")
-                results.append(Result("function", call_id, name, part, output, is_final))
-        if role == "model" or calls:
-            return Message(raw, "model", (), calls, (), thoughts if parts else (raw,))
-        if results and len(results) == len(parts):
-            return Message(raw, "tool", (), (), results)
-        return Message(raw, "developer" if role == "developer" else "user", texts, (), results)
+    calls_follow_the_user = True
+    system_prompt_is_a_message = False
 
     def recognises(self, item: Item) -> bool:
+        if "type" in item:
+            return False
         if "parts" in item:
-            return "type" not in item
-        return "role" not in item and "type" not in item and any(map(item.get, _TOOL_FIELDS))
+            return True
+        return "role" not in item and any(map(item.get, _TOOL_FIELDS))
 
-    def unpack_response(self, response: Item) -> list[Any] | None:
-        if not {"candidates", "prompt_feedback", "promptFeedback"} & response.keys():
-            return None
-        first = (response.get("candidates") or ())[:1]
-        return list(filter(None, (get_fields(candidate).get("content") for candidate in first)))
+    def could_hold(self, item: Item) -> bool:
+        return "role" not in item and item.get("type") != "text"
 
     def is_part(self, item: Item) -> bool:
         return item.keys().isdisjoint(("parts", "role", "type", "content"))
@@ -74,49 +50,78 @@ class GeminiFormat(Format):
     def is_message(self, item: Item) -> bool:
         return "content" not in item and "type" not in item
 
+    def read(self, raw: Any) -> Message:
+        parts = raw.get("parts") if type(raw) is dict else None
+        if type(parts) is list:
+            role = raw.get("role")
+        else:
+            role = _get_role(raw)
+            parts = self.get_parts(raw)
+        texts = []
+        calls = []
+        results = []
+        final_thoughts = []  # The thoughts that nothing else has followed so far.
+        for part in parts:
+            fields = part if type(part) is dict else _get_part_fields(part)
+            if fields.get("thought"):
+                final_thoughts.append(part)
+                continue
+            final_thoughts = []
+            if isinstance(text := fields.get("text"), str):
+                texts.append(text)
+            elif call := fields.get("function_call") or fields.get("functionCall"):
+                call = get_fields(call)
+                calls.append(Call("function", call.get("id"), call.get("name"), part))
+            elif result := fields.get("function_response") or fields.get("functionResponse"):
+                results.append(_read_result(part, get_fields(result)))
+        if role == "model" or calls:
+            unfinished = final_thoughts if parts else (raw,)
+            return Message(raw, "model", calls=calls, unfinished=unfinished)
+        if results and len(results) == len(parts):
+            return Message(raw, "tool", results=results)
+        speaker: Speaker = "developer" if role == "developer" else "user"
+        return Message(raw, speaker, texts, results=results)
+
+    def unpack_response(self, response: Item) -> list[Any] | None:
+        if response.keys().isdisjoint(_RESPONSE_FIELDS):
+            return None
+        candidates = response.get("candidates")
+        if not candidates:  # The prompt was blocked.
+            return []
+        content = get_fields(candidates[0]).get("content")
+        return [content] if content else []
+
     def get_data_fields(self, part: Item) -> tuple[str, ...]:
         return tuple(name for name in _DATA_FIELDS if is_record(part.get(name)))
-
-    def build_aborted_result(self, call: Call) -> Item:
-        response = {"name": call.name, "response": {"error": ABORTED}}
-        known = {"id": call.id} if call.id else {}
-        return self.build_message("user", [{"function_response": known | response}])
-
-    def append_to_result(self, message: Message, text: str) -> Item:
-        last = message.results[-1]
-        part, response = as_dict(last.part), last.output
-        # The model is promised only "output" and "error", if either is there.
-        key = "output" if not isinstance(response, Mapping) or "output" in response else "error"
-        if isinstance(response, Mapping) and isinstance(response.get(key), str):
-            response = {**response, key: response[key] + BETWEEN_TEXTS + text}
-        else:
-            response = {"output": [response, text]}
-        name = "function_response" if part.get("function_response") else "functionResponse"
-        closed = part | {name: as_dict(part[name]) | {"response": response}}
-        parts = [closed if one is last.part else one for one in self.get_parts(message.raw)]
-        return self.build_message("user", parts)
 
     def get_thought(self, part: Item) -> str | None:
         return part.get("text") if part.get("thought") else None
 
-    def to_json(self, given: object) -> Item:
-        stored: Item = _jsonable(given)
-        return stored
+    def get_call_fields(self, call: Call) -> Item:
+        part = get_fields(call.part)
+        return get_fields(part.get("function_call") or part["functionCall"])
 
     def get_parts(self, raw: Any) -> list[Any]:
-        is_content = is_record(raw) and not self.is_part(get_fields(raw))
-        return self.to_parts(get_fields(raw).get("parts") or [] if is_content else raw)
-
-    def to_parts(self, content: object) -> list[Any]:
-        given = content if isinstance(content, list | tuple) else [content]
-        return [self.build_text_part(part) if isinstance(part, str) else part for part in given]
+        is_turn = is_record(raw) and not self.is_part(get_fields(raw))
+        if is_turn:
+            return self.to_parts(get_fields(raw).get("parts") or [])
+        return self.to_parts(raw)
 
     def get_text(self, part: Any) -> str | None:
-        fields = _part_fields(part)
+        fields = _get_part_fields(part)
         return None if fields.get("thought") else super().get_text(fields)
 
     def is_plain(self, raw: Any) -> bool:
-        return all(_part_fields(part).keys() == {"text"} for part in self.get_parts(raw))
+        return all(_get_part_fields(part).keys() == {"text"} for part in self.get_parts(raw))
+
+    def to_json(self, given: object) -> Item:
+        item: Item = _to_json(given)
+        return item
+
+    def to_parts(self, content: object) -> list[Any]:
+        """Unlike in other formats, a part need not be a record: it may be a PIL image."""
+        pieces = content if isinstance(content, list | tuple) else [content]
+        return [self.build_text_part(one) if isinstance(one, str) else one for one in pieces]
 
     def build_text_part(self, text: str) -> Item:
         return {"text": text}
@@ -124,20 +129,60 @@ class GeminiFormat(Format):
     def build_message(self, role: str, content: str | list[Any]) -> Item:
         return {"role": role, "parts": self.to_parts(content)}
 
+    def build_aborted_result(self, call: Call) -> Item:
+        return self._build_response(call, {"error": ABORTED})
+
     def replace_content(self, raw: Any, content: str | list[Any]) -> Any:
-        if not all(is_record(part) and not _is_upload(part) for part in self.to_parts(content)):
-            return content  # only in a list does the client make parts of such things
-        return self.build_message(_role_of(raw) or "user", content)
+        if any(_is_upload(part) or not is_record(part) for part in self.to_parts(content)):
+            # The client makes parts of images and uploads only when they stand in a bare list.
+            return content
+        return self.build_message(_get_role(raw) or "user", content)
+
+    def append_to_result(self, message: Message, text: str) -> Item:
+        last = message.results[-1]
+        part = as_dict(last.part)
+        field = "function_response" if part.get("function_response") else "functionResponse"
+        result = as_dict(part[field]) | {"response": _append_to_response(last.output, text)}
+        extended = part | {field: result}
+        parts = [extended if one is last.part else one for one in self.get_parts(message.raw)]
+        return self.build_message("user", parts)
+
+    def build_calls(self, tool: str, ids: Sequence[str]) -> list[Item]:
+        calls = [{"function_call": {"id": call_id, "name": tool, "args": {}}} for call_id in ids]
+        return [self.build_message("model", calls)]
+
+    def build_result(self, call: Call, output: str) -> Item:
+        return self._build_response(call, {"output": output})
+
+    def _build_response(self, call: Call, response: Item) -> Item:
+        result: Item = {"id": call.id} if call.id else {}
+        result |= {"name": call.name, "response": response}
+        return self.build_message("user", [{"function_response": result}])
 
 
 GEMINI = GeminiFormat()
 
 
-def _role_of(raw: object) -> Any:
+def _read_result(part: Any, result: Item) -> Result:
+    is_final = not (result.get("will_continue") or result.get("willContinue"))
+    output = result.get("response")
+    return Result("function", result.get("id"), result.get("name"), part, output, is_final)
+
+
+def _append_to_response(response: object, text: str) -> Item:
+    """If a response has "output" or "error", the model is promised no other key. So use those."""
+    if isinstance(response, Mapping):
+        key = "output" if "output" in response else "error"
+        if isinstance(response.get(key), str):
+            return {**response, key: response[key] + BETWEEN_TEXTS + text}
+    return {"output": [response, text]}
+
+
+def _get_role(raw: object) -> Any:
     return get_fields(raw).get("role") if is_record(raw) else None
 
 
-def _part_fields(part: object) -> Item:
+def _get_part_fields(part: object) -> Item:
     if isinstance(part, str):
         return {"text": part}
     return get_fields(part) if is_record(part) else {}
@@ -148,16 +193,17 @@ def _is_upload(value: object) -> bool:
     return hasattr(value, "uri") and hasattr(value, "mime_type")
 
 
-def _jsonable(value: Any) -> Any:
-    """Signatures and media are bytes, which the client also takes as base64."""
+def _to_json(value: Any) -> Any:
     if isinstance(value, bytes):
+        # Signatures and media are bytes, which the client also takes as base64.
         return base64.urlsafe_b64encode(value).decode()
     if isinstance(value, list | tuple):
-        return list(map(_jsonable, value))
+        return [_to_json(member) for member in value]
     if isinstance(value, Mapping):
-        return {key: _jsonable(member) for key, member in value.items()}
+        return {key: _to_json(member) for key, member in value.items()}
     if _is_upload(value):
         return {"file_data": {"file_uri": value.uri, "mime_type": value.mime_type}}
-    if hasattr(value, "model_dump"):  # `ModelContent` has a role that was never set
+    if hasattr(value, "model_dump"):
+        # Leaving out unset fields, as `as_dict` does, would lose the role of a `ModelContent`.
         return value.model_dump(mode="json", exclude_none=True)
     return value

@@ -1,4 +1,19 @@
-"""Puts updates inside the messages that are there anyway, which every chat template carries."""
+"""Puts updates inside the messages that are there anyway, which every chat template carries.
+
+It works on one run, which is all that stands between two replies. The rules:
+
+1. A system prompt that opens the history stays a message of its own.
+2. Other instructions, updates, events and the user's words become one user message, with the
+   updates before the words. Messages by different named users stay apart.
+3. If only tool results came, the text goes at the end of the last result. Many templates treat a
+   user message as the end of the tool loop.
+4. Roles no longer show who speaks. So markers are defused in all text that is not ours (P6).
+
+For example:
+
+    kept:  [tool result "ok", update]      [user "Hi", update]
+    sent:  [tool result "ok\\n\\nUPDATE"]    [user "UPDATE\\n\\nHi"]
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,143 +24,187 @@ from turncontext.wire.format import BETWEEN_TEXTS, Format
 from turncontext.wire.items import iter_strings, map_strings
 from turncontext.wire.mending import reread, split_results
 from turncontext.wire.message import Message
-from turncontext.wire.placing import move_before_input
+from turncontext.wire.placing import move_before_input, move_last_before_input
 from turncontext.wire.shape import Shape, is_update
 
 
 def inline_updates(
-    shape: Shape, run: Sequence[Message], *, opens_history: bool, only_the_last: bool
+    shape: Shape, run: Sequence[Message], *, opens_history: bool, is_placed: bool
 ) -> list[Any]:
-    """The messages between two replies, with no update left as a message of its own.
+    """Return the messages to send for a run, with no update left as a message of its own.
 
-    Roles no longer show who speaks, so markers that are not ours are defused (P6).
+    Args:
+        opens_history: Whether no reply precedes the run.
+        is_placed: Whether each turn's updates already stand before the user's message.
     """
     format = shape.format
-    run = [_defused(shape, message) for message in run]
-    if len(run) == 1 and (run[0].speaker == "tool" or _is_only_words(run[0])):
+    run = [_defuse_message(shape, message) for message in run]
+    if len(run) == 1 and _needs_no_inlining(run[0]):
         return [run[0].raw]
-    sent, run = _split_system_prompt(format, run) if opens_history else ([], run)
+    sent: list[Message] = []
+    if opens_history:
+        sent, run = _split_system_prompt(format, run)
     if len(run) > 1:
-        run = move_before_input(format, run, only_the_last=only_the_last)
-    words: list[Message] = []
+        run = move_last_before_input(format, run) if is_placed else move_before_input(format, run)
+
+    to_merge: list[Message] = []
     for message in run:
-        is_words = message.speaker == "user" or _is_instruction(format, message)
-        if end := _end_of_another_author(format, words, message) if is_words else len(words):
-            sent[-1:], words = _joined(format, sent[-1:], words[:end]), words[end:]
-        (words if is_words else sent).append(message)
-    return [message.raw for message in _joined(format, sent, words)]
+        if _can_be_merged(format, message):
+            count = _count_up_to_another_author(format, to_merge, message)
+            _send_merged(format, sent, to_merge[:count])
+            to_merge = [*to_merge[count:], message]
+        else:
+            _send_merged(format, sent, to_merge)
+            to_merge = []
+            sent.append(message)
+    _send_merged(format, sent, to_merge)
+    return [message.raw for message in sent]
 
 
-def _end_of_another_author(format: Format, words: list[Message], message: Message) -> int:
-    """Merging two users' messages would put one's words in the other's mouth. 0 if there is one."""
-    for end in range(len(words), 0, -1) if _is_own(format, message) else ():
-        if _is_own(format, last := words[end - 1]):
-            return end if format.get_author(last.raw) != format.get_author(message.raw) else 0
-    return 0
-
-
-def _is_only_words(message: Message) -> bool:
-    return message.speaker == "user" and not any(map(split_into_blocks, message.texts))
+def _needs_no_inlining(only: Message) -> bool:
+    """The quick path for most runs: one tool result, or one ordinary message of the user's."""
+    if only.speaker == "tool":
+        return True
+    return only.speaker == "user" and not any(map(split_into_blocks, only.texts))
 
 
 def _split_system_prompt(
     format: Format, run: Sequence[Message]
 ) -> tuple[list[Message], list[Message]]:
-    """A session puts its updates first, so a system prompt in the input may follow them."""
+    """Return the caller's system prompt, and the rest of the first run.
+
+    A session puts its updates first, so the system prompt may follow them. A developer message that
+    follows an update is an event, and no system prompt.
+    """
     prompt: list[Message] = []
-    rest: list[Message] = []
+    updates: list[Message] = []
     for at, message in enumerate(run):
         if is_update(format, message):
-            rest.append(message)
-        elif message.speaker == "system" or (message.speaker == "developer" and not rest):
+            updates.append(message)
+        elif message.speaker == "system" or (message.speaker == "developer" and not updates):
             prompt.append(message)
         else:
-            return prompt, [*rest, *run[at:]]
-    return prompt, rest
+            return prompt, [*updates, *run[at:]]
+    return prompt, updates
 
 
-def _is_instruction(format: Format, message: Message) -> bool:
+def _can_be_merged(format: Format, message: Message) -> bool:
+    if message.speaker == "user":
+        return True
     return message.speaker in ("developer", "system") and format.is_only_text(message)
 
 
-def _is_own(format: Format, message: Message) -> bool:
-    """Whether it is the user's, and not an update or an event in the user's role."""
-    is_injected = not message.by_user and all(map(split_into_blocks, message.texts))
-    return message.speaker == "user" and not (is_injected and format.is_only_text(message))
+def _is_users_own(format: Format, message: Message) -> bool:
+    """Whether the user wrote it, and it is no update or event in the user's role."""
+    if message.speaker != "user":
+        return False
+    if message.by_user:
+        return True
+    is_injected = all(map(split_into_blocks, message.texts)) and format.is_only_text(message)
+    return not is_injected
 
 
-def _joined(format: Format, sent: list[Message], words: list[Message]) -> list[Message]:
-    """`sent`, and `words` in its last tool result or else as one message of the user's."""
-    if not words:
-        return sent
-    users = [message for message in words if _is_own(format, message)]
+def _count_up_to_another_author(format: Format, earlier: list[Message], message: Message) -> int:
+    """Return how many of `earlier` must not be merged with `message`. It is usually 0.
+
+    Merging two users' messages would put one user's words in the other's mouth.
+    """
+    if not earlier or not _is_users_own(format, message):
+        return 0
+    for count in range(len(earlier), 0, -1):
+        last = earlier[count - 1]
+        if _is_users_own(format, last):
+            is_same_author = format.get_author(last.raw) == format.get_author(message.raw)
+            return 0 if is_same_author else count
+    return 0
+
+
+def _send_merged(format: Format, sent: list[Message], messages: list[Message]) -> None:
+    """Add `messages` to `sent`: inside its last tool result, or else as one user message."""
+    if not messages:
+        return
+    users_own = [message for message in messages if _is_users_own(format, message)]
     if sent and sent[-1].speaker == "tool":
-        last = sent[-1]
-        if not users and (closed := format.append_to_result(last, _text_of(words))):
-            return [*sent[:-1], format.read(closed)]
+        if not users_own:
+            extended = format.append_to_result(sent[-1], _join_texts(messages))
+            if extended is not None:
+                sent[-1] = format.read(extended)
+                return
         if format.results_are_parts:
-            sent, words, users = sent[:-1], [last, *words], [last, *users]
-    if len(words) == 1 and users:
-        return [*sent, *words]
-    if len(users) == 1 and users[0].results:  # the updates go between those and the words
-        users = split_results(format, mixed := users[0])
-        words = [
-            users[0],
-            *move_before_input(format, [*users[1:], *(m for m in words if m is not mixed)]),
-        ]
-    return [*sent, format.read(_merged(format, words, users))]
+            # Results are a user turn too, and two of those in a row would not alternate.
+            results = sent.pop()
+            messages = [results, *messages]
+            users_own = [results, *users_own]
+    if len(messages) == 1 and users_own:
+        sent.append(messages[0])
+        return
+    if len(users_own) == 1 and users_own[0].results:
+        # One message holds results and words. The updates go between the two.
+        injected = [message for message in messages if message is not users_own[0]]
+        users_own = split_results(format, users_own[0])
+        results, *words = users_own
+        messages = [results, *move_before_input(format, [*words, *injected])]
+    sent.append(format.read(_merge(format, messages, users_own)))
 
 
-def _merged(format: Format, words: list[Message], users: list[Message]) -> Any:
+def _merge(format: Format, messages: list[Message], users_own: list[Message]) -> Any:
+    """Return one user message for `messages`. It has the other fields of the user's last one."""
     content: str | list[Any]
-    if all(format.is_plain(message.raw) for message in users):
-        content = _text_of(words)
+    if all(format.is_plain(message.raw) for message in users_own):
+        content = _join_texts(messages)
     else:
-        own = set(map(id, users))
+        keeps_its_parts = set(map(id, users_own))
         content = []
-        for message in words:
-            is_own = id(message) in own
-            content += (
-                format.get_parts(message.raw) if is_own else format.to_parts(_text_of([message]))
-            )
-    return (
-        format.replace_content(users[-1].raw, content)
-        if users
-        else format.build_message("user", content)
-    )
+        for message in messages:
+            if id(message) in keeps_its_parts:
+                content += format.get_parts(message.raw)
+            else:
+                content += format.to_parts(_join_texts([message]))
+    if users_own:
+        return format.replace_content(users_own[-1].raw, content)
+    return format.build_message("user", content)
 
 
-def _text_of(messages: Sequence[Message]) -> str:
+def _join_texts(messages: Sequence[Message]) -> str:
     return BETWEEN_TEXTS.join(text for message in messages for text in message.texts)
 
 
-def _defused(shape: Shape, message: Message) -> Message:
+def _defuse_message(shape: Shape, message: Message) -> Message:
+    """Return `message` with the markers escaped in what a user or a tool wrote."""
     if message.speaker != "user" and message.speaker != "tool":
         return message
-    if not _has_markers(shape.format, message):
-        return message
-    ours = {text for text in message.texts if shape.is_ours(message, text)}
     format = shape.format
-
-    def defused(part: Any) -> Any:
-        return part if format.get_text(part) in ours else map_strings(part, defuse)
-
-    if ours and format.is_plain(message.raw) and len(message.texts) == 1:
+    if not _has_markers(format, message):
         return message
-    if ours:
-        raw = format.replace_content(message.raw, list(map(defused, format.get_parts(message.raw))))
-    else:
+    our_texts = {text for text in message.texts if shape.is_ours(message, text)}
+    if not our_texts:
         raw = map_strings(message.raw, defuse)
-    return message if raw is message.raw else reread(format, message, raw)
+    elif format.is_plain(message.raw) and len(message.texts) == 1:
+        return message
+    else:
+        parts = [
+            part if format.get_text(part) in our_texts else map_strings(part, defuse)
+            for part in format.get_parts(message.raw)
+        ]
+        raw = format.replace_content(message.raw, parts)
+    if raw is message.raw:
+        return message
+    return reread(format, message, raw)
 
 
 def _has_markers(format: Format, message: Message) -> bool:
-    """It runs over the whole history, so it looks only where text can be."""
+    """It runs over the whole history, so it looks only at the fields that can hold text."""
+    values: Sequence[object]
     if message.speaker == "tool" and message.results:
         values = [result.output for result in message.results]
+    elif message.speaker == "user" and format.is_plain(message.raw):
+        values = message.texts
     else:
-        values = list(message.texts) if format.is_plain(message.raw) else [message.raw]
+        values = [message.raw]
     for value in values:
-        if any(map(needs_defusing, (value,) if isinstance(value, str) else iter_strings(value))):
+        if isinstance(value, str):
+            if needs_defusing(value):
+                return True
+        elif any(map(needs_defusing, iter_strings(value))):
             return True
     return False

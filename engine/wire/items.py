@@ -1,41 +1,54 @@
-"""Accepts messages and their parts as callers have them: dicts, or the clients' own objects."""
+"""Accepts messages and their parts as callers have them: dicts, or the clients' pydantic objects.
+
+Both kinds are called *records* here.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from types import MappingProxyType
 from typing import Any
 
 from turncontext.fragments.base import Item
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
 
+# The clients' `parse` helpers add these fields to a reply and its parts. The APIs refuse them.
+_PARSED_FIELDS = MappingProxyType({"parsed": True, "parsed_arguments": True, "parsed_output": True})
+
 
 def is_record(value: object) -> bool:
+    """Return whether `value` is a mapping or an object of a provider's client."""
     return isinstance(value, Mapping) or hasattr(value, "model_dump")
 
 
-def as_dict(item: object) -> Item:
-    """A dict as it is, or the dict that a client would send for its own object."""
-    if isinstance(item, dict):
-        return item
-    if isinstance(item, Mapping):
-        return dict(item)
-    dump = getattr(item, "model_dump", None)
+def as_dict(record: object) -> Item:
+    """Return a dict as it is, or the dict that a client would send for its own object.
+
+    Raises:
+        InvalidValue: It is no record.
+    """
+    if isinstance(record, dict):
+        return record
+    if isinstance(record, Mapping):
+        return dict(record)
+    dump = getattr(record, "model_dump", None)
     if dump is None:
-        raise invalid("message", item, "a dict, or an object of the provider's client")
-    unsent = getattr(item, "__api_exclude__", None)
+        raise invalid("message", record, "a dict, or an object of the provider's client")
+    unsent = {**_PARSED_FIELDS, "content": {"__all__": dict(_PARSED_FIELDS)}}
     return dict(dump(mode="json", by_alias=True, exclude_unset=True, exclude=unsent))
 
 
 def get_fields(record: object) -> Item:
-    """A record's fields, to read only. Unlike `as_dict` it copies nothing nested."""
+    """Return a record's fields, for reading only. Unlike `as_dict`, it copies nothing nested."""
     if type(record) is dict:
         return record
-    if hasattr(record, "__pydantic_extra__"):
-        return vars(record) | (record.__pydantic_extra__ or {})
+    if hasattr(record, "model_extra"):
+        return vars(record) | (record.model_extra or {})
     return as_dict(record)
 
 
 def require_items(items: Any) -> Iterable[Any]:
+    """Return `items`, unless the caller passed one message or a string where a list belongs."""
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
         raise invalid("items", items, "a list of items")
     return items
@@ -43,7 +56,10 @@ def require_items(items: Any) -> Iterable[Any]:
 
 @contextmanager
 def refusing_malformed() -> Iterator[None]:
-    """Surrounds the reading of a caller's messages, which takes each field's type on trust."""
+    """Turn the errors of reading a malformed message into `InvalidValue`.
+
+    Checking the type of every field first would take longer than the reading itself.
+    """
     try:
         yield
     except (TypeError, AttributeError) as error:
@@ -51,7 +67,7 @@ def refusing_malformed() -> Iterator[None]:
 
 
 def iter_strings(value: object) -> Iterator[str]:
-    """Every string among nested values and their keys."""
+    """Yield every string within `value`, keys included."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, list | tuple):
@@ -64,14 +80,16 @@ def iter_strings(value: object) -> Iterator[str]:
 
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:
-    """`value` with every nested string and key changed, or `value` itself if none differs."""
+    """Return `value` with every string and key changed, or `value` itself if none differs."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, list | tuple):
         members = [map_strings(member, change) for member in value]
         return value if members == list(value) else members
-    if value is None or not is_record(value):
+    if not is_record(value):
         return value
     fields = as_dict(value)
-    changed = {map_strings(key, change): map_strings(v, change) for key, v in fields.items()}
+    changed = {
+        map_strings(key, change): map_strings(field, change) for key, field in fields.items()
+    }
     return value if changed == fields else changed

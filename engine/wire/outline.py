@@ -1,4 +1,4 @@
-"""A message as headings and texts, for a person who wants to see all that it holds."""
+"""Lays a message out as headings and texts, for a person who wants to see all that it holds."""
 
 import json
 from collections.abc import Iterator
@@ -9,102 +9,111 @@ from turncontext.wire.format import Format
 from turncontext.wire.items import get_fields, is_record
 from turncontext.wire.message import Call, Result
 
-# Chat Completions and Gemini put a call's name and arguments one level down.
-_CALL_HOLDERS = ("function", "custom", "function_call", "functionCall")
-_ARGUMENTS = ("arguments", "input", "args")
+# The formats' names for a call's arguments.
+_ARGUMENT_FIELDS = ("arguments", "input", "args")
+# What a Chat reply can say outside its content.
 _BESIDE_THE_CONTENT = ("refusal", "audio")
-# The fields of a Responses item.
-_IDENTIFYING = ("type", "role", "name", "call_id")
-_UNINTERESTING = ("id", "status", "phase")
+# The fields of a Responses item that make its heading, and those that are left out.
+_HEADING_FIELDS = ("type", "role", "name", "call_id")
+_HIDDEN_FIELDS = ("id", "status", "phase")
 
 
 class Passage(NamedTuple):
+    """Some texts under a heading, such as "user" or "call search c1"."""
+
     heading: str
     texts: list[str]
 
 
 def outline_message(format: Format, item: Item) -> list[Passage]:
-    """In a format whose turns hold several things, each call, result and thought stands apart."""
+    """Return a message as one passage or more. Each call, result and thought gets its own."""
     if not format.whole_turns:
-        names = [item[key] for key in _IDENTIFYING if item.get(key) not in (None, "message")]
-        return [Passage(" ".join(map(str, names)), list(_fields(item)))]
-    role, passages = str(item.get("role") or "user"), list[Passage]()
-    for heading, texts in _pieces(format, item):
-        if heading is None and passages and passages[-1].heading == role:
-            passages[-1].texts.extend(texts)
+        return [_outline_item(item)]
+    role = str(item.get("role") or "user")
+    passages: list[Passage] = []
+    for passage in _outline_turn(format, item, role):
+        if passages and passages[-1].heading == passage.heading == role:
+            passages[-1].texts.extend(passage.texts)
         else:
-            passages.append(Passage(heading or role, texts))
+            passages.append(passage)
     return passages or [Passage(role, [])]
 
 
 def part_as_text(part: Item) -> str:
-    """A part's text or, for an image and the like, its values."""
-    if isinstance(text := part.get("text"), str):
+    """Return a part's text or, for an image and the like, its values in brackets."""
+    text = part.get("text")
+    if isinstance(text, str):
         return text
-    return "(" + " ".join(as_text(value) for value in part.values() if value is not None) + ")"
+    values = [as_text(value) for value in part.values() if value is not None]
+    return f"({' '.join(values)})"
 
 
 def as_text(value: object) -> str:
+    """Return a string as it is, and anything else as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _pieces(format: Format, item: Item) -> Iterator[tuple[str | None, list[str]]]:
-    """What the speaker itself says has no heading."""
-    message = format.read(item)
-    tools = {id(call.part): _call(call) for call in message.calls}
-    tools |= {id(result.part): _result(result) for result in message.results}
-    if id(item) not in tools:
-        if thought := format.get_thought(item):
-            yield "reasoning", [thought]
-        for part in format.get_parts(item):
-            if id(part) in tools:
-                yield tools.pop(id(part))
-            elif (thought := format.get_thought(part)) is not None:
-                yield "reasoning", [thought]
-            else:
-                yield None, [part_as_text(part)]
-        if beside := [
-            f"{key}: {as_text(item[key])}" for key in _BESIDE_THE_CONTENT if item.get(key)
-        ]:
-            yield None, beside
-    yield from tools.values()
-
-
-def _call(call: Call) -> Passage:
-    part = get_fields(call.part)
-    fields = next(
-        (get_fields(part[key]) for key in _CALL_HOLDERS if is_record(part.get(key))), part
-    )
-    arguments = [as_text(fields[key]) for key in _ARGUMENTS if fields.get(key) is not None]
-    return Passage(_words("call", fields.get("name"), call.id), arguments)
-
-
-def _result(result: Result) -> Passage:
-    part = get_fields(result.part)
-    output = part.get("content") if result.output is None else result.output
-    heading = _words("result", result.name, result.id, part.get("is_error") and "(error)")
-    return Passage(heading, [] if output is None else _output(output))
-
-
-def _output(output: Any) -> list[str]:
-    if isinstance(output, list):
-        return [part_as_text(part) if is_record(part) else as_text(part) for part in output]
-    return [as_text(output)]
-
-
-def _fields(item: Item) -> Iterator[str]:
+def _outline_item(item: Item) -> Passage:
+    """Outline a Responses item field by field, which works for types that we do not know."""
+    names = [item[key] for key in _HEADING_FIELDS if item.get(key) not in (None, "message")]
+    texts = []
     for key, value in item.items():
-        if key in _IDENTIFYING or key in _UNINTERESTING or value in (None, [], ""):
+        if key in _HEADING_FIELDS or key in _HIDDEN_FIELDS or value in (None, [], ""):
             continue
         if key == "encrypted_content":
-            yield f"({len(str(value)):,} encrypted characters)"
+            texts.append(f"({len(str(value)):,} encrypted characters)")
         elif key in ("content", "output") or (key == "summary" and isinstance(value, list)):
-            yield from _output(value)
-        elif key in _ARGUMENTS:
-            yield as_text(value)
+            texts += _list_texts(value)
+        elif key in _ARGUMENT_FIELDS:
+            texts.append(as_text(value))
         else:
-            yield f"{key}: {as_text(value)}"
+            texts.append(f"{key}: {as_text(value)}")
+    return Passage(" ".join(map(str, names)), texts)
 
 
-def _words(*words: object) -> str:
+def _outline_turn(format: Format, item: Item, role: str) -> Iterator[Passage]:
+    message = format.read(item)
+    by_part = {id(call.part): _outline_call(format, call) for call in message.calls}
+    by_part |= {id(result.part): _outline_result(result) for result in message.results}
+    if id(item) in by_part:  # The whole message is one result.
+        yield by_part[id(item)]
+        return
+    if thought := format.get_thought(item):
+        yield Passage("reasoning", [thought])
+    for part in format.get_parts(item):
+        thought = format.get_thought(part)
+        if id(part) in by_part:
+            yield by_part.pop(id(part))
+        elif thought is not None:
+            yield Passage("reasoning", [thought])
+        else:
+            yield Passage(role, [part_as_text(part)])
+    for key in _BESIDE_THE_CONTENT:
+        if item.get(key):
+            yield Passage(role, [f"{key}: {as_text(item[key])}"])
+    yield from by_part.values()  # The calls that are fields of the message, and not parts.
+
+
+def _outline_call(format: Format, call: Call) -> Passage:
+    fields = format.get_call_fields(call)
+    arguments = [as_text(fields[key]) for key in _ARGUMENT_FIELDS if fields.get(key) is not None]
+    return Passage(_join_words("call", fields.get("name"), call.id), arguments)
+
+
+def _outline_result(result: Result) -> Passage:
+    part = get_fields(result.part)
+    error_mark = "(error)" if part.get("is_error") else None
+    heading = _join_words("result", result.name, result.id, error_mark)
+    # A server's own result has no `output`, since no update can go there.
+    output = part.get("content") if result.output is None else result.output
+    return Passage(heading, [] if output is None else _list_texts(output))
+
+
+def _list_texts(content: Any) -> list[str]:
+    if not isinstance(content, list):
+        return [as_text(content)]
+    return [part_as_text(part) if is_record(part) else as_text(part) for part in content]
+
+
+def _join_words(*words: object) -> str:
     return " ".join(str(word) for word in words if word)

@@ -1,4 +1,11 @@
-"""The request that a kept history stands for. It is a pure function of that history."""
+"""The one function that makes a request of a kept history, for lists, sessions and adapters.
+
+    history --> mend --> place the updates --> request
+
+The request is a pure function of the history and its shape, and is never kept. Each stage treats a
+run by what it holds and what came before. So once the model has answered a run, later requests
+repeat it byte for byte (P3).
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
@@ -7,62 +14,87 @@ from turncontext.wire.inlining import inline_updates
 from turncontext.wire.mending import mend
 from turncontext.wire.message import Message
 from turncontext.wire.pairing import Exchange
-from turncontext.wire.placing import move_after_input, move_before_input, move_system_turn_last
+from turncontext.wire.placing import (
+    move_after_input,
+    move_before_input,
+    move_system_turn_last,
+    move_to_labelled_sides,
+)
 from turncontext.wire.shape import Shape
 
-Kept = Literal["before", "after"]
+# Where a history has each turn's updates:
+#   before    before the user's message, as in a session
+#   after     after the user's message, as in a list
+#   labelled  after it, each with the `side` on which it was first sent, as in an adapter's history
+Kept = Literal["before", "after", "labelled"]
 
 
-def build_request(shape: Shape, messages: Sequence[Message], kept: Kept) -> list[Any]:
-    """`kept` is where the history itself has a turn's updates, next to the user's message."""
-    last = [message.raw for message in _since_the_reply(messages) if message.must_be_last][-1:]
-    # Such an item has had its effect once the model has answered it.
-    exchanges = mend(shape.format, [m for m in messages if not m.must_be_last])
+def build_request(shape: Shape, history: Sequence[Message], kept: Kept) -> list[Any]:
+    """Return the messages to send for `history`.
+
+    A message that needs no change is the caller's own object. The others are new.
+    """
+    history, closing_item = _split_closing_item(history)
+    if kept == "labelled":
+        history = move_to_labelled_sides(history)
+    exchanges = mend(shape.format, history)
     request: list[Any] = []
     for exchange in exchanges:
         for reply in exchange.replies:
             request.append(reply.raw)
-        request += _placed(shape, exchange, exchange is exchanges[0], kept)
-    return request + last
+        request += _place(shape, exchange, kept, opens_history=exchange is exchanges[0])
+    return request + closing_item
 
 
 def find_merged_messages(
-    shape: Shape, messages: Sequence[Message], kept: Kept
+    shape: Shape, history: Sequence[Message], kept: Kept
 ) -> Iterator[tuple[Any, list[Message]]]:
-    """Each message that placing makes anew, with those that went into it."""
-    exchanges = mend(shape.format, messages)
+    """Yield each message that placing makes anew, with the kept messages that went into it.
+
+    A summariser may hand back part of its request. This leads from there to what was kept.
+    """
+    exchanges = mend(shape.format, history)
     for exchange in exchanges:
-        placed = _placed(shape, exchange, exchange is exchanges[0], kept)
         run = exchange.answers + exchange.inputs
-        as_they_were = set(map(id, placed)) & {id(message.raw) for message in run}
-        made = [raw for raw in placed if id(raw) not in as_they_were]
-        sources = [message for message in run if id(message.raw) not in as_they_were]
-        for raw in made[:-1]:  # an earlier one stands for one message, and the last for the rest
+        placed = _place(shape, exchange, kept, opens_history=exchange is exchanges[0])
+        unchanged = {id(raw) for raw in placed} & {id(message.raw) for message in run}
+        made = [raw for raw in placed if id(raw) not in unchanged]
+        sources = [message for message in run if id(message.raw) not in unchanged]
+        # Only the last new message of a run can be a merge. Each earlier one has one source.
+        for raw in made[:-1]:
             yield raw, sources[:1]
             sources = sources[1:]
         if made:
             yield made[-1], sources
 
 
-def _placed(shape: Shape, exchange: Exchange, is_first: bool, kept: Kept) -> list[Any]:
-    """All that follows the exchange's reply."""
-    format, placement = shape.format, shape.placement
+def _place(shape: Shape, exchange: Exchange, kept: Kept, *, opens_history: bool) -> list[Any]:
+    """Return all that follows the exchange's reply, with the updates in their places."""
+    format = shape.format
     run = exchange.answers + exchange.inputs
-    if placement == "inline":
-        return inline_updates(shape, run, opens_history=is_first, only_the_last=kept == "before")
-    if len(exchange.inputs) > 1 and placement != kept:
-        run = (
-            move_before_input(format, run)
-            if placement == "before"
-            else move_after_input(format, run)
-        )
-    if format.system_turn_is_last and shape.role == "system":
-        run = move_system_turn_last(format, run)
+    if shape.placement == "inline":
+        return inline_updates(shape, run, opens_history=opens_history, is_placed=kept != "after")
+    if len(exchange.inputs) > 1:
+        if kept == "after" and shape.placement == "before":
+            run = move_before_input(format, run)
+        elif kept == "before" and shape.placement == "after":
+            run = move_after_input(format, run)
+    if format.system_turn_is_last:
+        run = move_system_turn_last(shape, run, opens_history=opens_history)
     return [message.raw for message in run]
 
 
-def _since_the_reply(messages: Sequence[Message]) -> Sequence[Message]:
-    start = len(messages)
-    while start and messages[start - 1].speaker != "model":
-        start -= 1
-    return messages[start:]
+def _split_closing_item(history: Sequence[Message]) -> tuple[list[Message], list[Any]]:
+    """Take out the items that must end a request, such as a trigger for a compaction.
+
+    Such an item has had its effect once the model has answered. So only the newest is returned, and
+    only if no reply follows it.
+    """
+    closing_item = []
+    for message in reversed(history):
+        if message.speaker == "model":
+            break
+        if message.must_be_last:
+            closing_item.append(message.raw)
+            break
+    return [message for message in history if not message.must_be_last], closing_item

@@ -1,4 +1,8 @@
-"""The `input` of OpenAI's Responses API, in which each call, result and thought is an item."""
+"""The `input` of OpenAI's Responses API.
+
+It is a flat list of items. Each message, call, result and piece of reasoning is an item of its own,
+and its `type` says which. There are many types of call, and each has its own type of result.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,15 +10,16 @@ from types import MappingProxyType
 from typing import Any
 
 from turncontext.fragments.base import Item
-from turncontext.wire.format import ABORTED, Format, part_types
+from turncontext.templates.mends import ABORTED
+from turncontext.wire.format import Format, find_part_types
 from turncontext.wire.items import as_dict, get_fields, is_record
-from turncontext.wire.message import UNSEEN, Answered, Call, Message, Result
+from turncontext.wire.message import UNSEEN, Answered, Call, Message, Result, Speaker
 from turncontext.wire.shown import AgentMessage, ImageGeneration, Reasoning, TurnItem, WebSearch
 
 COMPACTION_TYPES = ("compaction", "compaction_summary", "context_compaction")
 
-# The type of each call, and of the item that answers it.
-_ANSWERS: Mapping[str, str] = MappingProxyType(
+# The type of each call, and the type of the item that answers it. The second is a `Call`'s kind.
+_KIND_OF_CALL: Mapping[str, str] = MappingProxyType(
     {
         "function_call": "function_call_output",
         "custom_tool_call": "custom_tool_call_output",
@@ -30,9 +35,12 @@ _ANSWERS: Mapping[str, str] = MappingProxyType(
         "program": "program_output",
     }
 )
-_RESULT_KINDS: Mapping[str, str] = MappingProxyType(
-    {kind: kind for kind in _ANSWERS.values()} | {"local_shell_call_output": "function_call_output"}
+# The type of each result, and the kind of call that it answers.
+_KIND_OF_RESULT: Mapping[str, str] = MappingProxyType(
+    {kind: kind for kind in _KIND_OF_CALL.values()}
+    | {"local_shell_call_output": "function_call_output"}
 )
+# The types that have the call's id in another field than `call_id`.
 _ID_FIELDS: Mapping[str, str] = MappingProxyType(
     {
         "local_shell_call_output": "id",
@@ -40,9 +48,12 @@ _ID_FIELDS: Mapping[str, str] = MappingProxyType(
         "mcp_approval_response": "approval_request_id",
     }
 )
+# The calls that only the server runs, and their results.
 _ALWAYS_HOSTED = ("clock_call", "clock_call_output", "program", "program_output")
-_FROM_THE_HARNESS = ("additional_tools", "configuration_update", "compaction_trigger")
-_TAKE_TEXT = (
+# The items, other than messages and results, that the caller writes.
+_FROM_THE_CALLER = ("additional_tools", "configuration_update", "compaction_trigger")
+# The results whose `output` can be free text.
+_RESULTS_WITH_TEXT = (
     "function_call_output",
     "custom_tool_call_output",
     "local_shell_call_output",
@@ -59,8 +70,11 @@ _DATA_FIELDS: Mapping[str, tuple[str, ...]] = MappingProxyType(
     }
 )
 _PART_TYPES = ("input_text", "input_image", "input_file", "input_audio", "input_video_reference")
-_LABELLED_MEDIA = (("input_image", "image"), ("input_audio", "audio"))
-# One transparent pixel: a computer call can only be answered with a screenshot.
+# No other format has items or parts of these types.
+_OWN_TYPES = frozenset(
+    ["input_text", "output_text", "input_image", "input_file", *_KIND_OF_CALL, *_KIND_OF_RESULT]
+)
+# One transparent pixel, since a computer call can only be answered with a screenshot.
 _BLANK_SCREEN = (
     "data:image/png;base64,"
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAAC0lEQVR4nGNgAAIAAAUAAXpeqz8AAAAASUVORK5CYII="
@@ -75,6 +89,29 @@ class ResponsesFormat(Format):
     text_type = "input_text"
     whole_turns = False
 
+    def recognises(self, item: Item) -> bool:
+        if item.get("type") in ("reasoning", "item_reference"):
+            return True
+        return not _OWN_TYPES.isdisjoint(find_part_types(item))
+
+    def could_hold(self, item: Item) -> bool:
+        if "role" in item:
+            return "text" not in find_part_types(item)
+        return item.get("type") != "text"
+
+    def is_part(self, item: Item) -> bool:
+        return item.get("type") in _PART_TYPES
+
+    def is_message(self, item: Item) -> bool:
+        """Types that we do not know pass too, since the API keeps adding them."""
+        if "role" not in item:
+            kind = str(item.get("type"))
+            is_stream_event = kind == "error" or kind.startswith("response.")
+            if is_stream_event or kind == "output_text":
+                return False
+        is_reference = "id" in item and item.keys() <= {"id", "type"}
+        return is_reference or isinstance(item.get("type") or item.get("role"), str)
+
     def read(self, raw: Any) -> Message:
         item = raw if type(raw) is dict else get_fields(raw)
         kind = item.get("type")
@@ -84,101 +121,82 @@ class ResponsesFormat(Format):
                 return Message(raw, role, self.get_texts(item.get("content")))
             if role is not None or kind is not None:
                 return Message(raw, "model")
-            kind = "item_reference"  # the one other item that may go without a type
+            kind = "item_reference"  # Only a message and a reference may go without a type.
         if not isinstance(kind, str):
             return Message(raw, "model")
-        if kind in _ANSWERS:
-            call_id = item.get(_ID_FIELDS.get(kind, "call_id"))
-            if not isinstance(call_id, str):
-                return Message(raw, "model")
-            return Message(
-                raw, "model", (), (Call(_ANSWERS[kind], call_id, None, raw, _when(item)),)
-            )
-        if kind in _RESULT_KINDS:
-            return _read_output(raw, item, kind)
+        if kind in _KIND_OF_CALL:
+            return _read_call(raw, item, kind)
+        if kind in _KIND_OF_RESULT:
+            return _read_result(raw, item, kind)
         if kind == "reasoning":
             return Message(raw, "model", unfinished=(raw,))
         if kind == "item_reference":
+            # The server holds the item, which may be any call.
             return Message(raw, "model", calls=(Call(UNSEEN, None, None, raw, "hosted"),))
-        if kind in _FROM_THE_HARNESS:
+        if kind in _FROM_THE_CALLER:
             return Message(raw, "developer", must_be_last=kind == "compaction_trigger")
         return Message(raw, "model", compacts=kind in COMPACTION_TYPES)
 
-    def recognises(self, item: Item) -> bool:
-        kinds = part_types(item)
-        return (
-            not kinds.isdisjoint(("input_text", "output_text", "input_image", "input_file"))
-            or not kinds.isdisjoint((*_ANSWERS, *_RESULT_KINDS))
-            or item.get("type") in ("reasoning", "item_reference")
-        )
-
     def unpack_response(self, response: Item) -> list[Any] | None:
-        is_response = response.get("object") in ("response", "response.compaction")
-        return list(response.get("output") or ()) if is_response else None
-
-    def is_part(self, item: Item) -> bool:
-        return item.get("type") in _PART_TYPES
-
-    def is_message(self, item: Item) -> bool:
-        """Kinds of item that are not known pass too."""
-        kind = str(item.get("type"))
-        if "role" not in item and (
-            kind in ("output_text", "error") or kind.startswith("response.")
-        ):
-            return False  # a part, or an event of a stream
-        is_reference = item.keys() <= {"id", "type"} and "id" in item
-        return is_reference or isinstance(item.get("type") or item.get("role"), str)
+        if response.get("object") not in ("response", "response.compaction"):
+            return None
+        return list(response.get("output") or ())
 
     def get_data_fields(self, part: Item) -> tuple[str, ...]:
         kind = part.get("type")
-        if kind is None:  # the frames and the sound of a video
-            is_timed = "timestamp_seconds" in part or "start_seconds" in part
-            return ("image_url", "audio_url") if is_timed else ()
-        if kind == "image" and "url" in part:  # from the code interpreter
+        if kind is None:
+            is_from_a_video = "timestamp_seconds" in part or "start_seconds" in part
+            return ("image_url", "audio_url") if is_from_a_video else ()
+        if kind == "image" and "url" in part:  # The code interpreter drew it.
             return ("url",)
-        return _DATA_FIELDS.get(kind, ()) if isinstance(kind, str) else ()
-
-    def build_aborted_result(self, call: Call) -> Item:
-        output: Item = {"type": call.kind, _ID_FIELDS.get(call.kind, "call_id"): call.id}
-        if caller := get_fields(call.part).get("caller"):  # a program waits for its own call
-            output["caller"] = dict(as_dict(caller))
-        match call.kind:
-            case "shell_call_output":
-                outcome = {"type": "exit", "exit_code": 1}
-                return output | {"output": [{"stdout": "", "stderr": ABORTED, "outcome": outcome}]}
-            case "apply_patch_call_output":
-                return output | {"status": "failed", "output": ABORTED}
-            case "computer_call_output":
-                screen = {"type": "computer_screenshot", "image_url": _BLANK_SCREEN}
-                return output | {"status": "incomplete", "output": screen}
-            case "tool_search_output":
-                return output | {"status": "completed", "execution": "client", "tools": []}
-            case "video_metadata_call_output":
-                return output | {"execution": "client", "output": ABORTED}
-            case "video_read_call_output":
-                return output | {"status": "completed", "execution": "client", "output": ABORTED}
-            case "mcp_approval_response":
-                return output | {"approve": False}
-        return output | {"output": ABORTED}
-
-    def append_to_result(self, message: Message, text: str) -> Item | None:
-        item = as_dict(message.raw)
-        output = item.get("output")
-        if item["type"] == "shell_call_output" and output:
-            *earlier, last = map(as_dict, output)
-            stream = "stderr" if last.get("stderr") else "stdout"
-            last = last | {stream: self.append_text(last.get(stream), text)}
-            return item | {"output": [*earlier, last]}
-        takes_text = item["type"] in _TAKE_TEXT
-        return item | {"output": self.append_text(output, text)} if takes_text else None
+        if not isinstance(kind, str):
+            return ()
+        return _DATA_FIELDS.get(kind, ())
 
     def get_thought(self, part: Item) -> None:
-        """Reasoning is an item of its own here."""
+        """No part holds reasoning, which is an item of its own."""
 
     def get_text(self, part: Any) -> str | None:
+        """The model's own words, which have the type "output_text", do not count."""
         fields = part if type(part) is dict else get_fields(part)
         text = fields.get("text")
-        return text if isinstance(text, str) and fields.get("type") != "output_text" else None
+        if isinstance(text, str) and fields.get("type") != "output_text":
+            return text
+        return None
+
+    def get_user_parts(self, raw: Any) -> list[Any]:
+        """Leaves out the tags that Codex puts around an image or a sound, as parts of their own."""
+        parts = self.get_parts(raw)
+        kinds = [get_fields(part).get("type") for part in parts]
+        texts = {at: self.get_text(part) or "" for at, part in enumerate(parts)}
+        hidden = set()
+        for at, kind in enumerate(kinds):
+            if kind == "output_text":
+                hidden.add(at)
+            elif kind in ("input_image", "input_audio"):
+                tag = kind.removeprefix("input_")
+                if re.fullmatch(rf"<{tag}(\s[^>]*)?>", texts.get(at - 1, "")):
+                    hidden.add(at - 1)
+                if texts.get(at + 1) == f"</{tag}>":
+                    hidden.add(at + 1)
+        return [part for at, part in enumerate(parts) if at not in hidden]
+
+    def show(self, item: Item) -> list[TurnItem]:
+        kind = item.get("type")
+        item_id = item.get("id")
+        if is_message(item) and item["role"] == "assistant":
+            parts = get_parts(item)
+            refusals = [str(part["refusal"]) for part in parts if part.get("refusal")]
+            text = "".join([*get_texts(parts), *refusals])
+            return [AgentMessage(text, item_id, item.get("phase"))]
+        if kind == "reasoning":
+            summary = get_texts(get_parts({"content": item.get("summary")}))
+            return [Reasoning(summary, get_texts(get_parts(item)), item_id)]
+        if kind == "web_search_call":
+            return [WebSearch(item.get("action"), item_id)]
+        if kind == "image_generation_call" and item_id:
+            return [ImageGeneration(item_id, item.get("result"), item.get("revised_prompt"))]
+        return []
 
     def build_message(self, role: str, content: str | list[Any]) -> Item:
         return {"type": "message", "role": role, "content": content}
@@ -186,46 +204,51 @@ class ResponsesFormat(Format):
     def build_input(self, pieces: Sequence[Any]) -> Item:
         return self.build_message("user", self.to_parts(pieces))
 
-    def get_user_parts(self, raw: Any) -> list[Any]:
-        """Without the labels that Codex puts around an image or a sound."""
-        parts, labels = self.get_parts(raw), set()
-        kinds = [get_fields(part).get("type") for part in parts]
-        texts = ["", *(self.get_text(part) or "" for part in parts), ""]
-        for index, kind in enumerate(kinds):
-            for medium in (medium for own, medium in _LABELLED_MEDIA if own == kind):
-                if re.fullmatch(rf"<{medium}(\s[^>]*)?>", texts[index]):
-                    labels.add(index - 1)
-                if texts[index + 2] == f"</{medium}>":
-                    labels.add(index + 1)
-        return [p for at, p in enumerate(parts) if at not in labels and kinds[at] != "output_text"]
+    def build_aborted_result(self, call: Call) -> Item:
+        result: Item = {"type": call.kind, _ID_FIELDS.get(call.kind, "call_id"): call.id}
+        if caller := get_fields(call.part).get("caller"):
+            # A program made the call, and waits for a result that is addressed to it.
+            result["caller"] = dict(as_dict(caller))
+        return result | _build_aborted_fields(call.kind)
 
-    def show(self, item: Item) -> list[TurnItem]:
-        kind, item_id = item.get("type"), item.get("id")
-        if is_message(item) and item["role"] == "assistant":
-            parts = get_parts(item)
-            refusals = (str(part["refusal"]) for part in parts if part.get("refusal"))
-            return [
-                AgentMessage("".join((*get_texts(parts), *refusals)), item_id, item.get("phase"))
-            ]
-        if kind == "reasoning":
-            summary = get_parts({"content": item.get("summary")})
-            return [Reasoning(get_texts(summary), get_texts(get_parts(item)), item_id)]
-        if kind == "web_search_call":
-            return [WebSearch(item.get("action"), item_id)]
-        if kind == "image_generation_call" and item_id:
-            return [ImageGeneration(item_id, item.get("result"), item.get("revised_prompt"))]
-        return []
+    def append_to_result(self, message: Message, text: str) -> Item | None:
+        item = as_dict(message.raw)
+        output = item.get("output")
+        if item["type"] in _RESULTS_WITH_TEXT:
+            return item | {"output": self.append_text(output, text)}
+        if item["type"] == "shell_call_output" and output:
+            *earlier, last = map(as_dict, output)
+            stream = "stderr" if last.get("stderr") else "stdout"
+            last = last | {stream: self.append_text(last.get(stream), text)}
+            return item | {"output": [*earlier, last]}
+        return None
+
+    def build_reply(self, text: str) -> Item:
+        return self.build_message("assistant", [{"type": "output_text", "text": text}])
+
+    def build_calls(self, tool: str, ids: Sequence[str]) -> list[Item]:
+        return [
+            {"type": "function_call", "call_id": call_id, "name": tool, "arguments": "{}"}
+            for call_id in ids
+        ]
+
+    def build_result(self, call: Call, output: str) -> Item:
+        return {"type": call.kind, "call_id": call.id, "output": output}
+
+    def build_compaction(self) -> Item:
+        return {"type": "compaction", "encrypted_content": "opaque"}
 
 
 RESPONSES = ResponsesFormat()
 
 
 def is_message(item: Item) -> bool:
+    """Return whether an item is a message with a role, and not a call, a result or the like."""
     return "role" in item and item.get("type") in ("message", None)
 
 
 def get_parts(item: Item) -> list[Item]:
-    """A message's parts as dicts. String content counts as one text part."""
+    """Return a message's parts as dicts, the model's included. A string counts as a text part."""
     content = item.get("content")
     if isinstance(content, str):
         kind = "output_text" if item.get("role") == "assistant" else "input_text"
@@ -236,23 +259,62 @@ def get_parts(item: Item) -> list[Item]:
 
 
 def get_texts(parts: Iterable[Item]) -> tuple[str, ...]:
-    return tuple(text for part in parts if isinstance(text := part.get("text"), str))
+    """Return the text of each part that has one, whoever wrote it."""
+    return tuple(part["text"] for part in parts if isinstance(part.get("text"), str))
 
 
-def _when(call: Item) -> Answered:
-    if call["type"] in _ALWAYS_HOSTED or call.get("execution") == "server":
+def _read_call(raw: Any, item: Item, kind: str) -> Message:
+    call_id = item.get(_ID_FIELDS.get(kind, "call_id"))
+    if not isinstance(call_id, str):
+        return Message(raw, "model")
+    call = Call(_KIND_OF_CALL[kind], call_id, None, raw, _tell_when_answered(item))
+    return Message(raw, "model", calls=(call,))
+
+
+def _tell_when_answered(call: Item) -> Answered:
+    if _is_hosted(call):
         return "hosted"
     place = call.get("environment")
     if place and is_record(place) and get_fields(place).get("type") != "local":
         return "hosted"
-    return "later" if call.get("async") or call.get("async_") else "now"
+    # The client's objects spell the field `async_`.
+    if call.get("async") or call.get("async_"):
+        return "later"
+    return "now"
 
 
-def _read_output(raw: Any, item: Item, kind: str) -> Message:
-    is_hosted = kind in _ALWAYS_HOSTED or item.get("execution") == "server"
+def _read_result(raw: Any, item: Item, kind: str) -> Message:
+    is_hosted = _is_hosted(item)
+    speaker: Speaker = "model" if is_hosted else "tool"
     call_id = item.get("call_id") or item.get(_ID_FIELDS.get(kind, "call_id"))
     if call_id is None and (is_hosted or kind == "function_call_output"):
-        # A tool may also report of its own accord.
-        return Message(raw, "model" if is_hosted else "tool")
-    result = Result(_RESULT_KINDS[kind], str(call_id), None, raw, item.get("output"))
-    return Message(raw, "model" if is_hosted else "tool", (), (), (result,))
+        # A tool may report with no call to answer.
+        return Message(raw, speaker)
+    result = Result(_KIND_OF_RESULT[kind], str(call_id), None, raw, item.get("output"))
+    return Message(raw, speaker, results=(result,))
+
+
+def _is_hosted(item: Item) -> bool:
+    return item["type"] in _ALWAYS_HOSTED or item.get("execution") == "server"
+
+
+def _build_aborted_fields(kind: str) -> Item:
+    """Each type of result has its own required fields."""
+    match kind:
+        case "shell_call_output":
+            outcome = {"type": "exit", "exit_code": 1}
+            return {"output": [{"stdout": "", "stderr": ABORTED, "outcome": outcome}]}
+        case "apply_patch_call_output":
+            return {"status": "failed", "output": ABORTED}
+        case "computer_call_output":
+            screen = {"type": "computer_screenshot", "image_url": _BLANK_SCREEN}
+            return {"status": "incomplete", "output": screen}
+        case "tool_search_output":
+            return {"status": "completed", "execution": "client", "tools": []}
+        case "video_metadata_call_output":
+            return {"execution": "client", "output": ABORTED}
+        case "video_read_call_output":
+            return {"status": "completed", "execution": "client", "output": ABORTED}
+        case "mcp_approval_response":
+            return {"approve": False}
+    return {"output": ABORTED}

@@ -1,4 +1,4 @@
-"""How updates travel: in which format, in which role and at which place."""
+"""The shape in which updates travel, and how to tell an update from other messages."""
 
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -18,12 +18,21 @@ PLACEMENTS: tuple[Placement, ...] = ("before", "after", "inline")
 
 
 class Shape(msgspec.Struct, frozen=True):
+    """How updates travel.
+
+    Attributes:
+        format: The provider's message format.
+        role: The role of the messages that hold developer sections.
+        placement: Where a request has a turn's updates: "before" the user's message, "after" it,
+            or "inline", inside the user's text or the last tool result.
+    """
+
     format: Format = RESPONSES
     role: WireRole = "developer"
     placement: Placement = "before"
 
     def convert(self, item: Item) -> Item:
-        """A message of fragments, which are written as Responses items, as it is kept."""
+        """Return a message of fragments, which come as Responses items, as a history keeps it."""
         if self.format is RESPONSES and self.role == "developer":
             return item
         message = RESPONSES.read(item)
@@ -31,48 +40,69 @@ class Shape(msgspec.Struct, frozen=True):
         return self.format.build_text_message(role, message.texts)
 
     def read(self, raws: Iterable[Any]) -> list[Message]:
-        """A bare list, in which nothing says who wrote a message."""
+        """Read a caller's list, in which nothing says whether we or the user wrote a message.
+
+        Raises:
+            InvalidValue: A field of a message has the wrong type.
+        """
         with refusing_malformed():
             messages = list(map(self.format.read, raws))
-        return mark_typed_blocks(messages) if self.placement == "inline" else messages
+        if self.placement == "inline":
+            return mark_typed_blocks(messages)
+        return messages
 
     def can_state(self, speaker: str, block: Block) -> bool:
-        """Whether a section's block is sure to reach the model as a statement, in that role."""
+        """Return whether the model is sure to get, and heed, a block in that speaker's message."""
         if speaker == "user":
+            # User text cannot state a developer's section (P6), unless all sections travel so.
             return self.role == "user" or block.role != "developer"
         if self.placement == "inline":
             return True
-        # A store may keep a developer message as a system one, which is as strong.
-        return self.role in (speaker, "developer") and block.role != "user"
+        # The server may drop any role but the one chosen. One exception: a store may keep a
+        # developer message as a system message, which is as strong.
+        arrives = self.role in (speaker, "developer")
+        return arrives and block.role != "user"
 
     def is_ours(self, message: Message, text: str) -> bool:
-        """Whether an inline request leaves the markers of this text as they are."""
+        """Return whether an inline request trusts a text of `message`, and keeps its markers."""
         if message.speaker != "user":
             return True
-        blocks = () if message.by_user else split_into_blocks(text)
-        return bool(blocks) and all(self.can_state("user", b) for b in blocks if b.section)
+        if message.by_user:
+            return False
+        blocks = split_into_blocks(text)
+        sections = (block for block in blocks if block.section)
+        return bool(blocks) and all(self.can_state("user", block) for block in sections)
 
 
 def is_update(format: Format, message: Message) -> bool:
-    """Whether it holds sections and nothing else."""
-    return _holds_only_sections(message) and format.is_only_text(message)
+    """Return whether a message holds sections and nothing else."""
+    return _has_only_sections_as_text(message) and format.is_only_text(message)
 
 
-def _holds_only_sections(message: Message) -> bool:
+def mark_typed_blocks(messages: list[Message]) -> list[Message]:
+    """Set `by_user` on each message that looks like an update, but that the user must have typed.
+
+    We never send an update alone. So if every message between two replies looks like an update,
+    the user wrote the first. The list is changed in place, and returned.
+    """
+    for start, first in enumerate(messages):
+        if first.speaker != "user":
+            continue
+        if start > 0 and messages[start - 1].speaker != "model":
+            continue
+        end = start
+        while end < len(messages) and _has_only_sections_as_text(messages[end]):
+            end += 1
+        if end == len(messages) or messages[end].speaker == "model":
+            messages[start] = replace(first, by_user=True)
+    return messages
+
+
+def _has_only_sections_as_text(message: Message) -> bool:
+    if message.by_user or not message.texts:
+        return False
     for text in message.texts:
         blocks = split_into_blocks(text)
         if not blocks or not all(block.section for block in blocks):
             return False
-    return bool(message.texts) and not message.by_user
-
-
-def mark_typed_blocks(messages: list[Message]) -> list[Message]:
-    """An update goes with some input. If all the input looks like one, the first is the user's."""
-    for start, first in enumerate(messages):
-        if first.speaker == "user" and (not start or messages[start - 1].speaker == "model"):
-            end = start
-            while end < len(messages) and _holds_only_sections(messages[end]):
-                end += 1
-            if start < end and (end == len(messages) or messages[end].speaker == "model"):
-                messages[start] = replace(first, by_user=True)
-    return messages
+    return True

@@ -16,29 +16,43 @@ from turncontext.wire.shape import Shape
 
 
 def strip_context(shape: Shape, message: Message) -> Any:
-    """The message as a UI may show it: itself, a copy without injected context, or None."""
+    """Return the message as a UI may show it: itself, a copy without injected context, or None."""
     if message.speaker == "developer" or message.speaker == "system":
         return None
-    if message.by_user or all(
-        strip_context_from_text(shape, text) is text for text in message.texts
-    ):
+    if message.by_user:
         return message.raw
-    format, kept = shape.format, []
+    if all(strip_context_from_text(shape, text) is text for text in message.texts):
+        return message.raw
+    format = shape.format
+    kept = []
     for part in format.get_parts(message.raw):
         text = format.get_text(part)
-        if text is None or (words := strip_context_from_text(shape, text)) is text:
+        words = None if text is None else strip_context_from_text(shape, text)
+        if words is text:
             kept.append(part)
         elif words:
             kept.append(as_dict(part) | format.build_text_part(words))
+    if not kept:
+        return None
     if len(kept) == 1 and format.is_plain(message.raw):
         return format.replace_content(message.raw, str(format.get_text(kept[0])))
-    return format.replace_content(message.raw, kept) if kept else None
+    return format.replace_content(message.raw, kept)
 
 
 def strip_context_from_text(shape: Shape, text: str, also: Iterable[type[Fragment]] = ()) -> str:
-    """A text in the user's role without its injected blocks: `text` itself, if it has none."""
-    falls_back = shape.format.roles[0] == "user"  # to user text, where no other role fits
-    ours = [b for b in find_whole_blocks(text) if falls_back or shape.can_state("user", b)]
-    ours = ours and select_edge_blocks(text, ours)
-    words = remove_blocks(text, ours) if ours else text
+    """Return user text without its injected blocks, or `text` itself if it has none.
+
+    A store may have joined our blocks to the start or the end of the user's words. A block in the
+    middle of the words is the user's own quotation, and stays.
+
+    Args:
+        also: Fragment classes of the caller's own that count as injected.
+    """
+    blocks = find_whole_blocks(text)
+    # Where user text is the default role, any of our blocks may travel in it, whatever the shape.
+    if shape.format.roles[0] != "user":
+        blocks = [block for block in blocks if shape.can_state("user", block)]
+    if blocks:
+        blocks = select_edge_blocks(text, blocks)
+    words = remove_blocks(text, blocks) if blocks else text
     return "" if is_contextual_user_fragment(words, also) else words

@@ -20,7 +20,7 @@ from tests.integrations.chats import CHATS, AgentsChat, LangChainChat, PydanticA
 from tests.integrations.clients import openai_options, posing_as
 from tests.integrations.loopback import FAILURE, KEY
 from tests.integrations.stories import PLANNING
-from turncontext.integrations.servers import behind_integration, behind_router
+from turncontext.integrations.servers import identify_by_integration, identify_by_route
 
 
 def shape_sent(chat, model=None):
@@ -148,14 +148,14 @@ def test_each_way_to_give_the_agents_sdk_its_model(provider, api, wanted):
 def test_a_routers_model(monkeypatch, model, base_url, wanted):
     for name in ("OPENAI_BASE_URL", "OPENAI_API_BASE"):
         monkeypatch.delenv(name, raising=False)
-    assert behind_router(model, base_url) == wanted
+    assert identify_by_route(model, base_url) == wanted
 
 
 def test_a_router_reads_the_base_url_from_the_environment(monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", "http://models.example")
-    assert behind_router("openai/m", None) == "templated"
+    assert identify_by_route("openai/m", None) == "templated"
 
 
 def test_an_integration_with_a_client_of_its_own():
     names = ("chat-ollama", "llama-cpp-python", "anthropic-chat", "amazon_bedrock_converse_chat")
-    assert list(map(behind_integration, names)) == ["templated", "templated", "other", "other"]
+    assert list(map(identify_by_integration, names)) == ["templated", "templated", "other", "other"]

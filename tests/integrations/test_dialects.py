@@ -33,7 +33,7 @@ def talk(loop, *contexts):
     messages = []
     for context in contexts:
         messages = loop.dialect.prepare([*messages, loop.user("Hello.")], context)
-        messages += loop.ask(messages)[0]
+        messages += loop.ask(loop.dialect.request(messages))[0]
     return messages
 
 
@@ -54,13 +54,14 @@ def test_a_ui_sees_only_the_conversation(loop):
 def test_an_update_waits_for_every_result(loop, provider):
     provider.script += THINKING
     messages = loop.dialect.prepare([loop.user("Hello.")], PLANNING)
-    output, (first, second) = loop.ask(messages)
+    output, (first, second) = loop.ask(loop.dialect.request(messages))
     results = [loop.result(first, "One."), loop.result(second, "Two.")]
     with pytest.raises(InvalidValue, match=f"no result yet for the tool call {second};"):
         loop.dialect.prepare([*messages, *output, results[0]], WORKING)
     if "parts" in results[0]:  # Gemini wants them in one turn
         results = [{"role": "user", "parts": results[0]["parts"] + results[1]["parts"]}]
-    loop.ask(loop.dialect.prepare([*messages, *output, *results], WORKING))
+    messages = loop.dialect.prepare([*messages, *output, *results], WORKING)
+    loop.ask(loop.dialect.request(messages))
     check(provider.requests, [PLANNING, WORKING], loop.dialect.role)
 
 
@@ -91,13 +92,22 @@ def test_a_failed_anthropic_compaction_hides_nothing():
 
 def test_an_anthropic_system_turn_comes_last_and_alone():
     context = PLANNING.replace(extra={"rule": Section("Two.", own_message=True)})
-    assert roles(WITH_SYSTEM.prepare([HELLO], context)) == ["user", "user", "system"]
+    assert roles(WITH_SYSTEM.request(WITH_SYSTEM.prepare([HELLO], context))) == ["user", "user", "system"]
 
 
 def test_the_system_turn_of_a_failed_call_moves_behind_the_next_message():
     failed = WITH_SYSTEM.prepare([HELLO], PLANNING)
     assert WITH_SYSTEM.prepare(failed, PLANNING) == failed
-    assert WITH_SYSTEM.prepare([*failed, HELLO], PLANNING) == [*failed[:-1], HELLO, failed[-1]]
+    *start, system = WITH_SYSTEM.request(failed)
+    again = WITH_SYSTEM.prepare([*failed, HELLO], PLANNING)
+    assert WITH_SYSTEM.request(again) == [*start, HELLO, system]
+
+
+def test_a_kept_system_turn_keeps_its_place_after_a_change_to_user_text():
+    kept = [*WITH_SYSTEM.prepare([HELLO], PLANNING), DONE]
+    sent = WITH_SYSTEM.request(kept)
+    messages = AnthropicMessages().prepare([*kept, HELLO], PLANNING)
+    assert AnthropicMessages().request(messages)[: len(sent)] == sent
 
 
 def test_with_no_user_turn_to_follow_an_update_is_user_text_and_later_restated():
@@ -109,7 +119,7 @@ def test_with_no_user_turn_to_follow_an_update_is_user_text_and_later_restated()
 
 
 def test_a_system_turn_that_the_server_clears_does_not_count():
-    *start, system = WITH_SYSTEM.prepare([HELLO], PLANNING)
+    *start, system = WITH_SYSTEM.request(WITH_SYSTEM.prepare([HELLO], PLANNING))
     messages = [*start, system | {"clear_at": "next_user_message"}, DONE, HELLO]
     assert WITH_SYSTEM.prepare(messages, PLANNING) == [*messages, system]
 

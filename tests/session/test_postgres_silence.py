@@ -131,7 +131,9 @@ def test_the_limit_does_not_stay_on_a_users_connection(url):
     with ConnectionPool(url, min_size=1) as pool:
         PostgresStore(pool, timeout=0).open("a")
         with pool.connection() as connection:
-            assert connection.execute("SELECT 1 FROM pg_sleep(%s)", [1.3 * LIMIT]).fetchone() == (1,)
+            assert connection.execute("SELECT 1 FROM pg_sleep(%s)", [1.3 * LIMIT]).fetchone() == (
+                1,
+            )
 
 
 def test_a_copy_that_keeps_moving_outlasts_the_limit(url):

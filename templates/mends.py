@@ -1,0 +1,11 @@
+"""The words that mending adds to a request.
+
+A request is a function of the history alone, and every later request repeats these words (P3). So
+they are constants, which no `Wording` overrides.
+"""
+
+# The result of a tool call that the history left without one.
+ABORTED = "aborted"
+
+# The user's turn that opens a history whose start was trimmed away.
+START_LEFT_OUT = "(Earlier messages are left out.)"
