@@ -159,6 +159,18 @@ def test_a_forked_child_gives_up_too(proxy, store):
         result()
 
 
+def test_an_idle_store_has_no_threads_and_still_works(url):
+    with ConnectionPool(url, min_size=1) as pool:
+        earlier = set(threading.enumerate())
+        log = PostgresStore(pool).open("a")
+        started = set(threading.enumerate()) - earlier
+        assert started
+        for thread in started:
+            thread.join(10)
+            assert not thread.is_alive()
+        log.append(b"later")
+
+
 def test_calls_work_where_no_thread_can_start(url, monkeypatch):
     def refuse(_):
         raise RuntimeError("can't create new thread at interpreter shutdown")

@@ -26,8 +26,10 @@ from turncontext.session.errors import SessionError
 from turncontext.session.stores.forks import after_fork
 
 Connection = psycopg.Connection[Any]
+Job = Callable[[], None]
 
 _MAX_CONNECTIONS = 10
+_HELPER_IDLE_SECONDS = 1
 _URL_SCHEMES = ("postgresql://", "postgres://")
 # Without the timeouts and keepalives, a host that stops answering holds a worker for many minutes.
 _DEFAULT_PARAMETERS = {
@@ -136,6 +138,7 @@ class UsersPool:
 
     def __init__(self, pool: ConnectionPool[Any]) -> None:
         self._pool = pool
+        self._helpers = _HelperThreads()
         self._checked_pid: int | None = None  # the process in which the pool is known to be safe
 
     def take(self, seconds: float) -> Connection:
@@ -155,11 +158,10 @@ class UsersPool:
             if not taken.exception():
                 self.give_back(taken.result())
 
+        # The pool's callbacks see the caller's context variables, such as a tracer's span.
+        context = contextvars.copy_context()
         try:
-            # The pool's callbacks see the caller's context variables, such as a tracer's span.
-            context = contextvars.copy_context()
-            if not start_thread(lambda: context.run(ask_pool), "turncontext-pool"):
-                ask_pool()
+            self._helpers.run(lambda: context.run(ask_pool))
             return taken.result(seconds)
         except BaseException as error:
             taken.add_done_callback(give_back_unused)
@@ -190,7 +192,45 @@ class UsersPool:
         self._checked_pid = os.getpid()
 
 
-def start_thread(target: Callable[[], None], name: str) -> bool:
+class _HelperThreads:
+    """Runs each job at once, in an idle thread or a new one. A thread that stays idle ends.
+
+    `ThreadPoolExecutor` would not do: a job that hangs in it keeps the process from exiting.
+    """
+
+    def __init__(self) -> None:
+        self._idle_inboxes: list[queue.SimpleQueue[Job]] = []
+        after_fork(self, _HelperThreads._forget_threads)
+
+    def run(self, job: Job) -> None:
+        """Start `job`, which must not raise. If no thread can be started, run it in this one."""
+        try:
+            inbox = self._idle_inboxes.pop()
+        except IndexError:
+            inbox = queue.SimpleQueue[Job]()
+            if not start_thread(lambda: self._serve(inbox), "turncontext-pool"):
+                job()
+                return
+        inbox.put(job)
+
+    def _serve(self, inbox: queue.SimpleQueue[Job]) -> None:
+        while True:
+            try:
+                job = inbox.get(timeout=_HELPER_IDLE_SECONDS)
+            except queue.Empty:
+                # If the inbox is not on the list, a caller has taken it and is about to fill it.
+                with contextlib.suppress(ValueError):
+                    self._idle_inboxes.remove(inbox)
+                    return
+            else:
+                job()
+                self._idle_inboxes.append(inbox)
+
+    def _forget_threads(self) -> None:
+        self._idle_inboxes.clear()
+
+
+def start_thread(target: Job, name: str) -> bool:
     """Run `target` in a daemon thread, and return whether the thread could be started.
 
     Python 3.12 starts none in an `atexit` handler, where a session must still be able to write.
