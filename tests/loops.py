@@ -1,4 +1,9 @@
-"""The three ways to use the library behind one interface. The checker judges every request."""
+"""The three ways to use the library: a list, a list with a baseline, and a session.
+
+`MessageList` and `WithBaseline` keep a conversation. The `Keeps...` classes here put the three ways
+behind one interface, and have `tests/checker.py` judge every request. Those of the same names in
+`tests/testing/harnesses.py` make harnesses for the kit of the first two.
+"""
 
 import json
 
@@ -7,61 +12,41 @@ from tests.items import output, user
 from turncontext import Session, TurnContext, TurnContextItem, Wording, build_settings_update_items
 
 
-class KeepsMessages:
-    """The baseline is read from the messages before every request."""
+class MessageList:
+    """Keeps a list of messages, and reads the baseline from it before every request.
+
+    No list is changed in place, so a shallow copy of the object is a fork.
+    """
 
     def __init__(self):
-        self.checker = Checker()
-        self.wording = Wording()
-        self.messages, self.before_turns = [], []
+        self.messages = []
+        self.before_turns = []
 
-    def start_turn(self, settings, item):
-        self.before_turns.append(list(self.messages))
-        self.add(item)
-        self.request(settings)
+    def begin_turn(self, message):
+        self.before_turns = [*self.before_turns, self.messages]
+        self.add(message)
 
     def add(self, *items):
-        self.messages += items
-
-    def request(self, settings):
-        context = TurnContext.from_dict(settings).replace(wording=self.wording)
-        start = len(self.messages)
-        self.messages += self.updates(context)
-        self.checker.check(self.messages, settings, range(start, len(self.messages)))
+        self.messages = [*self.messages, *items]
 
     def updates(self, context):
         return build_settings_update_items(TurnContextItem.from_history(self.messages), context)
 
-    def abort_call(self, call_id):
-        self.add(output(call_id, "aborted"))
-
-    def compact(self, settings, mid_turn=False):
-        self.rewrite([user("Summary.")])
+    def replace_history(self, messages):
+        self.messages = messages
 
     def rollback(self, turns):
-        restored = self.before_turns[-turns]
-        del self.before_turns[-turns:]
-        self.rewrite(restored)
-
-    def rewrite(self, messages):
-        self.messages = messages
-        self.checker.rewritten()
+        self.replace_history(self.before_turns[-turns])
+        self.before_turns = self.before_turns[:-turns]
 
     def resume(self):
         self.messages = json.loads(json.dumps(self.messages))
 
-    def fork(self, drop):
-        self.resume()
-        if drop:
-            self.rollback(drop)
 
+class WithBaseline(MessageList):
+    """Keeps the baseline beside the messages, and clears it when the history is replaced."""
 
-class KeepsBaseline(KeepsMessages):
-    """The baseline is kept beside the messages."""
-
-    def __init__(self):
-        super().__init__()
-        self.baseline = TurnContextItem()
+    baseline = TurnContextItem()
 
     def add(self, *items):
         super().add(*items)
@@ -72,24 +57,69 @@ class KeepsBaseline(KeepsMessages):
         self.baseline = self.baseline.advance(context)
         return items
 
-    def compact(self, settings, mid_turn=False):
-        summarised, owed = self.messages, set(self.checker.owed)
-        super().compact(settings)
-        self.checker.owed = owed
-        self.checker.rewritten(summarised=summarised)
-
-    def rewrite(self, messages):
-        super().rewrite(messages)
+    def replace_history(self, messages):
+        super().replace_history(messages)
         self.baseline = self.baseline.cleared()
-        self.checker.may_repeat = True
 
     def resume(self):
         super().resume()
         self.baseline = TurnContextItem.from_json(self.baseline.to_json())
 
 
+class KeepsMessages(MessageList):
+    """A list whose requests the checker judges."""
+
+    def __init__(self):
+        super().__init__()
+        self.checker = Checker()
+        self.wording = Wording()
+
+    def start_turn(self, settings, item):
+        self.begin_turn(item)
+        self.request(settings)
+
+    def request(self, settings):
+        context = TurnContext.from_dict(settings).replace(wording=self.wording)
+        start = len(self.messages)
+        self.messages = [*self.messages, *self.updates(context)]
+        self.checker.check(self.messages, settings, range(start, len(self.messages)))
+
+    def abort_call(self, call_id):
+        self.add(output(call_id, "aborted"))
+
+    def compact(self, settings, mid_turn=False):
+        self.rewrite([user("Summary.")])
+
+    def rewrite(self, messages):
+        self.replace_history(messages)
+
+    def replace_history(self, messages):
+        super().replace_history(messages)
+        self.checker.rewritten()
+
+    def fork(self, drop):
+        self.resume()
+        if drop:
+            self.rollback(drop)
+
+
+class KeepsBaseline(WithBaseline, KeepsMessages):
+    """A list with a baseline, whose requests the checker judges."""
+
+    def compact(self, settings, mid_turn=False):
+        summarised = self.messages
+        owed = set(self.checker.owed)
+        super().compact(settings)
+        self.checker.owed = owed
+        self.checker.rewritten(summarised=summarised)
+
+    def replace_history(self, messages):
+        super().replace_history(messages)
+        self.checker.may_repeat = True
+
+
 class KeepsSession:
-    """A session in a file."""
+    """A session in a file, whose requests the checker judges."""
 
     def __init__(self, folder):
         self.checker = Checker(authors_known=True)

@@ -1,6 +1,7 @@
 """What foreign compactors and stores do to a history, for `Scenario.rewrite`.
 
-Each takes the history's `dialect`, which a scenario passes by itself.
+Each edit takes a history and its `dialect`, which a scenario passes by itself, and returns a new
+list. A message that the edit leaves alone is the caller's own object, so a harness can find it.
 """
 
 from itertools import groupby
@@ -9,11 +10,10 @@ from turncontext.dialects import Dialect
 from turncontext.fragments.base import Item
 from turncontext.fragments.blocks import split_into_blocks
 from turncontext.testing.errors import Unsupported
-from turncontext.testing.readers import MarkerReader
-from turncontext.testing.sent import SentRequest, dialect_of, read_request, reply_texts
+from turncontext.testing.mentions import MarkerReader
+from turncontext.testing.requests import list_reply_texts, read_request
 from turncontext.wire.format import BETWEEN_TEXTS, Format
 from turncontext.wire.mending import drop_parts
-from turncontext.wire.message import Message
 from turncontext.wire.replies import compaction_item
 
 __all__ = [
@@ -28,109 +28,120 @@ __all__ = [
     "merge_messages",
 ]
 
-_INSTRUCTIONS = ("system", "developer")
+_INSTRUCTION_ROLES = ("system", "developer")
 
 
 def drop_statements(history: list[Item], dialect: Dialect | None = None) -> list[Item]:
-    """Remove every instruction and every message that carries one of our markers."""
-    marked, (messages, _) = _stating(_read(history, dialect)), _messages(history, dialect)
-    return [
-        message.raw
-        for at, message in enumerate(messages)
-        if at not in marked and not (message.speaker in _INSTRUCTIONS and message.texts)
-    ]
+    """Remove every system or developer message, and every message that speaks of a section."""
+    format = _find_format(history, dialect)
+    updates = _find_updates(history, dialect)
+    kept = []
+    for index, message in enumerate(map(format.read, history)):
+        is_instruction = message.speaker in _INSTRUCTION_ROLES and message.texts
+        if index not in updates and not is_instruction:
+            kept.append(message.raw)
+    return kept
 
 
 def drop_first_statement(history: list[Item], dialect: Dialect | None = None) -> list[Item]:
-    """Lose the first message that speaks of a section, and with it the base of any amendment."""
-    first = min(_stating(_read(history, dialect)), default=None)
-    return [item for at, item in enumerate(history) if at != first]
+    """Remove the first message that speaks of a section, and so the base of any amendment."""
+    first = min(_find_updates(history, dialect), default=None)
+    return [item for index, item in enumerate(history) if index != first]
 
 
 def drop_last_statement(history: list[Item], dialect: Dialect | None = None) -> list[Item]:
-    """Lose the last message that speaks of a section, so that what it changed stands again."""
-    last = max(_stating(_read(history, dialect)), default=None)
-    return [item for at, item in enumerate(history) if at != last]
+    """Remove the last message that speaks of a section, so that the older value stands again."""
+    last = max(_find_updates(history, dialect), default=None)
+    return [item for index, item in enumerate(history) if index != last]
 
 
 def keep_tail(history: list[Item], dialect: Dialect | None = None) -> list[Item]:
-    """A summary, then all that came after the model's last message but one."""
-    messages, format = _messages(history, dialect)
-    replies = [i for i, m in enumerate(messages) if m.speaker == "model" and reply_texts(format, m)]
-    start = replies[-2] + 1 if len(replies) > 1 else 0
-    return [
-        format.build_text_message("user", ["What came before is summarised here."]),
-        *history[start:],
-    ]
+    """Replace the model's last answer but one, and all that came before it, with a summary."""
+    format = _find_format(history, dialect)
+    answers = []
+    for index, message in enumerate(map(format.read, history)):
+        if message.speaker == "model" and list_reply_texts(format, message):
+            answers.append(index)
+    start = answers[-2] + 1 if len(answers) > 1 else 0
+    summary = format.build_text_message("user", ["What came before is summarised here."])
+    return [summary, *history[start:]]
 
 
 def add_compaction_item(history: list[Item], dialect: Dialect | None = None) -> list[Item]:
-    """The provider compacted, and the client still holds the items that the model cannot see."""
-    _, format = _messages(history, dialect)
-    if (item := compaction_item(format)) is None:
+    """Append the provider's own compaction, and keep the items that it hides from the model.
+
+    Raises:
+        Unsupported: This provider never compacts.
+    """
+    format = _find_format(history, dialect)
+    item = compaction_item(format)
+    if item is None:
         raise Unsupported(f"the provider of {format.dialect} has no compaction of its own")
     return [*history, item]
 
 
 def drop_tool_calls(history: list[Item], dialect: Dialect | None = None) -> list[Item]:
-    """Lose the calls and keep their outputs."""
-    messages, format = _messages(history, dialect)
-    kept = drop_parts(format, messages, [(m, call.part) for m in messages for call in m.calls])
+    """Remove the tool calls, and keep their outputs."""
+    format = _find_format(history, dialect)
+    messages = [format.read(item) for item in history]
+    calls = [(message, call.part) for message in messages for call in message.calls]
+    kept = drop_parts(format, messages, calls)
     return [message.raw for message in kept if message.raw not in message.unfinished]
 
 
 def join_parts(history: list[Item], dialect: Dialect | None = None) -> list[Item]:
-    """A store that keeps one text a message."""
-    messages, format = _messages(history, dialect)
-    return [
-        format.replace_content(m.raw, format.to_parts(BETWEEN_TEXTS.join(m.texts)))
-        if _is_text(format, m) and len(m.texts) > 1
-        else m.raw
-        for m in messages
-    ]
+    """Join the text parts of each message, as a store does that keeps one text a message."""
+    format = _find_format(history, dialect)
+    edited = []
+    for message in map(format.read, history):
+        if len(message.texts) > 1 and format.is_only_text(message):
+            joined = BETWEEN_TEXTS.join(message.texts)
+            edited.append(format.replace_content(message.raw, format.to_parts(joined)))
+        else:
+            edited.append(message.raw)
+    return edited
 
 
 def merge_messages(history: list[Item], dialect: Dialect | None = None) -> list[Item]:
-    """A store that makes one message of neighbouring texts in one role."""
-    messages, format = _messages(history, dialect)
-    merged = []
-    for speaker, group in groupby(messages, lambda m: _is_text(format, m) and m.speaker):
-        run = [message.raw for message in group]
-        if speaker and len(run) > 1:
-            run = [
-                format.replace_content(
-                    run[0], [part for raw in run for part in format.get_parts(raw)]
-                )
-            ]
-        merged += run
-    return merged
+    """Make one message of neighbouring messages that have the same role and hold only text."""
+    format = _find_format(history, dialect)
+
+    def find_text_role(item: Item) -> str | None:
+        message = format.read(item)
+        return message.speaker if format.is_only_text(message) else None
+
+    edited = []
+    for role, group in groupby(history, find_text_role):
+        neighbours = list(group)
+        if role is not None and len(neighbours) > 1:
+            parts = [part for item in neighbours for part in format.get_parts(item)]
+            edited.append(format.replace_content(neighbours[0], parts))
+        else:
+            edited += neighbours
+    return edited
 
 
 def change_roles(history: list[Item], dialect: Dialect | None = None) -> list[Item]:
-    """A store with no developer or system role, which keeps our messages as the user's."""
-    messages, format = _messages(history, dialect)
-    return [
-        format.build_message("user", format.get_parts(m.raw))
-        if m.speaker in _INSTRUCTIONS and any(map(split_into_blocks, m.texts))
-        else m.raw
-        for m in messages
-    ]
+    """Give updates the user's role, as a store does that has no developer or system role."""
+    format = _find_format(history, dialect)
+    edited = []
+    for message in map(format.read, history):
+        if message.speaker in _INSTRUCTION_ROLES and any(map(split_into_blocks, message.texts)):
+            edited.append(format.build_message("user", format.get_parts(message.raw)))
+        else:
+            edited.append(message.raw)
+    return edited
 
 
-def _read(history: list[Item], dialect: Dialect | None) -> SentRequest:
-    return read_request(history, dialect_of(history, dialect))
+def _find_format(history: list[Item], dialect: Dialect | None) -> Format:
+    return read_request(history, dialect).shape.format
 
 
-def _messages(history: list[Item], dialect: Dialect | None) -> tuple[list[Message], Format]:
-    """The caller's own objects, so that a harness can find those that were left alone."""
-    format = _read(history, dialect).shape.format
-    return list(map(format.read, history)), format
-
-
-def _stating(kept: SentRequest) -> set[int]:
-    mentions = MarkerReader().read(kept).mentions
-    return {m.at for m in mentions if m.text and not kept.messages[m.at].results}
-
-
-def _is_text(format: Format, message: Message) -> bool:
-    return bool(message.texts) and len(message.texts) == len(format.get_parts(message.raw))
+def _find_updates(history: list[Item], dialect: Dialect | None) -> set[int]:
+    """Return the index of each message that speaks of a section and holds no tool result."""
+    request = read_request(history, dialect)
+    indexes = set()
+    for mention in MarkerReader().read(request).mentions:
+        if not mention.is_compaction and not request.messages[mention.index].results:
+            indexes.add(mention.index)
+    return indexes

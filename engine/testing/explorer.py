@@ -1,39 +1,84 @@
-"""Looks for a short story that breaks a harness."""
+"""The explorer: plays random stories against a harness, and shrinks the first one that fails.
 
-from contextlib import suppress
+A fault shows when one section and one operation meet several times. So each story changes many
+sections at a time, and uses only a few of the operations. Steps are drawn freely, and
+`_build_story` then drops or completes those that make no sense where they stand. Shrinking relies
+on that too: it can cut any steps out, and still has a valid story.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import combinations
 from random import Random
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from turncontext.fragments.checks import invalid
-from turncontext.testing.driver import traits_of
-from turncontext.testing.edits import add_compaction_item
+from turncontext.testing import edits, samples
 from turncontext.testing.errors import Unsupported
-from turncontext.testing.protocol import MakeHarness
-from turncontext.testing.random_stories import random_story, shortened
+from turncontext.testing.harness import MakeHarness, Traits, read_traits
 from turncontext.testing.scenario import Scenario
-from turncontext.testing.traits import Traits
+from turncontext.testing.steps import (
+    ChangeStep,
+    CompactStep,
+    CrashStep,
+    ForkStep,
+    InjectStep,
+    ModelErrorStep,
+    ModelStep,
+    Plot,
+    ReleaseStep,
+    ResumeStep,
+    RewriteStep,
+    RollbackStep,
+    SpawnStep,
+    Step,
+    SwitchStep,
+    ToolCallStep,
+    TurnStep,
+    UndoStep,
+)
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
-_LONGEST = 200  # each request is read whole, so a story's cost grows with its square
+_MAX_LENGTH = 200  # each request is read whole, so a story's cost grows with its square
+_MAX_OPERATION_GROUPS = 4  # in one story
+
+_ALLOW_AMENDMENTS = ChangeStep({"amend": True})
+_INJECT_GOAL = InjectStep(samples.GOAL)
 
 
 def explore(make_harness: MakeHarness, *, seed: int = 0, runs: int = 100, length: int = 24) -> int:
-    """Play `runs` random stories of about `length` steps, and return how many passed.
+    """Play random stories made of the operations that the harness has.
 
-    A failure is shrunk, and raised with a note that holds the scenario to paste.
+    Args:
+        make_harness: A class or function that takes an empty folder and returns a harness.
+        seed: The same seed gives the same stories.
+        runs: How many stories to draw.
+        length: About how many steps each has, at most 200.
+
+    Returns:
+        The number of different stories that passed.
+
+    Raises:
+        BrokenPromise: A story failed. It is shrunk, and a note holds the scenario to paste. An
+            error of the harness's own is treated in the same way.
+        Unsupported: The harness skipped every story.
     """
     __tracebackhide__ = True
     if type(runs) is not int or runs < 1:
         raise invalid("runs", runs, "1 or more")
-    _check_length(length)
-    traits, random, trials = _probed(make_harness), Random(seed), _Trials(make_harness)
+    _require_length(length)
+    traits = _probe_traits(make_harness)
+    random = Random(seed)
+    trials = _Trials(make_harness)
     for _ in range(runs):
-        if trials.fails(story := random_story(random, traits, length)):
-            story = shortened(story, trials.fails)
-            error = trials.failures[str(story)]
-            error.add_note(f"\nFound with seed {seed}. To run it again:\n\n{story}")
+        story = _draw_story(random, traits, length)
+        if trials.fails(story):
+            shortest = _shrink(story, trials.fails)
+            error = trials.failures[str(shortest)]
+            error.add_note(f"\nFound with seed {seed}. To run it again:\n\n{shortest}")
             raise error
     if not trials.passed:
         raise Unsupported("the harness supports none of the stories that were tried")
@@ -41,56 +86,46 @@ def explore(make_harness: MakeHarness, *, seed: int = 0, runs: int = 100, length
 
 
 def random_scenarios(make_harness: MakeHarness, *, length: int = 12) -> "SearchStrategy[Scenario]":
-    """A Hypothesis strategy of the explorer's stories, for property tests of your own."""
+    """Return the explorer's stories as a Hypothesis strategy, for property tests of your own.
+
+    Args:
+        length: About how many steps the longest story has, at most 200.
+
+    Raises:
+        ModuleNotFoundError: Hypothesis is not installed.
+    """
     try:
-        from hypothesis import strategies as st
+        from hypothesis import strategies
     except ModuleNotFoundError as error:
         advice = "random_scenarios() needs hypothesis; install turncontext with the extra [testing]"
         raise ModuleNotFoundError(advice, name=error.name) from error
-    _check_length(length)
-    traits = st.just(_probed(make_harness))
-    return st.builds(
-        random_story, st.randoms(use_true_random=False), traits, st.integers(1, length)
+    _require_length(length)
+    return strategies.builds(
+        _draw_story,
+        strategies.randoms(use_true_random=False),
+        strategies.just(_probe_traits(make_harness)),
+        strategies.integers(1, length),
     )
 
 
-def _probed(make_harness: MakeHarness) -> Traits:
-    """Some gaps show only in play, and every story that met one would be skipped."""
-    traits, talking = traits_of(make_harness), Scenario().turn()
-    for operation, probe in (
-        ("steer", talking.tool_call(steer=True)),
-        ("mid_turn_compaction", talking.tool_call(compact=True)),
-        ("parallel_calls", talking.tool_call(calls=2)),
-        ("spawn", talking.spawn()),
-        ("provider_compaction", talking.rewrite(add_compaction_item)),
-    ):
-        with suppress(Exception):  # a failure is left for the stories to find and shrink
-            try:
-                probe.run(make_harness)
-            except Unsupported:
-                traits.lacks |= {operation}
-    return traits
-
-
-def _check_length(length: int) -> None:
-    if type(length) is not int or not 1 <= length <= _LONGEST:
-        raise invalid("length", length, f"1 to {_LONGEST}")
-
-
 class _Trials:
-    """Plays each story once, since shrinking comes to the same one in many ways."""
+    """Plays each story once, since shrinking reaches the same one in many ways.
+
+    Stories are known by their source.
+    """
 
     def __init__(self, make_harness: MakeHarness) -> None:
         self._make_harness = make_harness
         self.passed: set[str] = set()
         self.failures: dict[str, Exception] = {}
 
-    def fails(self, scenario: Scenario) -> bool:
+    def fails(self, story: Scenario) -> bool:
+        """Whether the harness fails the story. One that it skips has neither passed nor failed."""
         __tracebackhide__ = True
-        source = str(scenario)
+        source = str(story)
         if source not in self.passed and source not in self.failures:
             try:
-                scenario.run(self._make_harness)
+                story.run(self._make_harness)
             except Unsupported:
                 pass
             except Exception as error:
@@ -98,3 +133,177 @@ class _Trials:
             else:
                 self.passed.add(source)
         return source in self.failures
+
+
+def _require_length(length: int) -> None:
+    if type(length) is not int or not 1 <= length <= _MAX_LENGTH:
+        raise invalid("length", length, f"1 to {_MAX_LENGTH}")
+
+
+def _probe_traits(make_harness: MakeHarness) -> Traits:
+    """Return the harness's traits, and add the gaps that show only when a turn is played.
+
+    Every story that met such a gap would be skipped, and its run wasted.
+    """
+    traits = read_traits(make_harness)
+    one_turn = Scenario().turn()
+    probes = {
+        "steer": one_turn.tool_call(steer=True),
+        "mid_turn_compaction": one_turn.tool_call(compact=True),
+        "parallel_calls": one_turn.tool_call(calls=2),
+        "spawn": one_turn.spawn(),
+        "provider_compaction": one_turn.rewrite(edits.add_compaction_item),
+    }
+    for ability, probe in probes.items():
+        try:
+            probe.run(make_harness)
+        except Unsupported:
+            traits.lacks |= {ability}
+        except Exception:
+            continue  # the stories will find this failure too, and shrink it
+    return traits
+
+
+# Drawing a story
+
+
+def _draw_story(random: Random, traits: Traits, length: int) -> Scenario:
+    sections = [section for section in samples.PAIRS if section in traits.sections]
+    groups = _list_operation_groups(traits)
+    group_count = min(len(groups), random.randint(1, _MAX_OPERATION_GROUPS))
+    chosen_groups = random.sample(groups, group_count)
+
+    steps = _draw_opening(random, traits, sections)
+    values = dict(samples.PAIRS)
+    if _ALLOW_AMENDMENTS in steps:
+        values.update(samples.AMENDED)
+    if _INJECT_GOAL in steps:
+        chosen_groups.append([_INJECT_GOAL, ReleaseStep(samples.GOAL.source)])
+
+    while len(steps) < length:
+        share_changed = random.choice((0.15, 0.6))
+        settings = {
+            section: random.choice((None, *values[section]))
+            for section in sections
+            if random.random() < share_changed
+        }
+        operation: Step = TurnStep()
+        if chosen_groups:
+            operation = random.choice(random.choice(chosen_groups))
+        step = random.choice([TurnStep(), ChangeStep(settings), operation])
+        if isinstance(step, ToolCallStep | SpawnStep) and random.random() < 0.5:
+            step = replace(step, settings=settings)
+        steps.append(step)
+    return _build_story(steps)
+
+
+def _draw_opening(random: Random, traits: Traits, sections: Sequence[str]) -> list[Step]:
+    """Draw the steps that set up a whole story: amendments, `always_state` and a goal."""
+    steps: list[Step] = []
+    if traits.has("amendments") and random.random() < 0.4:
+        steps.append(_ALLOW_AMENDMENTS)
+    if traits.has("always_state") and random.random() < 0.2:
+        built_in = [section for section in sections if section != "extra"]
+        steps.append(ChangeStep({"always_state": random.sample(built_in, len(built_in) // 2)}))
+    if traits.has("inject") and traits.has("release") and random.random() < 0.5:
+        steps += [TurnStep(), _INJECT_GOAL]
+    return steps
+
+
+def _list_operation_groups(traits: Traits) -> list[list[Step]]:
+    """Return the steps that the harness can play, in groups that a story takes or leaves whole."""
+    compactors = (edits.drop_statements, edits.keep_tail, edits.add_compaction_item)
+    manglers = (edits.join_parts, edits.merge_messages, edits.change_roles)
+    trimmers = (edits.drop_first_statement, edits.drop_last_statement)
+    look_alikes = (samples.FULL_ACCESS.render(), samples.ELSEWHERE.render())
+    every_group: list[list[Step]] = [
+        [CompactStep()],
+        [RollbackStep(1), RollbackStep(2)],
+        [ResumeStep(), ResumeStep(), ResumeStep(bare=True)],  # a plain one is twice as likely
+        [ToolCallStep(), ToolCallStep(steer=True)],
+        [ToolCallStep(compact=True)],
+        [ForkStep(), SwitchStep()],
+        [ModelErrorStep(), CrashStep()],
+        [RewriteStep(edit) for edit in compactors],
+        [TurnStep(text) for text in look_alikes],
+        [ToolCallStep(calls=2), ToolCallStep(steer=True, calls=3), CrashStep(calls=2)],
+        [RewriteStep(edit) for edit in manglers if traits.has("mangling")],
+        [RewriteStep(edit) for edit in trimmers if traits.has("amendments")],
+        [SpawnStep()],
+        [CompactStep(summariser=True)],
+        [UndoStep()],
+    ]
+    groups = []
+    for group in every_group:
+        playable = [step for step in group if not traits.find_missing(step.list_needs())]
+        if playable:
+            groups.append(playable)
+    return groups
+
+
+def _build_story(drawn: Iterable[Step]) -> Scenario:
+    """Return a valid story that ends with a request.
+
+    A resume is added after a crash, and a turn before a step that needs one. Any other step that
+    cannot stand where it was drawn is left out.
+    """
+    steps: list[Step] = []
+    plot = Plot()
+
+    def add(step: Step) -> None:
+        steps.append(step)
+        step.advance(plot)
+
+    for step in drawn:
+        if plot.has_crashed and not isinstance(step, ResumeStep):
+            add(ResumeStep())
+        if isinstance(step, ModelStep) and not plot.is_in_turn:
+            add(TurnStep())
+        if step.find_objection(plot) is None and step.is_fair(plot):
+            add(step)
+    if plot.has_crashed:
+        add(ResumeStep())
+    if not plot.is_in_turn:
+        add(TurnStep())
+    return Scenario(steps=tuple(steps))
+
+
+# Shrinking a story
+
+
+def _shrink(story: Scenario, fails: Callable[[Scenario], bool]) -> Scenario:
+    """Move to the first smaller story that still fails, until there is none."""
+    while True:
+        size = _measure(story)
+        for candidate in map(_build_story, _propose_simpler(story.steps)):
+            if _measure(candidate) < size and fails(candidate):
+                story = candidate
+                break
+        else:
+            return story
+
+
+def _propose_simpler(steps: Sequence[Step]) -> Iterator[list[Step]]:
+    """Yield variations of the steps, with the largest cuts first."""
+    width = len(steps) // 2
+    while width:
+        for start in reversed(range(0, len(steps), width)):
+            yield [*steps[:start], *steps[start + width :]]
+        width //= 2
+    for index, step in enumerate(steps):
+        for plainer in step.simplify():
+            yield [*steps[:index], plainer, *steps[index + 1 :]]
+    # Some steps can only go together, such as a turn and the rollback that takes it back.
+    for pair in combinations(range(len(steps)), 2):
+        yield [step for index, step in enumerate(steps) if index not in pair]
+    # A change that moves earlier often leaves a turn with nothing to do, which can then be cut.
+    for index, step in enumerate(steps):
+        if isinstance(step, ChangeStep):
+            for earlier in range(index):
+                yield [*steps[:earlier], step, *steps[earlier:index], *steps[index + 1 :]]
+
+
+def _measure(story: Scenario) -> tuple[int, int, int]:
+    """Return a key by which fewer steps, then shorter source, then earlier changes are smaller."""
+    changes = [index for index, step in enumerate(story.steps) if isinstance(step, ChangeStep)]
+    return len(story.steps), len(str(story)), sum(changes)

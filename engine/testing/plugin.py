@@ -11,6 +11,6 @@ _ARGUMENT = "turncontext_scenario"
 def pytest_generate_tests(metafunc: "pytest.Metafunc") -> None:
     """Run a test that takes `turncontext_scenario` once for each named scenario."""
     if _ARGUMENT in metafunc.fixturenames:
-        from turncontext.testing.named import SCENARIOS
+        from turncontext.testing.suite import SCENARIOS
 
         metafunc.parametrize(_ARGUMENT, list(SCENARIOS.values()), ids=list(SCENARIOS))

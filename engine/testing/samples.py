@@ -36,13 +36,15 @@ SPACES = UserInstructions("Indent with spaces.", "/repo")
 REPO = Environment("/repo", "bash", "2026-01-31")
 ELSEWHERE = Environment("/srv/site", "bash", "2026-01-31")
 
-GOAL = Goal("Make the build pass.").continuation()
+OBJECTIVE = "Make the build pass."
+GOAL = Goal(OBJECTIVE).continuation()
 
+# The default settings of a scenario.
 START = TurnContext(
     model=FIRST_MODEL, permissions=READ_ONLY, user_instructions=TABS, environment=REPO
 )
 
-# Two values of each field that need stating and differ from `START`.
+# Two values for each field of a `TurnContext`. Both differ from `START`, and neither goes unsaid.
 PAIRS: Mapping[str, tuple[object, object]] = MappingProxyType(
     {
         "permissions": (WRITABLE, FULL_ACCESS),
@@ -63,27 +65,33 @@ PAIRS: Mapping[str, tuple[object, object]] = MappingProxyType(
     }
 )
 
-_LINES = [{"sku": f"item-{number}", "count": 1} for number in range(12)]
-_NAMES = [f"skill-for-the-task-{number}" for number in range(24)]
+_CART = [{"sku": f"item-{number}", "count": 1} for number in range(12)]
+_SKILLS = [f"skill-for-the-task-{number}" for number in range(24)]
 _RULES = [f"Rule {number}: keep module {number} free of side effects." for number in range(50)]
 
 
-def _shop(cart: list[dict[str, object]], **more: object) -> dict[str, State]:
+def _build_shop(cart: list[dict[str, object]], **more: object) -> dict[str, State]:
     return {"shop": State({"cart": cart, **more}, keys={"cart": "sku"})}
 
 
-# Three values of a field for each form of amendment, each so like the last that it is amended.
+def _build_long_instructions(*middle_lines: str) -> UserInstructions:
+    return UserInstructions("\n".join([*_RULES[:20], *middle_lines, *_RULES[20:]]), "/repo")
+
+
+# One field for each form of amendment: data, a list and lines of text. Each of its three values is
+# so like the one before that the change is sent as an amendment.
 AMENDED: Mapping[str, tuple[Any, ...]] = MappingProxyType(
     {
         "extra": (
-            _shop(_LINES, coupon="spring"),
-            _shop([{"sku": "item-0", "count": 2}, *_LINES[1:]], coupon=None),
-            _shop([*_LINES[1:], {"sku": "gift", "count": 1}]),
+            _build_shop(_CART, coupon="spring"),
+            _build_shop([{"sku": "item-0", "count": 2}, *_CART[1:]], coupon=None),
+            _build_shop([*_CART[1:], {"sku": "gift", "count": 1}]),
         ),
-        "skills": (Skills(_NAMES), Skills([*_NAMES, "pdf"]), Skills([*_NAMES[1:], "csv"])),
-        "user_instructions": tuple(
-            UserInstructions("\n".join([*_RULES[:20], *rules, *_RULES[20:]]), "/repo")
-            for rules in (["Indent with tabs."], ["Indent with spaces."], [])
+        "skills": (Skills(_SKILLS), Skills([*_SKILLS, "pdf"]), Skills([*_SKILLS[1:], "csv"])),
+        "user_instructions": (
+            _build_long_instructions("Indent with tabs."),
+            _build_long_instructions("Indent with spaces."),
+            _build_long_instructions(),
         ),
     }
 )

@@ -1,6 +1,7 @@
-"""`Scenario`: a conversation's story, told step by step."""
+"""`Scenario`: builds a conversation's story step by step, and plays it against a harness."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -9,47 +10,82 @@ from turncontext.fragments.base import Fragment, Item
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.internal import Ending
-from turncontext.testing import steps as s
-from turncontext.testing.protocol import MakeHarness
-from turncontext.testing.runner import play
+from turncontext.testing.errors import Unsupported
+from turncontext.testing.harness import OPT_IN_ABILITIES, Driver, MakeHarness, Traits
+from turncontext.testing.runner import Runner, Transcript
 from turncontext.testing.samples import START
-from turncontext.testing.session import SessionHarness
-from turncontext.testing.source import scenario_source
-from turncontext.testing.traits import ON_REQUEST
-from turncontext.testing.transcript import Transcript
+from turncontext.testing.session_harness import SessionHarness
+from turncontext.testing.source import write_imports, write_value
+from turncontext.testing.steps import (
+    ChangeStep,
+    CompactStep,
+    CrashStep,
+    ExpectCopiesStep,
+    ExpectQuietStep,
+    ExpectSentStep,
+    ExpectStep,
+    ExpectTextStep,
+    ForkStep,
+    InjectStep,
+    ModelErrorStep,
+    ReleaseStep,
+    RequiresStep,
+    ResumeStep,
+    RewriteStep,
+    RollbackStep,
+    SpawnStep,
+    Step,
+    SwitchStep,
+    ToolCallStep,
+    TurnStep,
+    UndoStep,
+    play_steps,
+    trace_plot,
+)
+from turncontext.testing.turn import change_settings
 
-_MOST_CALLS = 100
+_MAX_CALLS = 100
 
 
 @dataclass(frozen=True, repr=False)
 class Scenario:
-    """Each method returns a longer scenario. `run` checks every promise on every request.
+    """A story that `run` plays against a harness, checking every promise on every request.
 
-    It starts from `context`, by default a model, permissions, project instructions and an
-    environment. `str()` gives the Python that builds it.
+    A scenario never changes. Each method that adds a step returns a longer scenario, or raises
+    `InvalidValue` if the step has a bad argument or cannot come next. `str()` gives the Python that
+    builds the scenario.
+
+    Attributes:
+        context: The settings at the start. The default has a model, permissions, project
+            instructions and an environment.
+        name: What a `Report` calls it.
     """
 
     context: TurnContext = START
     name: str | None = field(default=None, kw_only=True)
-    steps: tuple[s.Step, ...] = field(default=(), kw_only=True)
+    steps: tuple[Step, ...] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         require_context(self.context)
 
     def requires(self, ability: str) -> Self:
         """Skip the story unless the harness names `ability` in its `supports`."""
-        if ability not in ON_REQUEST:
-            raise invalid("ability", ability, " or ".join(ON_REQUEST))
-        return self._then(s.Requires(ability))
+        if ability not in OPT_IN_ABILITIES:
+            raise invalid("ability", ability, " or ".join(OPT_IN_ABILITIES))
+        return self._add(RequiresStep(ability))
 
     def change(self, **settings: Any) -> Self:
         """Change fields of the `TurnContext` between turns. None removes a section."""
-        s.changed(self.context, settings)
-        return self._then(s.ChangeSettings(settings))
+        return self._add(ChangeStep(settings))
 
     def turn(self, text: str | None = None) -> Self:
-        """The user sends a message. The model answers, after any tool calls that follow."""
-        return self._then(s.StartTurn(_optional_text("text", text)))
+        """Have the user send a message. The model answers after any tool calls that follow.
+
+        Args:
+            text: Leave it out to get a numbered text, which the kit follows through later requests.
+        """
+        _require_optional_text("text", text)
+        return self._add(TurnStep(text))
 
     def tool_call(
         self,
@@ -60,152 +96,171 @@ class Scenario:
         calls: int = 1,
         **settings: Any,
     ) -> Self:
-        """The model makes `calls` tool calls at once in this turn, and another request follows.
+        """Have the model call the tool in this turn, so that another request follows.
 
-        While the first runs, `settings` change and, with `steer`, the user types more.
-        With `compact`, the history is compacted before that next request.
+        Args:
+            output: What the tool returns. Leave it out to get a numbered text, as in `turn`.
+            compact: The history is compacted before the next request.
+            steer: The user types more during the first call.
+            calls: How many calls the model makes at once, from 1 to 100.
+            settings: Fields of the `TurnContext` that change during the first call.
         """
-        s.changed(self.context, settings)
-        output = _optional_text("output", output)
-        return self._then(s.ToolCall(output, compact, steer, settings, _checked_calls(calls)))
+        _require_optional_text("output", output)
+        _require_call_count(calls)
+        return self._add(ToolCallStep(output, compact, steer, settings, calls))
 
     def spawn(self, **settings: Any) -> Self:
-        """The model calls a tool that runs a sub-agent, whose settings differ by `settings`."""
-        s.changed(self.context, settings)
-        return self._then(s.Spawn(settings))
+        """Have the model call a tool that runs a sub-agent, whose settings differ by `settings`.
+
+        The sub-agent calls a tool, compacts and answers.
+        """
+        return self._add(SpawnStep(settings))
 
     def model_error(self) -> Self:
-        """The latest request fails. The harness may retry it, or give the turn up."""
-        return self._then(s.FailRequest())
+        """Make the latest request fail. The harness may retry it, or give the turn up."""
+        return self._add(ModelErrorStep())
 
     def crash(self, calls: int = 1) -> Self:
-        """The model makes tool calls, and the process dies in the last. `resume` comes next."""
-        return self._then(s.Die(_checked_calls(calls)))
+        """Have the model make tool calls, and the process die in the last. `resume` comes next."""
+        _require_call_count(calls)
+        return self._add(CrashStep(calls))
 
     def resume(self, *, bare: bool = False) -> Self:
-        """A new process loads the conversation. If `bare`, it must know the settings by itself."""
-        return self._then(s.Resume(bare))
+        """Load the conversation as a new process would.
+
+        Args:
+            bare: The harness must also have stored the last settings that it was given.
+        """
+        return self._add(ResumeStep(bare))
 
     def compact(self, *, summariser: bool = False) -> Self:
-        """The harness compacts between turns, given a summary or a `summariser(request)`."""
-        return self._then(s.Compact(summariser))
+        """Have the harness compact between turns.
+
+        Args:
+            summariser: Give the harness a function from a request to a summary, and not a summary.
+        """
+        return self._add(CompactStep(summariser))
 
     def rewrite(self, edit: Callable[[list[Item]], list[Item]]) -> Self:
-        """Something else replaces the history with `edit(history)`.
+        """Replace the history with `edit(history)`, as a foreign compactor or a store does.
 
         If `edit` has a parameter `dialect`, it is given the harness's.
         """
-        return self._then(s.Rewrite(edit))
+        return self._add(RewriteStep(edit))
 
     def rollback(self, turns: int = 1) -> Self:
-        """The last turns are taken back. The settings stay as they are."""
-        return self._then(s.Rollback(turns))
+        """Take back the last turns. The settings stay as they are."""
+        return self._add(RollbackStep(turns))
 
     def undo(self, turns: int = 1) -> Self:
-        """A rollback that also brings back the settings with which the first of the turns began."""
-        return self._then(s.Undo(turns))
+        """Take back the last turns, and bring back the settings with which the first one began."""
+        return self._add(UndoStep(turns))
 
     def fork(self) -> Self:
-        """The story goes on in a copy of the conversation."""
-        return self._then(s.Fork())
+        """Go on in a copy of the conversation."""
+        return self._add(ForkStep())
 
     def switch(self) -> Self:
-        """The story moves to the other side of the latest fork, with the current settings."""
-        return self._then(s.Switch())
+        """Move to the other side of the latest fork, and keep the current settings."""
+        return self._add(SwitchStep())
 
     def inject(self, fragment: Fragment) -> Self:
-        """The harness adds an event fragment between turns."""
+        """Have the harness add an event fragment between turns."""
         if not isinstance(fragment, Fragment):
             raise invalid("fragment", fragment, "a Fragment, such as InternalContext(…)")
-        return self._then(s.Inject(fragment))
+        return self._add(InjectStep(fragment))
 
     def release(self, source: str) -> Self:
-        """The durable context that was injected for `source`, such as a goal, ends."""
-        return self._then(s.Release(Ending.of(source).source))
+        """End the durable context, such as a goal, that was injected for `source`."""
+        checked_source = Ending.of(source).source
+        return self._add(ReleaseStep(checked_source))
 
     def expect_sent(self, section: str, *more: str) -> Self:
-        """The latest request added statements or withdrawals of these sections and no others."""
-        return self._then(s.ExpectSent((section, *more)))
+        """Expect that the latest request added updates of these sections, and of no others."""
+        return self._add(ExpectSentStep((section, *more)))
 
     def expect_quiet(self) -> Self:
-        """The latest request added nothing about any section."""
-        return self._then(s.ExpectSent(()))
+        """Expect that the latest request added nothing about any section."""
+        return self._add(ExpectQuietStep())
 
     def expect_copies(self, section: str, count: int) -> Self:
-        """The whole latest request speaks of `section` this many times."""
-        return self._then(s.ExpectCopies(section, count))
+        """Expect that the whole latest request speaks of `section` this many times."""
+        return self._add(ExpectCopiesStep(section, count))
 
     def expect_text(self, text: str, count: int = 1) -> Self:
-        """The latest request's messages and tool outputs hold `text` this many times."""
-        return self._then(s.ExpectText(text, count))
+        """Expect `text` this many times in the latest request's messages and tool outputs."""
+        return self._add(ExpectTextStep(text, count))
 
     def expect(self, check: Callable[[list[Item]], object]) -> Self:
-        """`check(request)` neither raises nor returns a false value other than None."""
-        return self._then(s.Expect(check))
+        """Expect that `check`, given a copy of the latest request, returns None or a true value."""
+        return self._add(ExpectStep(check))
 
     def run(self, make_harness: MakeHarness = SessionHarness) -> Transcript:
-        """Play the story against a new harness. Raises `BrokenPromise` or `Unsupported`."""
+        """Play the story against a new harness, and return what it sent.
+
+        Args:
+            make_harness: A class or function that takes an empty folder and returns a harness.
+
+        Raises:
+            BrokenPromise: A request is wrong. A note lists the steps up to it, as it does on any
+                error of the harness's own.
+            Unsupported: The harness lacks something that the story needs.
+            InvalidValue: The story has no turn, or the harness is not one.
+        """
         __tracebackhide__ = True
-        if not any(isinstance(step, s.StartTurn) for step in self.steps):
+        if not any(isinstance(step, TurnStep) for step in self.steps):
             raise InvalidValue("this scenario has no turn, so there is no request to check")
-        return play(self.context, self.steps, make_harness)
+        with ExitStack() as cleanup:
+            driver = Driver(cleanup, make_harness)
+            needs = [need for step in self.steps for need in step.list_needs()]
+            if missing := driver.traits.find_missing(needs):
+                raise Unsupported(f"the harness lacks {', '.join(missing)}")
+            runner = Runner(driver, self._list_contexts(driver.traits))
+            try:
+                play_steps(runner, self.steps)
+            except Unsupported:
+                raise
+            except Exception as error:
+                error.add_note(f"\nIt happened at the last of these steps:\n{runner.transcript}")
+                raise
+            return runner.transcript
 
     def __str__(self) -> str:
-        return scenario_source(self.context, self.steps)
+        values: list[object] = [step.collect_arguments() for step in self.steps]
+        opening = "Scenario()"
+        if self.context != START:
+            values.append(self.context)
+            opening = f"Scenario({write_value(self.context)})"
+        calls = [f"    .{step.write_call()}" for step in self.steps]
+        return "\n".join(
+            [*write_imports(values), "", "scenario = (", f"    {opening}", *calls, ")"]
+        )
 
     def __repr__(self) -> str:
         return f"<Scenario {self.name or 'without a name'}, {len(self.steps)} step(s)>"
 
-    def _then(self, step: s.Step) -> Self:
-        if problem := why_not(self.steps, step):
-            raise InvalidValue(f"step {len(self.steps) + 1}, {step.name}(): {problem}")
+    def _add(self, step: Step) -> Self:
+        if settings := step.get_settings():
+            change_settings(self.context, settings)  # raises on an unknown field or a bad value
+        if objection := step.find_objection(trace_plot(self.steps)):
+            raise InvalidValue(f"step {len(self.steps) + 1}, {step.name}(): {objection}")
         return replace(self, steps=(*self.steps, step))
 
-
-def why_not(steps: Sequence[s.Step], step: s.Step) -> str | None:
-    """Why `step` cannot follow `steps`, if it cannot."""
-    actions = [earlier for earlier in steps if not isinstance(earlier, s.Expectation)]
-    last = actions[-1] if actions else None
-    if isinstance(step, s.Expectation | s.InTurn):
-        if not isinstance(last, s.StartTurn | s.ToolCall | s.Spawn | s.FailRequest):
-            return "it must follow turn(), tool_call() or model_error()"
-    elif isinstance(last, s.Die) and not isinstance(step, s.Resume):
-        return "after crash() comes resume()"
-    elif isinstance(step, s.Switch) and s.Fork() not in actions:
-        return "there is no fork() to switch sides of"
-    elif isinstance(step, s.Rollback):
-        turns = len(live_turns(actions))
-        if type(step.turns) is not int or not 1 <= step.turns <= turns:
-            return f"got {step.turns!r}, but the conversation has {turns} turn(s)"
-    return None
+    def _list_contexts(self, traits: Traits) -> list[TurnContext]:
+        """Return the first settings, and those after each step that changes some."""
+        contexts = [traits.restrict(self.context)]
+        for step in self.steps:
+            if settings := step.get_settings():
+                contexts.append(change_settings(contexts[-1], settings))
+        return contexts
 
 
-def live_turns(steps: Sequence[s.Step]) -> list[bool]:
-    """For each turn that the current branch has after `steps`, whether it surely ended well."""
-    turns: list[bool] = []
-    other: list[bool] = []
-    for step in steps:
-        match step:
-            case s.StartTurn():
-                turns.append(True)
-            case s.FailRequest() | s.Die():
-                turns[-1] = False
-            case s.Rollback():
-                del turns[-step.turns :]
-            case s.Fork():
-                other = list(turns)
-            case s.Switch():
-                turns, other = other, turns
-    return turns
+def _require_optional_text(name: str, text: object) -> None:
+    has_words = isinstance(text, str) and text.strip()
+    if text is not None and not has_words:
+        raise invalid(name, text, "some text, or None")
 
 
-def _optional_text(name: str, text: object) -> str | None:
-    if text is None or (isinstance(text, str) and text.strip()):
-        return text
-    raise invalid(name, text, "some text, or None")
-
-
-def _checked_calls(calls: object) -> int:
-    if type(calls) is not int or not 1 <= calls <= _MOST_CALLS:
-        raise invalid("calls", calls, f"1 to {_MOST_CALLS}")
-    return calls
+def _require_call_count(calls: object) -> None:
+    if type(calls) is not int or not 1 <= calls <= _MAX_CALLS:
+        raise invalid("calls", calls, f"1 to {_MAX_CALLS}")

@@ -1,6 +1,7 @@
-"""Writes steps as the Python that builds them."""
+"""Writes settings and other values as Python source, so that a scenario can be pasted."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -8,88 +9,89 @@ import msgspec
 import turncontext.fragments
 from turncontext.context import TurnContext
 from turncontext.testing import edits
-from turncontext.testing.samples import START
-from turncontext.testing.steps import ExpectSent, Step
+
+# The modules from which pasted source imports, in order of preference.
+_PUBLIC_MODULES = (turncontext, turncontext.fragments, edits)
 
 
-def scenario_source(context: TurnContext, steps: Sequence[Step]) -> str:
-    """Imports and one assignment to `scenario`, ready to paste."""
-    start = [] if context == START else [context]
-    names = sorted(set(_names_in([*start, *steps])))
-    homes = _by_home(names)
-    homes.setdefault("turncontext.testing", []).insert(0, "Scenario")
-    imports = [f"from {home} import {', '.join(homes[home])}" for home in sorted(homes)]
-    calls = [f"    .{step_source(step)}" for step in steps]
-    opening = f"    Scenario({''.join(map(_value_source, start))})"
-    return "\n".join([*imports, "", "scenario = (", opening, *calls, ")"])
-
-
-def _by_home(names: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
-    homes: dict[str, list[str]] = {}
-    for home, name in names:
-        homes.setdefault(home, []).append(name)
-    return homes
-
-
-def step_source(step: Step) -> str:
-    if isinstance(step, ExpectSent):
-        if not step.sections:
-            return "expect_quiet()"
-        return f"expect_sent({', '.join(map(repr, step.sections))})"
-    fields = _set_fields(step)
-    settings = fields.pop("settings", {})
-    return f"{step.name}({_arguments(step, {**fields, **settings})})"
-
-
-def _arguments(owner: msgspec.Struct, fields: Mapping[str, object]) -> str:
-    """The first field goes without its name, unless that leaves a bare flag."""
-    first = owner.__struct_fields__[:1] if not isinstance(owner, TurnContext) else ()
-    return ", ".join(
-        _value_source(value)
-        if name in first and not isinstance(value, bool)
-        else f"{name}={_value_source(value)}"
-        for name, value in fields.items()
-    )
-
-
-def _value_source(value: object) -> str:
+def write_value(value: object) -> str:
+    """Return an expression that builds `value`. A function is written as its name."""
     if isinstance(value, msgspec.Struct):
-        return f"{type(value).__name__}({_arguments(value, _set_fields(value))})"
+        arguments = write_arguments(_select_fields(value), positional=_get_leading_field(value))
+        return f"{type(value).__name__}({arguments})"
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key!r}: {_value_source(value[key])}" for key in value) + "}"
+        entries = [f"{key!r}: {write_value(inner)}" for key, inner in value.items()]
+        return "{" + ", ".join(entries) + "}"
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_value_source, value))}]"
-    return str(value.__name__) if callable(value) and hasattr(value, "__name__") else repr(value)
+        return "[" + ", ".join(map(write_value, value)) + "]"
+    if callable(value) and hasattr(value, "__name__"):
+        return str(value.__name__)
+    return repr(value)
 
 
-def _set_fields(struct: msgspec.Struct) -> dict[str, Any]:
+def write_arguments(arguments: Mapping[str, object], positional: str | None) -> str:
+    """Return the arguments of a call. The `positional` one has no name, unless it is a flag."""
+    written = []
+    for name, value in arguments.items():
+        if name == positional and not isinstance(value, bool):
+            written.append(write_value(value))
+        else:
+            written.append(f"{name}={write_value(value)}")
+    return ", ".join(written)
+
+
+def write_imports(values: object) -> list[str]:
+    """Return the import lines for `Scenario` and for our names in the source of `values`."""
+    names_by_module = defaultdict(list, {"turncontext.testing": ["Scenario"]})
+    for module, name in sorted(set(_find_public_names(values))):
+        names_by_module[module].append(name)
+    return [
+        f"from {module} import {', '.join(names)}"
+        for module, names in sorted(names_by_module.items())
+    ]
+
+
+def select_changed_fields(struct: msgspec.Struct) -> dict[str, Any]:
+    """Return the fields of a struct that have no default or differ from it."""
     values = msgspec.structs.asdict(struct)
+    # The defaults belong to the last fields.
     defaults = dict(zip(reversed(values), reversed(struct.__struct_defaults__), strict=False))
-    # A setting's first field says the most, even where it is the default.
-    shown = () if isinstance(struct, Step | TurnContext) else struct.__struct_fields__[:1]
     return {
         name: value
         for name, value in values.items()
-        if name in shown or name not in defaults or value != defaults[name]
+        if name not in defaults or value != defaults[name]
     }
 
 
-def _names_in(value: object) -> Iterator[tuple[str, str]]:
-    """The module and name of each class or function of ours that the source mentions."""
+def _get_leading_field(struct: msgspec.Struct) -> str | None:
+    """Return the first field of a setting, which says the most. A `TurnContext` has none such."""
+    if isinstance(struct, TurnContext):
+        return None
+    return next(iter(struct.__struct_fields__), None)
+
+
+def _select_fields(struct: msgspec.Struct) -> dict[str, Any]:
+    """Return the fields to write: the leading one, even at its default, and the changed ones."""
+    changed = select_changed_fields(struct)
+    leading = _get_leading_field(struct)
+    if leading is None:
+        return changed
+    return {leading: getattr(struct, leading), **changed}
+
+
+def _find_public_names(value: object) -> Iterator[tuple[str, str]]:
+    """Yield the module and name of each class or function of ours that `write_value` mentions."""
     if isinstance(value, msgspec.Struct):
-        if not isinstance(value, Step):
-            yield from _public_name(type(value))
-        value = _set_fields(value)
-    if isinstance(value, Mapping | list | tuple):
-        for inner in value.values() if isinstance(value, Mapping) else value:
-            yield from _names_in(inner)
+        yield from _find_public_names(type(value))
+        yield from _find_public_names(_select_fields(value))
+    elif isinstance(value, Mapping):
+        yield from _find_public_names(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for inner in value:
+            yield from _find_public_names(inner)
     elif callable(value):
-        yield from _public_name(value)
-
-
-def _public_name(thing: object) -> Iterator[tuple[str, str]]:
-    name = getattr(thing, "__name__", "")
-    for home in (turncontext, turncontext.fragments, edits):
-        if name in home.__all__ and getattr(home, name) is thing:
-            yield home.__name__, name
-            return
+        name = getattr(value, "__name__", "")
+        for module in _PUBLIC_MODULES:
+            if name in module.__all__ and getattr(module, name) is value:
+                yield module.__name__, name
+                return

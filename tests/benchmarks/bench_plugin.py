@@ -12,7 +12,7 @@ ROUNDS = 15
 
 
 def processor_seconds(folder, *options):
-    """Of one whole pytest process. Other plugins are off, so that they do not hide the cost."""
+    """Return the CPU time of one pytest process. Other plugins are off, as they hide the cost."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     command = [sys.executable, "-m", "pytest", "-q", "--disable-plugin-autoload", *options]
     subprocess.run(command, cwd=folder, check=True, capture_output=True)

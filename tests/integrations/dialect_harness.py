@@ -9,13 +9,20 @@ from tests.integrations.clients import (
     openai_options,
 )
 from tests.integrations.loopback import FAILURE, Reply, call
-from tests.integrations.wire_harness import SYSTEM_PROMPT, WireHarness
+from tests.integrations.wire_harness import SYSTEM_PROMPT
+from tests.testing.dialect_loop import (
+    AnthropicShapes,
+    ChatShapes,
+    DialectLoop,
+    GeminiShapes,
+    ResponsesShapes,
+)
 from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini, Responses
 from turncontext.testing import ModelError
 from turncontext.wire.bodies import parse_body
 
 
-class ResponsesLoop:
+class ResponsesLoop(ResponsesShapes):
     dialect = Responses()
 
     def __init__(self, url):
@@ -23,28 +30,19 @@ class ResponsesLoop:
 
         self.client = OpenAI(**openai_options(url))
 
-    def user(self, text):
-        return {"role": "user", "content": text}
-
     def ask(self, messages):
-        """The model's messages, and the ids of its calls."""
+        """Return the model's messages, and the ids of its calls."""
         reply = self.client.responses.create(model="m", instructions=SYSTEM_PROMPT, input=messages)
         return reply.output, [item.call_id for item in reply.output if hasattr(item, "call_id")]
 
-    def result(self, call_id, output):
-        return {"type": "function_call_output", "call_id": call_id, "output": output}
 
-
-class ChatLoop(ResponsesLoop):
+class ChatLoop(ChatShapes, ResponsesLoop):
     dialect = ChatCompletions()
 
     def ask(self, messages):
         messages = [{"role": "system", "content": SYSTEM_PROMPT}, *messages]
         reply = self.client.chat.completions.create(model="m", messages=messages).choices[0].message
         return [reply], [call.id for call in reply.tool_calls or ()]
-
-    def result(self, call_id, output):
-        return {"role": "tool", "tool_call_id": call_id, "content": output}
 
 
 class InlineResponsesLoop(ResponsesLoop):
@@ -55,7 +53,7 @@ class InlineChatLoop(ChatLoop):
     dialect = ChatCompletions(placement="inline")
 
 
-class AnthropicLoop(ResponsesLoop):
+class AnthropicLoop(AnthropicShapes):
     dialect = AnthropicMessages()
     model = "claude"
 
@@ -71,32 +69,22 @@ class AnthropicLoop(ResponsesLoop):
         calls = [block.id for block in blocks if block.type == "tool_use"]
         return [{"role": "assistant", "content": blocks}], calls
 
-    def result(self, call_id, output):
-        return self.user([{"type": "tool_result", "tool_use_id": call_id, "content": output}])
-
 
 class AnthropicSystemLoop(AnthropicLoop):
     dialect = AnthropicMessages(role="system")
     model = CLAUDE_WITH_SYSTEM
 
 
-class GeminiLoop:
+class GeminiLoop(GeminiShapes):
     dialect = Gemini()
 
     def __init__(self, url):
         self.client = gemini_client(url)
 
-    def user(self, text):
-        return {"role": "user", "parts": [{"text": text}]}
-
     def ask(self, messages):
         config = {"system_instruction": SYSTEM_PROMPT}
         reply = self.client.models.generate_content(model="m", contents=messages, config=config)
         return [reply.candidates[0].content], [call.id for call in reply.function_calls or ()]
-
-    def result(self, call_id, output):
-        response = {"id": call_id, "name": "work", "response": {"output": output}}
-        return {"role": "user", "parts": [{"function_response": response}]}
 
 
 LOOPS = {
@@ -115,54 +103,28 @@ def loop_for(api, url):
     return LOOPS[api](url)
 
 
-class DialectHarness(WireHarness):
-    """The kit is given each request in its own format, as the server received it."""
+class DialectHarness(DialectLoop):
+    """The loop with a real client. The kit is given each request as the server received it."""
 
-    supports = frozenset({"mangling", "amendments", "always_state"})
     setups = [(api, "sync") for api in LOOPS]
 
-    def start(self):
-        self.loop = loop_for(self.api, self.provider.url)
-        self.dialect, self.waives = self.loop.dialect, set()
-        self.messages, self.before_turns = [], []
+    def __init__(self, provider, api, mode, folder):
+        self.provider = provider
+        self.loop = loop_for(api, provider.url)
+        super().__init__(folder, self.loop.dialect)
 
-    def reply_to(self, request):
+    def ask(self, turn):
+        self.provider.reply_to = functools.partial(self.reply_to, turn)
+        return self.loop.ask(self.request())
+
+    def reply_to(self, turn, request):
         try:
-            reply = self.turn.respond(parse_body(request.body).messages, parallel=True)
+            reply = turn.respond(parse_body(request.body).messages, parallel=True)
         except ModelError:
             return FAILURE
-        format = self.dialect._format
-        tools = [self.turn.TOOL for message in reply for _ in format.read(message).calls]
-        return call(*tools) if tools else Reply(format.show(reply[0])[0].text)
-
-    def send(self, text):
-        loop = self.loop
-        self.before_turns = [*self.before_turns, self.messages]
-        self.messages = [*self.messages, loop.user(text)]
-        while True:
-            self.messages = loop.dialect.prepare(self.messages, self.turn.context)
-            output, calls = loop.ask(loop.dialect.request(self.messages))
-            self.messages += output
-            if not calls:
-                return
-            for call_id in calls:
-                self.messages.append(loop.result(call_id, self.run_tool()))
-            if typed := self.turn.take_input():
-                self.messages.append(loop.user(typed))
-            if summary := self.take_summary():
-                self.compact(summary)
-
-    def compact(self, summary):
-        self.messages = [self.loop.user(summary)]
-
-    def rewrite(self, edit):
-        self.messages = edit(self.messages)
-
-    def rollback(self, turns):
-        self.messages, self.before_turns = self.before_turns[-turns], self.before_turns[:-turns]
+        if call_ids := self.shapes.call_ids(reply):
+            return call(*[turn.TOOL] * len(call_ids))
+        return Reply(self.dialect._format.show(reply[0])[0].text)
 
     def resume(self):
-        """`request` answers a call that a crash left open."""
-
-    def fork(self):
-        return self.twin()
+        """Keep the client's own objects. `request` answers a call that a crash left open."""

@@ -1,13 +1,15 @@
 """A correct loop on `dialect.prepare` and `dialect.request`, with messages written by hand."""
 
-import json
 import os
 from copy import copy
 
+from tests.loops import MessageList
 from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini, Responses
 
 
 class ResponsesShapes:
+    """Writes the user's and the tools' messages. `together` merges the results of one reply."""
+
     def user(self, text):
         return {"role": "user", "content": text}
 
@@ -63,7 +65,10 @@ SHAPES = {
 }
 PLACEMENTS = ("before", "after", "inline")
 EVERY_DIALECT = [
-    k(role=r, placement=p) for k in SHAPES for r in k._format.roles for p in PLACEMENTS
+    kind(role=role, placement=placement)
+    for kind in SHAPES
+    for role in kind._format.roles
+    for placement in PLACEMENTS
 ]
 # Each format in each placement, and each role that is not a format's default once.
 USUAL_DIALECTS = [
@@ -78,33 +83,39 @@ DIALECTS = EVERY_DIALECT if FULL_MATRIX else USUAL_DIALECTS
 
 def share_of(cases, dialect, shares=3):
     """A format's three placements share the cases out, unless the full matrix is asked for."""
-    return list(cases) if FULL_MATRIX else list(cases)[DIALECTS.index(dialect) % shares :: shares]
+    if FULL_MATRIX:
+        return list(cases)
+    return list(cases)[DIALECTS.index(dialect) % shares :: shares]
 
 
-class DialectLoop:
-    """It keeps each result as a message of its own."""
+class DialectLoop(MessageList):
+    """A harness in any dialect. It keeps each result as a message of its own."""
 
     supports = {"mangling", "amendments", "always_state"}
 
     def __init__(self, folder, dialect=None):
+        super().__init__()
         self.dialect = dialect or self.dialect
         self.shapes = SHAPES[type(self.dialect)]
-        self.messages, self.before_turns = [], []
 
     def run_turn(self, turn):
-        self.before_turns = [*self.before_turns, self.messages]
-        self.add(self.shapes.user(turn.text))
+        self.begin_turn(self.shapes.user(turn.text))
         while True:
             self.messages = self.dialect.prepare(self.messages, turn.context)
-            reply = turn.respond(self.request(), parallel=True)
+            reply, call_ids = self.ask(turn)
             self.add(*reply)
-            if not (ids := self.shapes.call_ids(reply)):
+            if not call_ids:
                 return
-            self.run_tools(turn, ids)
+            self.run_tools(turn, call_ids)
             if text := turn.take_input():
                 self.add(self.shapes.user(text))
             if summary := turn.take_summary():
                 self.compact(summary)
+
+    def ask(self, turn):
+        """Return the model's messages, and the ids of its calls."""
+        reply = turn.respond(self.request(), parallel=True)
+        return reply, self.shapes.call_ids(reply)
 
     def request(self):
         return self.dialect.request(self.messages)
@@ -113,23 +124,14 @@ class DialectLoop:
         for one in ids:
             self.add(self.shapes.result(one, turn.run_tool()))
 
-    def add(self, *messages):
-        self.messages = [*self.messages, *messages]
-
     def compact(self, summary):
-        self.messages = [self.shapes.user(summary)]
+        self.replace_history([self.shapes.user(summary)])
 
     def rewrite(self, edit):
-        self.messages = edit(self.messages)
-
-    def rollback(self, turns):
-        self.messages, self.before_turns = self.before_turns[-turns], self.before_turns[:-turns]
+        self.replace_history(edit(self.messages))
 
     def fork(self):
         return copy(self)
-
-    def resume(self):
-        self.messages = json.loads(json.dumps(self.messages))
 
 
 class KeepsResultsTogether(DialectLoop):

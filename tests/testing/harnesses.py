@@ -1,9 +1,9 @@
-"""Correct harnesses that do without `Session`: usage modes 1 and 2, and one in its own words."""
+"""Correct harnesses on a list of Responses items. `faulty.py` adds deliberate faults to them."""
 
-import json
 from copy import copy
 
 from tests.items import developer, output, user
+from tests.loops import MessageList, WithBaseline
 from turncontext import (
     Ending,
     Environment,
@@ -12,18 +12,30 @@ from turncontext import (
     build_initial_context,
     build_settings_update_items,
 )
-from turncontext.testing import Crash, ModelError
+from turncontext.testing import SCENARIOS, Crash, ModelError
 
 
-class KeepsMessages:
-    """Mode 2: the baseline is read from the messages before every request."""
+def retells_another(name):
+    """Whether a scenario is another one again, with more tool calls or with another section."""
+    is_one_for_each_section = name.startswith("resume_with_new_") or name.endswith(
+        "_changed_and_removed"
+    )
+    is_kept = "permissions" in name or "collaboration_mode" in name
+    return name == "thirty_tool_calls_one_copy" or (is_one_for_each_section and not is_kept)
+
+
+# For the tests that play the suite against many harnesses.
+DISTINCT_SCENARIOS = [story for name, story in SCENARIOS.items() if not retells_another(name)]
+
+
+class KeepsMessages(MessageList):
+    """The baseline is read from the messages before every request."""
 
     def __init__(self, folder):
-        self.messages, self.before_turns = [], []
+        super().__init__()
 
     def run_turn(self, turn):
-        self.before_turns = [*self.before_turns, self.messages]
-        self.add(user(turn.text))
+        self.begin_turn(user(turn.text))
         while True:
             self.add(*self.updates(turn.context))
             [reply] = self.ask(turn)
@@ -42,15 +54,6 @@ class KeepsMessages:
     def run_tool(self, turn, call_id):
         self.add(output(call_id, turn.run_tool()))
 
-    def add(self, *items):
-        self.messages = [*self.messages, *items]
-
-    def updates(self, context):
-        return build_settings_update_items(TurnContextItem.from_history(self.messages), context)
-
-    def replace_history(self, messages):
-        self.messages = messages
-
     def compact(self, summary):
         self.replace_history([user(summary)])
 
@@ -59,47 +62,25 @@ class KeepsMessages:
         calls = {item["call_id"] for item in edited if item["type"] == "function_call"}
         self.replace_history([i for i in edited if "call_id" not in i or i["call_id"] in calls])
 
-    def rollback(self, turns):
-        self.replace_history(self.before_turns[-turns])
-        self.before_turns = self.before_turns[:-turns]
-
     def fork(self):
         return copy(self)
 
     def resume(self):
-        self.messages = json.loads(json.dumps(self.messages))
+        super().resume()
         if self.messages and self.messages[-1]["type"] == "function_call":
             self.add(output(self.messages[-1]["call_id"], "aborted"))
 
 
-class KeepsBaseline(KeepsMessages):
-    """Mode 1: the baseline is kept beside the messages."""
+class OnlyClearsItsBaseline(WithBaseline, KeepsMessages):
+    """The baseline is kept beside the messages. After a rewrite it restates even what survived."""
 
-    baseline = TurnContextItem()
 
-    def add(self, *items):
-        super().add(*items)
-        self.baseline = self.baseline.observe(items)
-
-    def updates(self, context):
-        items = build_settings_update_items(self.baseline, context)
-        self.baseline = self.baseline.advance(context)
-        return items
+class KeepsBaseline(OnlyClearsItsBaseline):
+    """After a rewrite, the baseline learns what survived."""
 
     def replace_history(self, messages):
         super().replace_history(messages)
-        self.baseline = self.baseline.cleared().observe(messages)
-
-    def resume(self):
-        super().resume()
-        self.baseline = TurnContextItem.from_json(self.baseline.to_json())
-
-
-class OnlyClearsItsBaseline(KeepsBaseline):
-    """Mode 1 at its simplest: after a rewrite it restates even what survived."""
-
-    def replace_history(self, messages):
-        self.messages, self.baseline = messages, self.baseline.cleared()
+        self.baseline = self.baseline.observe(messages)
 
 
 class Retries(KeepsMessages):
@@ -142,20 +123,22 @@ class OwnWords(KeepsMessages):
 
     def updates(self, context):
         said = "".join(
-            m["content"][0]["text"]
-            for m in self.messages[self.window_start() :]
-            if m.get("role") == "developer"
+            message["content"][0]["text"]
+            for message in self.messages[self.window_start() :]
+            if message.get("role") == "developer"
         )
         news = []
         for section in sorted(self.sections):
             value = getattr(context, section)
             sentence = self.sentence(section, value)
-            at = said.rfind(sentence.split(":")[0])
-            if (at >= 0 or value or self.window_start()) and not said[at:].startswith(sentence):
+            last_said_at = said.rfind(sentence.split(":")[0])
+            goes_without_saying = last_said_at < 0 and not value and not self.window_start()
+            if not goes_without_saying and not said[last_said_at:].startswith(sentence):
                 news.append(sentence)
         return [developer(" ".join(news))] if news else []
 
     def window_start(self):
+        """The index of the provider's last compaction, before which the model sees nothing."""
         return max((i for i, m in enumerate(self.messages) if m["type"] == "compaction"), default=0)
 
 
@@ -221,7 +204,9 @@ class PursuesGoals(KeepsMessages):
 
     supports = {"always_state", "summariser"}
     lacks = {"rewrite"}
-    goal, contexts, goals_before = None, (), ()
+    goal = None
+    contexts = ()
+    goals_before = ()
 
     def run_turn(self, turn):
         self.contexts += (turn.context,)
@@ -248,7 +233,8 @@ class PursuesGoals(KeepsMessages):
 
     def inject(self, fragment):
         self.add(fragment.to_item())
-        self.goal = fragment if fragment.source == "goal" else self.goal
+        if fragment.source == "goal":
+            self.goal = fragment
 
     def release(self, source):
         if self.goal and not isinstance(self.goal, Ending):
@@ -256,12 +242,14 @@ class PursuesGoals(KeepsMessages):
 
     def compact(self, summary):
         super().compact(summary(self.messages) if callable(summary) else summary)
-        self.add(*[self.goal.to_item()] if self.goal else [])
+        if self.goal:
+            self.add(self.goal.to_item())
 
     def rollback(self, turns):
         super().rollback(turns)
         self.goal = self.goals_before[-turns]
-        self.contexts, self.goals_before = self.contexts[:-turns], self.goals_before[:-turns]
+        self.contexts = self.contexts[:-turns]
+        self.goals_before = self.goals_before[:-turns]
 
     def context_at(self, turn):
         return self.contexts[turn - 1]

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 
 from tests.testing import harnesses
+from tests.testing.harnesses import DISTINCT_SCENARIOS
 from turncontext.session import MemoryStore
 from turncontext.testing import SCENARIOS, SessionHarness, explore, random_scenarios, run_suite
 
@@ -14,13 +15,12 @@ LOOPS = [
     harnesses.KeepsMessages,
     harnesses.KeepsBaseline,
     harnesses.OnlyClearsItsBaseline,
-    harnesses.Retries,
-    harnesses.DropsAFailedRequest,
-    harnesses.DropsAFailedTurn,
     harnesses.SendsSystemMessages,
     harnesses.QuotesTheUser,
     harnesses.RestatesEverything,
 ]
+# These differ from `KeepsMessages` only in a turn that fails.
+RECOVERING_LOOPS = [harnesses.Retries, harnesses.DropsAFailedRequest, harnesses.DropsAFailedTurn]
 PARTIAL_LOOPS = [
     harnesses.PursuesGoals,
     harnesses.OwnWords,
@@ -33,13 +33,14 @@ def test_a_session_in_a_file(turncontext_scenario):
     turncontext_scenario.run(SessionHarness)
 
 
-def test_a_session_in_memory(turncontext_scenario):
-    turncontext_scenario.run(partial(SessionHarness, store=MemoryStore()))
+def test_a_session_in_memory():
+    report = run_suite(partial(SessionHarness, store=MemoryStore()), DISTINCT_SCENARIOS)
+    assert len(report.passed) == len(DISTINCT_SCENARIOS), report
 
 
 @pytest.mark.parametrize("loop", LOOPS)
 def test_a_hand_rolled_loop(loop):
-    report = run_suite(loop)
+    report = run_suite(loop, DISTINCT_SCENARIOS)
     assert report, report
     lacking = {reason.removeprefix("the harness lacks ") for reason in report.skipped.values()}
     assert lacking == {
@@ -48,9 +49,16 @@ def test_a_hand_rolled_loop(loop):
     }
 
 
+@pytest.mark.parametrize("loop", RECOVERING_LOOPS)
+def test_each_way_to_recover_from_a_failed_turn(loop):
+    failing = [story for name, story in SCENARIOS.items() if "fail" in name or "crash" in name]
+    report = run_suite(loop, failing)
+    assert report, report
+
+
 @pytest.mark.parametrize("loop", PARTIAL_LOOPS)
 def test_a_loop_is_judged_only_by_what_it_takes_on(loop):
-    report = run_suite(loop)
+    report = run_suite(loop, DISTINCT_SCENARIOS)
     assert report, report
     assert {"change_keeps_the_prefix", "compaction_keeps_plan_mode"} <= {*report.passed}
 
@@ -78,7 +86,7 @@ def test_a_method_may_return_any_awaitable():
     assert len(SCENARIOS["change_keeps_the_prefix"].run(InATask).requests) == 3
 
 
-@pytest.mark.parametrize("harness", [SessionHarness, *LOOPS, *PARTIAL_LOOPS])
+@pytest.mark.parametrize("harness", [SessionHarness, *LOOPS, *RECOVERING_LOOPS, *PARTIAL_LOOPS])
 def test_the_explorer_finds_nothing(harness):
     assert explore(harness, runs=30) == 30
 

@@ -15,7 +15,7 @@ from tests.testing.dialect_loop import (
 from tests.testing.harnesses import KeepsMessages
 from turncontext import InvalidValue, Model
 from turncontext.codex import audit
-from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini, Responses
+from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini
 from turncontext.testing import SCENARIOS, Scenario, SessionHarness, explore, run_suite
 from turncontext.testing.edits import merge_messages
 
@@ -32,10 +32,11 @@ class Audited(SessionHarness):
 
 @each_dialect
 def test_a_session_passes_and_leaves_clean_logs(dialect):
-    report = run_suite(partial(Audited, dialect=dialect))
+    report = run_suite(partial(Audited, dialect=dialect), share_of(SCENARIOS.values(), dialect))
     assert report, report
-    never_compacts = isinstance(dialect, ChatCompletions | Gemini)
-    assert list(report.skipped) == ["provider_compaction_item"] * never_compacts
+    if isinstance(dialect, ChatCompletions | Gemini):  # whose providers never compact
+        report.skipped.pop("provider_compaction_item", None)
+    assert not report.skipped
 
 
 @each_dialect
@@ -48,21 +49,20 @@ def test_a_loop_on_a_bare_list_passes(dialect):
 @pytest.mark.parametrize("harness", [SessionHarness, DialectLoop])
 def test_the_explorer_finds_nothing(harness, dialect):
     runs = 60 if FULL_MATRIX else 6
-    assert (
-        explore(partial(harness, dialect=dialect), runs=runs, seed=DIALECTS.index(dialect)) == runs
-    )
+    seed = DIALECTS.index(dialect)
+    assert explore(partial(harness, dialect=dialect), runs=runs, seed=seed) == runs
 
 
 def test_two_batches_that_a_store_merged_are_not_out_of_order():
     failed = Scenario().turn().model_error().change(model=Model("other"))
-    assert (
-        failed.rewrite(merge_messages).turn().run(partial(DialectLoop, dialect=Gemini())).requests
-    )
+    story = failed.rewrite(merge_messages).turn()
+    assert story.run(partial(DialectLoop, dialect=Gemini())).requests
 
 
 class SessionGivenResultsTogether(SessionHarness):
     def run_turn(self, turn):
-        session, shapes = self.session, SHAPES[type(self.dialect)]
+        session = self.session
+        shapes = SHAPES[type(self.dialect)]
         session.start_turn(turn.context, turn.text)
         while True:
             session.record(reply := turn.respond(session.prompt(turn.context), parallel=True))
@@ -102,10 +102,11 @@ def test_a_harness_that_names_no_dialect_is_asked_for_one(dialect):
 
 
 @pytest.mark.parametrize(
-    "own", ["postgresql", Responses(), AnthropicMessages(), Gemini()], ids=repr
+    ("dialect", "words"),
+    [("postgresql", "Mislabelled.dialect"), (Gemini(), r"needs dialect=Responses\(\)")],
+    ids=repr,
 )
-def test_a_harness_may_have_a_dialect_for_its_own_use(own):
-    names = ["provider_compaction_item", "output_without_its_call", "change_during_a_tool_call"]
-    harness = type("Converting", (KeepsMessages,), {"dialect": own})
-    report = run_suite(harness, [*map(SCENARIOS.get, names), *PARALLEL])
-    assert (report.passed, report.failed) == (names, {})
+def test_a_dialect_that_is_not_that_of_the_requests_is_refused(dialect, words):
+    harness = type("Mislabelled", (KeepsMessages,), {"dialect": dialect})
+    with pytest.raises(InvalidValue, match=words):
+        Scenario().turn().tool_call().run(harness)

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.testing import faulty
-from tests.testing.harnesses import KeepsMessages, OnlyClearsItsBaseline
+from tests.testing.harnesses import DISTINCT_SCENARIOS, KeepsMessages, OnlyClearsItsBaseline
 from turncontext import InvalidValue
 from turncontext.testing import (
     SCENARIOS,
@@ -25,7 +25,7 @@ def found_by_explorer(harness, **options):
 
 @pytest.mark.parametrize("harness", faulty.FAULTY)
 def test_the_named_scenarios_catch_it(harness):
-    report = run_suite(harness)
+    report = run_suite(harness, DISTINCT_SCENARIOS)
     assert not report
     assert {error.promise for error in report.failed.values()} == {harness.breaks}
 

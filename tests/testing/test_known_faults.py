@@ -1,13 +1,10 @@
 """Faults that real harnesses have had, and the scenarios that would catch each of them."""
 
 import warnings
-from functools import partial
 from pathlib import Path
 
-import pytest
-
 from turncontext import read_project_instructions
-from turncontext.session import LogDamageWarning, MemoryStore
+from turncontext.session import LogDamageWarning
 from turncontext.testing import SCENARIOS, Scenario, SessionHarness, run_suite
 
 CODEX_FAULTS = {
@@ -68,12 +65,10 @@ REPORTS = {
 KNOWN = CODEX_FAULTS | REPORTS
 
 
-@pytest.mark.parametrize("store", [None, MemoryStore()], ids=["file", "memory"])
-@pytest.mark.parametrize("fault", KNOWN)
-def test_a_session_does_not_have_it(fault, store):
-    names = KNOWN[fault].split()
-    report = run_suite(partial(SessionHarness, store=store), map(SCENARIOS.get, names))
-    assert report.passed == names, report
+def test_each_known_fault_has_its_scenarios_in_the_suite():
+    """`test_conformance.py` plays them."""
+    named = {name for names in KNOWN.values() for name in names.split()}
+    assert named <= SCENARIOS.keys()
 
 
 class TearsItsLog(SessionHarness):

@@ -38,6 +38,7 @@ def test_a_failure_reads_well_in_pytest(tmp_path):
     assert "sandbox: told 'read-only', wanted 'workspace-write'" in output
     assert "scenario = (" in output
     assert "runner.py" not in output
+    assert "steps.py" not in output
 
 
 def test_an_unrelated_run_loads_nothing_but_the_plugin(tmp_path):
@@ -45,7 +46,6 @@ def test_an_unrelated_run_loads_nothing_but_the_plugin(tmp_path):
         "import sys\n"
         "def test_other():\n"
         "    ours = {name for name in sys.modules if name.startswith('turncontext')}\n"
-        "    ours.discard('turncontext.lazy')\n"
         "    assert ours == {'turncontext', 'turncontext.testing', 'turncontext.testing.plugin'}\n"
     )
     assert "1 passed" in pytest_in(tmp_path).stdout
@@ -57,7 +57,7 @@ import sys
 sys.modules.update(pytest=None, _pytest=None, hypothesis=None)
 from turncontext import Permissions, TurnContext
 from turncontext.testing import *
-print(str(run_suite(SessionHarness)))
+print(str(run_suite(SessionHarness, [*SCENARIOS.values()][:3])))
 for attempt in (
     lambda: assert_current([], TurnContext(permissions=Permissions())),
     lambda: assert_append_only([{"a": 1}], []),
@@ -72,7 +72,7 @@ for attempt in (
         print(getattr(error, "promise", error))
 """
     assert python(tmp_path, "-O", "-c", script).stdout.splitlines() == [
-        f"{len(SCENARIOS)} passed, 0 failed, 0 skipped",
+        "3 passed, 0 failed, 0 skipped",
         "P1",
         "P3",
         "pairs",

@@ -8,7 +8,7 @@ import pytest
 from tests.items import user
 from tests.samples import FIRST
 from tests.testing.faulty import BaselineNotRewound, OwnWordsNeverEndsPlanMode
-from tests.testing.harnesses import KeepsMessages, OwnWords, Retries
+from tests.testing.harnesses import DISTINCT_SCENARIOS, KeepsMessages, OwnWords, Retries
 from turncontext import CollaborationMode, InvalidValue, Permissions, TurnContext
 from turncontext.testing import SCENARIOS, BrokenPromise, Scenario, Unsupported, run_suite
 
@@ -161,7 +161,7 @@ class Minimal:
 
 
 def test_what_a_harness_lacks_is_skipped_and_named():
-    report = run_suite(Minimal)
+    report = run_suite(Minimal, DISTINCT_SCENARIOS)
     assert report, report
     assert report.skipped["rollback_across_compaction"] == "the harness lacks compact, rollback"
     assert report.skipped["mid_turn_compaction"] == "the harness lacks mid_turn_compaction"
@@ -172,11 +172,11 @@ def test_what_a_harness_lacks_is_skipped_and_named():
 
 
 def test_a_harness_with_its_own_words_and_two_sections():
-    report = run_suite(OwnWords)
+    report = run_suite(OwnWords, [SCENARIOS["new_date"], SCENARIOS["compaction_keeps_plan_mode"]])
     assert report, report
     assert report.skipped["new_date"] == "the harness lacks environment"
     assert "compaction_keeps_plan_mode" in report.passed
-    failures = str(run_suite(OwnWordsNeverEndsPlanMode))
+    failures = str(run_suite(OwnWordsNeverEndsPlanMode, [SCENARIOS["fork_out_of_plan"]]))
     assert "FAILED fork_out_of_plan\n    BrokenPromise: P1: collaboration_mode is stale" in failures
 
 
