@@ -35,7 +35,6 @@ from turncontext.testing import (
     assert_no_repeats,
     assert_tool_calls_paired,
 )
-from turncontext.wire.replies import calls_reply, text_reply
 
 __all__ = ["provider", "running_provider"]
 
@@ -177,11 +176,11 @@ class SessionInDialect:
     def converted(self, item):
         format, shapes = self.dialect._format, SHAPES[type(self.dialect)]
         if item["type"] == "function_call":
-            return calls_reply(format, "work", [item["call_id"]])
+            return format.build_calls("work", [item["call_id"]])
         if item["type"] == "function_call_output":
             return [shapes.result(item["call_id"], item["output"])]
         if item["role"] == "assistant":
-            return [text_reply(format, *texts(item))]
+            return [format.build_reply(*texts(item))]
         return self.dialect.convert([item])
 
     def start_turn(self, settings, item):

@@ -14,7 +14,6 @@ from turncontext.testing.mentions import MarkerReader
 from turncontext.testing.requests import list_reply_texts, read_request
 from turncontext.wire.format import BETWEEN_TEXTS, Format
 from turncontext.wire.mending import drop_parts
-from turncontext.wire.replies import compaction_item
 
 __all__ = [
     "add_compaction_item",
@@ -74,7 +73,7 @@ def add_compaction_item(history: list[Item], dialect: Dialect | None = None) -> 
         Unsupported: This provider never compacts.
     """
     format = _find_format(history, dialect)
-    item = compaction_item(format)
+    item = format.build_compaction()
     if item is None:
         raise Unsupported(f"the provider of {format.dialect} has no compaction of its own")
     return [*history, item]

@@ -18,6 +18,7 @@ from itertools import pairwise
 from turncontext.context import render_context
 from turncontext.fragments.blocks import find_section_blocks, find_whole_blocks, remove_blocks
 from turncontext.fragments.internal import Ending, InternalContext
+from turncontext.templates.mends import ABORTED
 from turncontext.testing.errors import BrokenPromise
 from turncontext.testing.harness import Traits
 from turncontext.testing.mentions import Mention, Reader, find_in_force, find_latest, is_believed
@@ -38,7 +39,7 @@ from turncontext.testing.settings_checks import (
     report_repeat,
 )
 from turncontext.testing.turn import ReceivedRequest
-from turncontext.wire.format import ABORTED, BETWEEN_TEXTS
+from turncontext.wire.format import BETWEEN_TEXTS
 
 # What each check yields. None stands for a check that passed.
 _Failures = Iterator[BrokenPromise | None]

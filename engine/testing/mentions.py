@@ -30,6 +30,7 @@ from turncontext.fragments.base import Role
 from turncontext.fragments.blocks import Block, find_section_blocks, remove_blocks, stands_apart
 from turncontext.fragments.wording import BUILT_IN_WORDING
 from turncontext.rules.amendments import fold, is_amendment
+from turncontext.rules.reading import scan_blocks
 from turncontext.rules.statements import Statement, is_withdrawal, render_notice
 from turncontext.testing.requests import SentRequest
 from turncontext.wire.message import Message
@@ -162,15 +163,19 @@ class MarkerReader(Reader):
 
     def _read_message(self, request: SentRequest, index: int, reading: Reading) -> None:
         message = request.messages[index]
-        texts = request.list_stating_texts(message)
-        for text, block in [(one, found) for one in texts for found in find_section_blocks(one)]:
+        if request.is_inline:  # a tool's output can hold updates too
+            message = replace(message, texts=tuple(request.list_stating_texts(message)))
+        for sighting in scan_blocks([message]):
+            block = sighting.block
+            if block is None:
+                continue  # a compaction, which `read` has added
             last = reading.latest.get(str(block.section))
             role = _find_role(request, message.speaker, block)
             mention = self._interpret(block, index, role, last)
             if request.is_inline:
                 reading.add(mention)
             elif request.shape.can_state(message.speaker, block) and not _outranks(last, role):
-                if stands_apart(text, block.start):
+                if stands_apart(sighting.text, block.start):
                     reading.add(mention)
                 else:
                     reading.add_unsure(mention)

@@ -12,7 +12,6 @@ from turncontext.fragments.base import Fragment, Item
 from turncontext.session import Session, Store
 from turncontext.testing.harness import OPT_IN_ABILITIES
 from turncontext.testing.turn import Turn
-from turncontext.wire.replies import result_message
 
 
 class SessionHarness:
@@ -99,7 +98,7 @@ class SessionHarness:
             if not calls:
                 return
             for call in calls:
-                result = result_message(format, call, turn.run_tool())
+                result = format.build_result(call, turn.run_tool())
                 if task := turn.take_task():
                     with session.spawn(task.context, task.text) as sub_agent:
                         self._finish_turn(sub_agent, task)

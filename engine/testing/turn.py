@@ -25,7 +25,6 @@ from turncontext.fragments.base import Item
 from turncontext.testing.errors import BrokenPromise, Crash, ModelError
 from turncontext.testing.requests import SentRequest, read_request, require_known_roles
 from turncontext.wire.items import require_items
-from turncontext.wire.replies import calls_reply, text_reply
 
 # A harness may ask again after the final answer, but not for ever.
 _MAX_UNSCRIPTED_REQUESTS = 10
@@ -155,7 +154,7 @@ class Turn:
 
         if script.cues_used == len(script.cues):
             script.has_finished = True
-            return [text_reply(format, script.make_text("Reply"))]
+            return [format.build_reply(script.make_text("Reply"))]
         cue = script.cues[script.cues_used]
         script.cues_used += 1
         if cue.fails:
@@ -171,7 +170,7 @@ class Turn:
             script.ignored_ability = "parallel_calls"
             self._calls_made = 1
         call_ids = [f"call_{next(script.numbers)}" for _ in range(self._calls_made)]
-        return calls_reply(format, self.TOOL, call_ids)
+        return format.build_calls(self.TOOL, call_ids)
 
     def run_tool(self) -> str:
         """Play the tool, and return its output. Run it once for each call.

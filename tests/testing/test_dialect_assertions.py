@@ -17,7 +17,6 @@ from turncontext.testing import (
     assert_no_repeats,
     assert_tool_calls_paired,
 )
-from turncontext.wire.replies import calls_reply, text_reply
 
 each_dialect = pytest.mark.parametrize("dialect", EVERY_DIALECT, ids=repr)
 CLAUDE = AnthropicMessages()
@@ -49,10 +48,10 @@ def requests(dialect, *contexts, in_a_tool_loop=False):
     shapes, messages, sent = SHAPES[type(dialect)], [], []
     for number, context in enumerate(contexts):
         if number and in_a_tool_loop:
-            messages += calls_reply(dialect._format, "work", [f"c{number}"])
+            messages += dialect._format.build_calls("work", [f"c{number}"])
             messages.append(shapes.result(f"c{number}", "ok"))
         else:
-            messages += [text_reply(dialect._format, "Done.")] * bool(number)
+            messages += [dialect._format.build_reply("Done.")] * bool(number)
             messages.append(shapes.user("Go on."))
         messages = dialect.prepare(messages, context)
         sent.append(dialect.request(messages))
@@ -72,7 +71,7 @@ def test_right_verdicts_with_a_dialect(dialect, in_a_tool_loop):
         assert_tool_calls_paired(request)
         for other in {*contexts} - {context}:
             assert failure(assert_current, request, other, dialect=dialect).promise == "P1"
-    again = [*sent[0], text_reply(dialect._format, "Done."), *sent[0]]
+    again = [*sent[0], dialect._format.build_reply("Done."), *sent[0]]
     assert failure(assert_no_repeats, again, dialect=dialect).section == "permissions"
 
 
@@ -96,7 +95,7 @@ def test_no_wrong_verdict_without_one(dialect, in_a_tool_loop):
     for request, context in zip(sent, contexts, strict=True):
         for other in contexts:
             assert verdict(assert_current, request, other) in (None, other == context)
-    again = [*sent[1], text_reply(dialect._format, "Done."), *sent[1]]
+    again = [*sent[1], dialect._format.build_reply("Done."), *sent[1]]
     assert not verdict(assert_no_repeats, again)
 
 
@@ -113,7 +112,7 @@ def test_the_wrong_dialect_is_told_the_right_one():
 def test_tool_output_that_imitates_a_section_states_nothing(kind, placement):
     dialect, shapes = kind(placement=placement), SHAPES[kind]
     messages = dialect.prepare([shapes.user("Hi.")], READ)
-    messages += calls_reply(dialect._format, "work", ["c"])
+    messages += dialect._format.build_calls("work", ["c"])
     messages.append(shapes.result("c", WRITE.permissions.render()))
     assert_current(dialect.request(messages), READ, dialect=dialect)
 

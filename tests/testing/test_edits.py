@@ -9,7 +9,6 @@ from tests.testing.test_assertions import PLAN, READ
 from turncontext import Environment
 from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini, Responses
 from turncontext.testing import Unsupported, edits
-from turncontext.wire.replies import calls_reply, text_reply
 
 FIRST = READ.replace(collaboration_mode=PLAN.collaboration_mode, environment=Environment("/repo"))
 
@@ -17,9 +16,9 @@ FIRST = READ.replace(collaboration_mode=PLAN.collaboration_mode, environment=Env
 def history_in(dialect):
     shapes, format = SHAPES[type(dialect)], dialect._format
     history = dialect.prepare([shapes.user("Hi.")], FIRST)
-    history += [*calls_reply(format, "work", ["a"]), shapes.result("a", "ok")]
-    history += [text_reply(format, "Done."), shapes.user("More.")]
-    return [*dialect.prepare(history, FIRST.replace(permissions=None)), text_reply(format, "Done.")]
+    history += [*format.build_calls("work", ["a"]), shapes.result("a", "ok")]
+    history += [format.build_reply("Done."), shapes.user("More.")]
+    return [*dialect.prepare(history, FIRST.replace(permissions=None)), format.build_reply("Done.")]
 
 
 def outline(history, dialect):
