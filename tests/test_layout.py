@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -19,11 +20,11 @@ MAY_IMPORT = {
     "reports": {*CORE, "session", "reports"},
     "integrations": {*CORE, "integrations"},
     "testing": {*CORE, "session", "testing"},
-    "cli": {*CORE, "session", "reports", "codex", "integrations", "testing", "cli"},
+    "cli": {*CORE, "session", "reports", "integrations", "testing", "cli"},
 }
 # The package's front door and `python -m` name what lies behind them.
 ENTRY_POINTS = {"engine/__init__.py", "engine/__main__.py", "engine/codex.py"}
-CORE_EDGE = {"engine/host.py", "engine/settings_file.py"}
+CORE_EDGE = {"engine/host.py"}
 SOURCES = sorted(
     file.relative_to(ROOT).as_posix()
     for folder in ("engine", "fragments", "templates")
@@ -60,6 +61,23 @@ def test_imports_point_inwards():
         and layer_of_module(module) not in MAY_IMPORT[layer_of_file(source)]
     ]
     assert wrong == []
+
+
+def module_of(source):
+    parts = source.removeprefix("engine/").removesuffix(".py").removesuffix("__init__").split("/")
+    return ".".join(["turncontext", *filter(None, parts)])
+
+
+def test_no_modules_import_each_other():
+    """An import inside a function, or for type checkers only, counts too."""
+    modules = {module_of(source): source for source in SOURCES}
+    graph = {}
+    for module, source in modules.items():
+        # `from package import name` imports the module of that name if there is one.
+        named = (name if name in modules else name.rpartition(".")[0] for name in imports(source))
+        graph[module] = set(named) & modules.keys()
+    order = list(TopologicalSorter(graph).static_order())  # It raises CycleError, with the cycle.
+    assert order.index("turncontext.wire.request") < order.index("turncontext.dialects")
 
 
 def test_the_core_reaches_for_no_file_clock_or_process():

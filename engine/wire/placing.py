@@ -97,6 +97,8 @@ def move_system_turn_last(
     has a system turn that cannot be joined.
 
     It applies when updates travel in the system role, and to runs that were kept while they did.
+    In such a run, user text may since have corrected a system message. Moving that message would
+    give it the last word, so it stays where it is, as user text.
     """
     format = shape.format
     instructions = [message for message in run if _can_join_system_turn(format, message)]
@@ -108,6 +110,8 @@ def move_system_turn_last(
         return [run[0], *move_system_turn_last(shape, run[1:], opens_history=True)]
 
     moved = set(map(id, instructions))
+    if shape.role != "system" and _is_corrected_later(run, instructions):
+        return [_to_user_text(format, one) if id(one) in moved else one for one in run]
     others = [message for message in run if id(message) not in moved]
     fixed_turns = [message for message in others if message.speaker == "system"]
     user_turns = [message for message in others if message.speaker != "system"]
@@ -161,6 +165,23 @@ def _can_join_system_turn(format: Format, message: Message) -> bool:
     if message.speaker != "system" and message.speaker != "developer":
         return False
     return not format.has_options(message.raw) and format.is_only_text(message)
+
+
+def _is_corrected_later(run: Sequence[Message], instructions: Sequence[Message]) -> bool:
+    """Whether user text names a section again that one of `instructions` named before it."""
+    is_instruction = set(map(id, instructions))
+    named: set[str | None] = set()
+    for message in run:
+        sections = {block.section for text in message.texts for block in find_section_blocks(text)}
+        if id(message) in is_instruction:
+            named |= sections
+        elif named & sections:
+            return True
+    return False
+
+
+def _to_user_text(format: Format, message: Message) -> Message:
+    return format.read(format.build_message("user", format.get_parts(message.raw)))
 
 
 def _is_system_prompt(first: Message) -> bool:

@@ -29,6 +29,10 @@ def roles(messages):
     return [message["role"] for message in messages]
 
 
+def role_on_the_wire(dialect):
+    return "inline" if dialect.placement == "inline" else dialect.role
+
+
 def talk(loop, *contexts):
     messages = []
     for context in contexts:
@@ -62,14 +66,16 @@ def test_an_update_waits_for_every_result(loop, provider):
         results = [{"role": "user", "parts": results[0]["parts"] + results[1]["parts"]}]
     messages = loop.dialect.prepare([*messages, *output, *results], WORKING)
     loop.ask(loop.dialect.request(messages))
-    check(provider.requests, [PLANNING, WORKING], loop.dialect.role)
+    check(provider.requests, [PLANNING, WORKING], role_on_the_wire(loop.dialect))
 
 
 def test_extras_keep_their_roles(loop, provider):
     extra = {"note": Section("One.", role="user"), "rule": Section("Two.", own_message=True)}
     context = WORKING.replace(extra=extra)
     talk(loop, context, context, WORKING, WORKING)
-    read = [as_read(request, loop.dialect.role, ["note"]) for request in provider.requests]
+    read = [
+        as_read(request, role_on_the_wire(loop.dialect), ["note"]) for request in provider.requests
+    ]
     for items, wanted in zip(read, [context, context, WORKING, WORKING], strict=True):
         assert_current(items, wanted)
     counts = [len(texts(request)) for request in provider.requests]
@@ -92,7 +98,11 @@ def test_a_failed_anthropic_compaction_hides_nothing():
 
 def test_an_anthropic_system_turn_comes_last_and_alone():
     context = PLANNING.replace(extra={"rule": Section("Two.", own_message=True)})
-    assert roles(WITH_SYSTEM.request(WITH_SYSTEM.prepare([HELLO], context))) == ["user", "user", "system"]
+    assert roles(WITH_SYSTEM.request(WITH_SYSTEM.prepare([HELLO], context))) == [
+        "user",
+        "user",
+        "system",
+    ]
 
 
 def test_the_system_turn_of_a_failed_call_moves_behind_the_next_message():

@@ -88,7 +88,7 @@ def test_the_request_that_compacts_is_true_and_withdraws_what_has_ended(provider
     summaries = iter([None, "We are in plan mode.", None])
     agent = agent_on(model_for("chat", provider.url), Summarise(lambda: next(summaries)))
     talk(agent, PLANNING, WORKING, WORKING)
-    assert "We are in plan mode." in texts(provider.requests[1])[0]
+    assert "We are in plan mode." in "".join(texts(provider.requests[1]))
     assert withdraws_plan_mode(provider.requests[1])
     check(provider.requests[1:], [WORKING, WORKING], "system")
 

@@ -76,7 +76,7 @@ def test_after_a_change_of_role_the_truth_follows_once(w, old, new):
     history = [*w.kind(role=old).prepare([w.user("Go.")], PLAN), w.reply(), w.user("Go.")]
     dialect, session = w.kind(role=new), Session(dialect=w.kind(role=new))
     session.adopt(history, BUILD)
-    for request in (dialect.prepare(history, BUILD), session.prompt()):
+    for request in (dialect.request(dialect.prepare(history, BUILD)), session.prompt()):
         assert is_out_of_plan_mode(w, request)
         assert dialect.prepare(request, BUILD) == request
 
@@ -89,7 +89,14 @@ def test_anthropics_fallback_to_user_text_is_withdrawn_too():
     )
     history = dialect.prepare([*dialect.prepare([hello], BUILD), done], PLAN)
     assert history[-1]["role"] == "user"
-    assert is_out_of_plan_mode(ANTHROPIC, dialect.prepare([*history, done, hello], BUILD))
+    history = dialect.prepare([*history, done, hello], BUILD)
+    assert is_out_of_plan_mode(ANTHROPIC, dialect.request(history))
+
+
+def test_the_system_turn_of_a_failed_call_never_follows_its_correction_in_user_text():
+    failed = AnthropicMessages(role="system").prepare([ANTHROPIC.user("Go.")], PLAN)
+    dialect = AnthropicMessages(role="user")
+    assert is_out_of_plan_mode(ANTHROPIC, dialect.request(dialect.prepare(failed, BUILD)))
 
 
 @every_format
