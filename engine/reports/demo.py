@@ -109,7 +109,7 @@ def _play_turn(
     session.start_turn(context, user)
     # The updates lie between the old history and the user's message, which is last.
     sent = session.prompt()[old_length:-1]
-    session.record(RESPONSES.build_message("assistant", "Done."))
+    session.record(RESPONSES.build_reply("Done."))
     return DemoTurn(
         before=before,
         user=user,

@@ -38,21 +38,11 @@ _FIRST_CONTEXT = TurnContext(extra={"a": Section(_FILLER)})
 _SECOND_CONTEXT = TurnContext(extra={"a": Section(_FILLER), "b": Section(_FILLER)})
 
 _CALL_ID = "call00001"  # Mistral's templates insist on nine letters or digits.
-_LATER_TURN = (CHAT.build_message("assistant", "Hello."), CHAT.build_message("user", "Hi."))
-_TOOL_LOOP = (
-    {
-        "role": "assistant",
-        "content": "",
-        "tool_calls": [
-            {"id": _CALL_ID, "type": "function", "function": {"name": "now", "arguments": "{}"}}
-        ],
-    },
-    {"role": "tool", "tool_call_id": _CALL_ID, "content": "Noon."},
-)
+_TOOL_NAME = "now"
 _TOOL: Item = {
     "type": "function",
     "function": {
-        "name": "now",
+        "name": _TOOL_NAME,
         "description": "The time.",
         "parameters": {"type": "object", "properties": {}},
     },
@@ -106,7 +96,7 @@ def probe_server(client: ChatClient) -> list[Trial]:
     Raises:
         ProbeError: The server cannot be reached, refuses a plain chat, or gives no usable counts.
     """
-    chat = _Chat(has_system_prompt=True, after_greeting=_LATER_TURN)
+    chat = _Chat(has_system_prompt=True, after_greeting=_build_later_turn())
     answer = _send(client, chat)
     if isinstance(answer, Refusal):  # Some templates take no system prompt.
         chat = chat._replace(has_system_prompt=False)
@@ -114,7 +104,7 @@ def probe_server(client: ChatClient) -> list[Trial]:
     chat_tokens = _require_count(answer)
     update_tokens = 2 * _measure_filler(client, chat.has_system_prompt)
 
-    loop = _Chat(chat.has_system_prompt, after_greeting=_TOOL_LOOP, tools=[_TOOL])
+    loop = _Chat(chat.has_system_prompt, after_greeting=_build_tool_loop(), tools=[_TOOL])
     loop_answer = _send(client, loop)
     if isinstance(loop_answer, Refusal):  # Some servers take calls and results, but no tool list.
         loop = loop._replace(tools=())
@@ -140,6 +130,17 @@ def choose_shape(trials: list[Trial]) -> Shape | None:
         if trial.verdict == "carried":
             return trial.shape
     return None
+
+
+def _build_later_turn() -> list[Item]:
+    return [CHAT.build_reply("Hello."), CHAT.build_message("user", "Hi.")]
+
+
+def _build_tool_loop() -> list[Item]:
+    [reply] = CHAT.build_calls(_TOOL_NAME, [_CALL_ID])
+    [call] = CHAT.read(reply).calls
+    # The reply gets an empty text, since a chat template may fail on content that is null.
+    return [CHAT.replace_content(reply, ""), CHAT.build_result(call, "Noon.")]
 
 
 def _measure_filler(client: ChatClient, has_system_prompt: bool) -> int:
