@@ -121,7 +121,7 @@ def test_audit_exit_status_and_json(run, tmp_path):
 
 @pytest.mark.parametrize("in_workers", [False, True])
 def test_audit_of_a_folder(run, tmp_path, monkeypatch, in_workers):
-    monkeypatch.setattr(folders, "_WORTH_WORKERS", 0 if in_workers else 10**9)
+    monkeypatch.setattr(folders, "_LEAST_BYTES_FOR_WORKERS", 0 if in_workers else 10**9)
     both = sound().save(tmp_path, "a/both.jsonl")
     (tmp_path / "a/both.jsonl.zst").write_bytes(r.compress(both.read_bytes()))
     (tmp_path / "a/stuck.jsonl.zst").write_bytes(r.compress(STUCK.read_bytes()))
