@@ -9,7 +9,7 @@ markers is:
     amendment        <amended/>, and then only what changed (see `amendments`)
 
 This module makes the texts, and `updates` decides which one to send. Equal values in equal wording
-always give the same bytes, so the rules compare texts and never values.
+give the same bytes, so it is the text, and not the value, that decides whether a section changed.
 """
 
 from collections.abc import Callable, Mapping
@@ -39,8 +39,11 @@ from turncontext.rules.amendments import Form, choose_form, lists, write_amendme
 ResultT = TypeVar("ResultT")
 
 # Equal values of these classes always render alike, so their statements can be cached. That is not
-# so for a user's class, which may be mutable, nor for a `State`, in which 1 equals 1.0 and True.
+# so for a user's class, which may be mutable, nor for a `State`, where Python takes 1 for True.
 _CACHEABLE_CLASSES = frozenset({*SECTIONS.values(), Section})
+
+# The length of a packed value is a quick measure of the memory that caching it keeps alive.
+_pack = msgspec.msgpack.Encoder().encode
 
 
 class Statement(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -129,7 +132,7 @@ def render_section(
     if type(fragment) not in _CACHEABLE_CLASSES:
         return _render_section(section, fragment, wording, amend)
     try:
-        size = len(msgspec.msgpack.encode(fragment)) + measure_overrides(wording)
+        size = len(_pack(fragment)) + measure_overrides(wording)
     except UnicodeEncodeError:  # leave it to the rendering to name the fault
         return _render_section(section, fragment, wording, amend)
     return _SECTION_CACHE.select(size)(section, fragment, wording, amend)

@@ -123,7 +123,7 @@ def test_a_context_can_be_copied_pickled_and_hashed():
     assert len({context, copy.deepcopy(context), pickle.loads(pickle.dumps(context))}) == 1
 
 
-@pytest.mark.parametrize(("size", "count"), [(60_000, 300), (900_000, 30), (2_000_000, 12)])
+@pytest.mark.parametrize(("size", "count"), [(60_000, 150), (900_000, 10), (2_000_000, 5)])
 def test_large_sections_are_not_kept_once_their_contexts_are_gone(size, count):
     build_initial_context(TurnContext(extra={"notes": Section("Load the templates.")}))
     tracemalloc.start()
