@@ -39,7 +39,7 @@ def test_amendments_heal_whatever_is_lost(provider, kind, placement):
     world = amended(chat)
     assert count(chat.say(world.context()), "<amended/>") == 6
     items = chat.items
-    second, third = (at for at, item in enumerate(items) if at and "Hello." in str(item))
+    _, second, third = (at for at, item in enumerate(items) if "Hello." in str(item))
     for chat.items in (items[second:], items[third:], items[:second] + items[third:]):
         world.assert_believed(chat.say(world.context()).body)
         world.assert_believed(chat.say(edited(world, len(provider.requests))).body)

@@ -171,7 +171,7 @@ def test_a_store_that_joins_parts_and_merges_messages(provider, kind, shape):
     changed = chat.say(ELSEWHERE)
     assert_works_elsewhere(changed)
     assert "<withdrawn/>" in last_said(changed)["collaboration_mode"]
-    if kind is not PydanticAIChat:  # whose updates would lose their tags again
+    if kind is LangChainChat:  # the others' updates would be merged with the user's words again
         chat.join_parts()
     assert count_blocks(chat.say(ELSEWHERE)) == count_blocks(changed)
 

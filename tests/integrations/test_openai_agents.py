@@ -1,16 +1,22 @@
 import asyncio
+import json
 from dataclasses import replace
 
+import openai
 import pytest
 from agents import (
     Agent,
     AgentHooks,
+    GuardrailFunctionOutput,
+    InputGuardrail,
+    InputGuardrailTripwireTriggered,
     ModelRetrySettings,
     ModelSettings,
     MultiProvider,
     OpenAIConversationsSession,
     OpenAIResponsesCompactionSession,
     RunHooks,
+    Runner,
     RunState,
     SessionSettings,
     SQLiteSession,
@@ -44,7 +50,7 @@ from tests.integrations.stories import (
     unavailable,
     withdraws_plan_mode,
 )
-from turncontext import Environment, InvalidValue, Section, TurnContext
+from turncontext import DeveloperInstructions, Environment, InvalidValue, Section, TurnContext
 from turncontext.integrations.openai_agents import TurnContextRunner
 from turncontext.testing import assert_current
 
@@ -174,9 +180,10 @@ def test_resuming_after_an_approval(provider, run, agent, session, stored):
     check(provider.requests[2:], [WORKING] * 3)
 
 
-@pytest.mark.parametrize("placement", ["before", "after", "inline"])
-def test_automatic_compaction_still_happens(provider, run, agent, session, caplog, placement):
-    runner = TurnContextRunner(lambda call: call.context, placement=placement)
+@pytest.mark.parametrize("shape", [{}, {"placement": "after"}, {"role": "user"}], ids=str)
+def test_automatic_compaction_still_happens(provider, run, agent, session, caplog, shape):
+    runner = TurnContextRunner(lambda call: call.context, **shape)
+    store = session
     session = compacting(session, provider, lambda state: len(state["session_items"]) > 8)
     provider.script += [Reply(), call("work")]
     for context in (PLANNING, WORKING, WORKING):
@@ -184,13 +191,13 @@ def test_automatic_compaction_still_happens(provider, run, agent, session, caplo
     assert any(item["type"] == "compaction" for item in provider.requests[-1].items)
     assert "Done." not in texts(provider.requests[-1])
     assert "Skipped" not in caplog.text
-    role = "inline" if placement == "inline" else "developer"
+    assert "Done." not in str(asyncio.run(store.get_items())[:-1])
+    role = shape.get("role", "developer")
     check(provider.requests, [PLANNING, WORKING, WORKING, WORKING], role, appends=False)
 
 
-@pytest.mark.parametrize("placement", ["before", "after", "inline"])
-def test_always_state_after_a_compaction_between_runs(provider, run, agent, session, placement):
-    runner = TurnContextRunner(lambda call: call.context, placement=placement)
+def test_always_state_after_a_compaction_between_runs(provider, run, agent, session):
+    runner = BY_RUN
     session = compacting(session, provider, lambda state: len(provider.requests) == 1)
     run(runner, agent, session=session, context=PLANNING)
     for _ in range(2):
@@ -200,18 +207,16 @@ def test_always_state_after_a_compaction_between_runs(provider, run, agent, sess
         assert ("<collaboration_mode>" in earlier, later.count("<withdrawn/>")) == (False, 1)
 
 
-@pytest.mark.parametrize("shape", [{}, {"role": "user"}, {"placement": "inline"}], ids=str)
-def test_updates_are_no_turns_of_a_session(provider, run, agent, shape):
-    runner = TurnContextRunner(lambda call: call.context, **shape)
+def test_a_branch_of_a_session(provider, run, agent):
     session = AdvancedSQLiteSession(session_id="1", create_tables=True)
     for text, context in (("One.", PLANNING), ("Two.", WORKING)):
-        run(runner, agent, text, session=session, context=context)
-    turns = asyncio.run(session.get_conversation_turns())
-    assert [turn["content"] for turn in turns] == ["One.", "Two."]
-    asyncio.run(session.create_branch_from_turn(2))
-    run(runner, agent, "Again.", session=session, context=PLANNING)
+        run(BY_RUN, agent, text, session=session, context=context)
+    (turn,) = asyncio.run(session.find_turns_by_content("Two."))
+    asyncio.run(session.create_branch_from_turn(turn["turn"]))
+    run(BY_RUN, agent, "Again.", session=session, context=PLANNING)
     session.close()
-    assert "supersedes" not in str(provider.requests[-1].items)
+    assert "Two." not in texts(provider.requests[-1])
+    check(provider.requests[::2], [PLANNING] * 2)
 
 
 @pytest.mark.parametrize("stored", [True, False], ids=["session", "no session"])
@@ -263,12 +268,19 @@ def test_the_providers_own_compaction(provider, run, agent, session):
     check(provider.requests, [PLANNING] * 3)
 
 
-def test_a_session_limit(provider, run, agent, session):
-    config = replace(NO_TRACING, session_settings=SessionSettings(limit=3))
+@pytest.mark.parametrize("limited", ["run", "wrapped store"])
+def test_a_session_limit_counts_no_updates(provider, run, agent, session, limited):
+    config = NO_TRACING
+    if limited == "run":
+        config = replace(config, session_settings=SessionSettings(limit=4))
+    else:
+        session.session_settings = SessionSettings(limit=4)
+        session = compacting(session, provider, lambda state: False)
     contexts = [PLANNING, PLANNING, PLANNING, WORKING, WORKING, WORKING]
     for context in contexts:
         run(BY_RUN, agent, session=session, context=context, run_config=config)
     check(provider.requests, contexts, appends=False)
+    assert [texts(request).count("Hello.") for request in provider.requests] == [1, 2, 3, 3, 3, 3]
 
 
 def test_the_users_own_filter_and_hooks_still_run(provider, run, agent, session):
@@ -379,3 +391,220 @@ def test_the_sdk_still_explains_bad_options(run, agent):
     config = replace(NO_TRACING, call_model_input_filter=lambda data: [])
     with pytest.raises(UserError, match="must return a ModelInputData"):
         run(BY_RUN, agent, context=PLANNING, run_config=config)
+
+
+def without_ids(items):
+    """Return items without the ids that the server numbers anew for each run."""
+    return [{key: item[key] for key in item if key not in ("id", "call_id")} for item in items]
+
+
+@pytest.mark.parametrize("placement", ["before", "after", "inline"])
+@pytest.mark.parametrize("stored", [True, False], ids=["session", "no session"])
+def test_guardrails_and_filters_see_what_they_see_under_runner(
+    provider, run, agent, stored, placement
+):
+    def observe(runner):
+        seen = {"first": [], "second": [], "run": [], "filter": []}
+
+        def build_guardrail(name):
+            def record(context, agent, items):
+                seen[name].append(without_ids(items))
+                return GuardrailFunctionOutput(None, False)
+
+            return InputGuardrail(record)
+
+        def keep_all(data):
+            seen["filter"].append(without_ids(data.model_data.input))
+            return data.model_data
+
+        worker = agent.clone(input_guardrails=[build_guardrail("second")])
+        planner = agent.clone(
+            name="planner", handoffs=[worker], input_guardrails=[build_guardrail("first")]
+        )
+        config = replace(
+            NO_TRACING,
+            run_handoff_input_guardrails=True,
+            input_guardrails=[build_guardrail("run")],
+            call_model_input_filter=keep_all,
+        )
+        session = SQLiteSession("1")
+        history = []
+        for words in ("One.", Environment("/typed", "sh").render()):
+            provider.script += [call("transfer_to_worker"), Reply()]
+            history.append({"role": "user", "content": words})
+            options = {"session": session if stored else None, "run_config": config}
+            result = run(runner, planner, history, **options)
+            history = [] if stored else result.to_input_list()
+        session.close()
+        assert result.last_agent is worker
+        assert result.input_guardrail_results[-1].guardrail is worker.input_guardrails[0]
+        return seen
+
+    def by_agent(call):
+        if call.agent.name == "planner":
+            return PLANNING
+        return WORKING.replace(environment=Environment("/srv", "sh"))
+
+    assert observe(TurnContextRunner(by_agent, placement=placement)) == observe(Runner)
+
+
+@pytest.mark.parametrize("has_config", [False, True])
+def test_a_guardrail_after_a_handoff_inside_an_agent_tool(provider, run, agent, has_config):
+    seen = []
+
+    def record(context, agent, items):
+        seen.extend(item["content"] for item in items if "role" in item)
+        return GuardrailFunctionOutput(None, False)
+
+    config = replace(NO_TRACING, run_handoff_input_guardrails=True)
+    inner = agent.clone(
+        name="inner", handoffs=[agent.clone(input_guardrails=[InputGuardrail(record)])]
+    )
+    own_config = BY_AGENT.run_config(config) if has_config else None
+    planner = agent.clone(name="planner", tools=[inner.as_tool("ask", "", run_config=own_config)])
+    provider.script += [Reply(calls=("ask",), arguments='{"input": "Do it."}')]
+    provider.script += [call("transfer_to_worker")]
+    run(BY_AGENT, planner, run_config=config)
+    assert seen == ["Do it."]
+
+
+def test_an_agent_tool_with_a_config_of_its_own(provider, run, agent):
+    def shorten(data):
+        return ModelInputData(data.model_data.input, "Filtered.")
+
+    config = BY_RUN.run_config(replace(NO_TRACING, call_model_input_filter=shorten))
+    outer = agent.clone(name="outer", tools=[agent.as_tool("ask", "", run_config=config)])
+    for context in (PLANNING, WORKING):
+        provider.reset()
+        provider.script += [Reply(calls=("ask",), arguments='{"input": "Do it."}'), call("work")]
+        run(BY_RUN, outer, context=context)
+        nested = provider.requests[1:3]
+        check(nested, [context] * 2)
+        assert nested[0].system == "Filtered."
+        assert not withdraws_plan_mode(nested[1])
+    with pytest.raises(InvalidValue, match="only inside a run of a TurnContextRunner"):
+        run(Runner, agent, run_config=config)
+
+
+def test_a_filter_that_redacts_text_keeps_the_prefix(provider, run, agent, session):
+    def redact(data):
+        items = json.loads(json.dumps(data.model_data.input).replace("Hello.", "Hidden."))
+        return ModelInputData(items, None)
+
+    config = replace(NO_TRACING, call_model_input_filter=redact)
+    for context in (PLANNING, WORKING, WORKING):
+        run(BY_RUN, agent, session=session, context=context, run_config=config)
+    check(provider.requests, [PLANNING, WORKING, WORKING])
+    assert "Hello." not in texts(provider.requests[-1])
+
+
+@pytest.mark.parametrize("shape", [{}, {"role": "user"}, {"placement": "after"}], ids=str)
+def test_a_session_stores_what_was_sent(provider, run, agent, session, shape):
+    settings = Settings()
+    agent = agent.clone(tools=[function_tool(settings.work)])
+    provider.script += [call("work")]
+    run(TurnContextRunner(settings, **shape), agent, session=session)
+    assert asyncio.run(session.get_items())[:-1] == provider.requests[-1].body["input"]
+
+
+def test_an_inline_update_is_stored_in_its_sections_role(run, agent, session):
+    context = TurnContext(extra={"page": Section("A web page.", "user")})
+    run(TurnContextRunner(lambda: context, placement="inline"), agent, session=session)
+    stored = asyncio.run(session.get_items())
+    assert [item["role"] for item in stored if "A web page." in str(item)] == ["user"]
+
+
+def test_visible_hides_instructions_that_went_as_user_text(provider, run, agent, session):
+    context = TurnContext(developer_instructions=DeveloperInstructions("The floor is 40."))
+    runner = TurnContextRunner(lambda: context, placement="before")
+    agent = agent.clone(model=model_for("chat-elsewhere", provider.url))
+    result = run(runner, agent, session=session)
+    for items in (result.to_input_list(), asyncio.run(session.get_items())):
+        assert [item["role"] for item in items] == ["user", "user", "assistant"]
+        assert runner.visible(items) == items[1:]
+
+
+class FailsOnce(SQLiteSession):
+    """The first write that has the handoff's call fails, before or after it is stored."""
+
+    def __init__(self, *, stores):
+        super().__init__("1")
+        self.stores = stores
+        self.has_failed = False
+
+    async def add_items(self, items):
+        if self.has_failed or "transfer_to_worker" not in str(items):
+            return await super().add_items(items)
+        self.has_failed = True
+        if self.stores:
+            await super().add_items(items)
+        raise ConnectionError
+
+
+@pytest.mark.parametrize("stores", [True, False])
+@pytest.mark.parametrize("compacts", [True, False])
+def test_the_sdk_recovers_a_failed_write(provider, agent, compacts, stores):
+    settings = Settings()
+    runner = TurnContextRunner(settings)
+    planner = agent.clone(name="planner", tools=[function_tool(settings.work)], handoffs=[agent])
+    store = FailsOnce(stores=stores)
+    session = compacting(store, provider, lambda state: False) if compacts else store
+    provider.script += [call("work"), call("transfer_to_worker")]
+
+    async def fail_and_resume():
+        result = runner.run_streamed(planner, "Hello.", session=session, run_config=NO_TRACING)
+        with pytest.raises(ConnectionError):
+            async for _ in result.stream_events():
+                pass
+        await runner.run(planner, result.to_state(), session=session, run_config=NO_TRACING)
+        return await store.get_items()
+
+    stored = asyncio.run(fail_and_resume())
+    store.close()
+    assert str(stored).count("transfer_to_worker") == 1
+    check(provider.requests, [PLANNING, WORKING, WORKING], appends=stores or not compacts)
+
+
+@pytest.mark.parametrize("stores", [True, False])
+def test_a_failed_write_neither_loses_nor_repeats_held_input(provider, agent, stores):
+    store = FailsOnce(stores=stores)
+    options = {
+        "session": compacting(store, provider, lambda state: False),
+        "run_config": NO_TRACING,
+    }
+    provider.script += [call("transfer_to_worker")]
+    with pytest.raises(ConnectionError):
+        asyncio.run(BY_AGENT.run(agent.clone(handoffs=[agent]), "Hello.", **options))
+    assert str(asyncio.run(store.get_items())).count("Hello.") == 1
+    store.close()
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+@pytest.mark.parametrize("compacts", [True, False])
+@pytest.mark.parametrize("failure", ["model", "guardrail", "settings"])
+def test_a_run_that_fails_still_stores_its_input(provider, agent, session, mode, compacts, failure):
+    runner = TurnContextRunner(unavailable if failure == "settings" else lambda: PLANNING)
+    if failure == "guardrail":
+        trips = InputGuardrail(lambda *_: GuardrailFunctionOutput(None, True))
+        agent = agent.clone(input_guardrails=[trips])
+    provider.reply_to = lambda request: Reply(status=400)
+    wrapped = compacting(session, provider, lambda state: False) if compacts else session
+    options = {"session": wrapped, "run_config": NO_TRACING}
+    with pytest.raises((LookupError, InputGuardrailTripwireTriggered, openai.BadRequestError)):
+        if mode == "sync":
+            runner.run_sync(agent, "Hello.", **options)
+        else:
+            asyncio.run(runner.run(agent, "Hello.", **options))
+    stored = asyncio.run(session.get_items())
+    assert runner.visible(stored) == [{"role": "user", "content": "Hello."}]
+
+
+def test_the_input_is_stored_before_the_model_is_called(run, agent, session):
+    seen = []
+
+    class Reading(RunHooks):
+        async def on_llm_end(self, *_):
+            seen.extend(BY_RUN.visible(await session.get_items()))
+
+    run(BY_RUN, agent, session=session, context=PLANNING, hooks=Reading())
+    assert seen == [{"role": "user", "content": "Hello."}]
