@@ -15,7 +15,15 @@ Entries are kept in a persistent list, newest first. A longer history shares the
 one, so keeping the history from before each turn is cheap, and a rollback just returns to it.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import (
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    MutableMapping,
+    Sequence,
+)
 from itertools import islice
 
 import msgspec
@@ -28,10 +36,14 @@ from turncontext.rules.reading import read_beliefs
 from turncontext.session.entries import build_entry, decode_items, get_entry, read_messages
 from turncontext.session.records import LogEntry
 from turncontext.wire.mending import abort_calls
-from turncontext.wire.message import Message, Result
+from turncontext.wire.message import Call, Message, Result
 from turncontext.wire.pairing import OpenCalls
 from turncontext.wire.request import build_request
 from turncontext.wire.shape import Shape
+
+# `OpenCalls` keeps a queue of numbered calls for each kind and label.
+_QueueKey = tuple[str, str]
+_Queue = tuple[tuple[int, Call], ...]
 
 _NO_ENTRIES: PList[LogEntry] = plist()
 
@@ -127,7 +139,7 @@ def extend_history(history: History, entries: Iterable[LogEntry]) -> History:
     ledger = Ledger(
         # A ledger is kept for each turn, so an equal mapping is shared and not kept twice.
         beliefs=old.beliefs if beliefs == old.beliefs else beliefs,
-        calls=_share_calls(old.calls, calls),
+        calls=_reset_if_none_open(calls),
         held=held,
         durable=durable,
         endings_owed=endings_owed,
@@ -155,7 +167,7 @@ def abandon_due_calls(history: History) -> History:
         return history
     calls = _copy_calls(ledger.calls)
     calls.abandon()
-    history = history.replace_ledger(calls=_share_calls(ledger.calls, calls), held=_NO_ENTRIES)
+    history = history.replace_ledger(calls=_reset_if_none_open(calls), held=_NO_ENTRIES)
     history = extend_history(history, _list_oldest_first(ledger.held))
     # A held entry began or ended its durable context on arrival, and must not do so again.
     return history.replace_ledger(durable=ledger.durable, endings_owed=ledger.endings_owed)
@@ -176,7 +188,7 @@ def split_answers(
     """Return the entries that answer a call that is due, and then all the others."""
     if not history.ledger.calls.due:
         return [], list(entries)
-    calls = OpenCalls(due=dict(history.ledger.calls.due))
+    calls = OpenCalls(due=_SharedQueues(history.ledger.calls.due))
     answers = []
     others = []
     for message in read_messages(history.shape, entries):
@@ -202,18 +214,45 @@ def _list_oldest_first(newest_first: PList[LogEntry]) -> list[LogEntry]:
 
 
 def _copy_calls(calls: OpenCalls) -> OpenCalls:
-    """Return a copy that may be changed, which a ledger's own may not."""
-    return OpenCalls(dict(calls.due), dict(calls.deferred), calls.made)
+    """Return a copy that may be changed, which a ledger's own may not. It takes constant time."""
+    return OpenCalls(_SharedQueues(calls.due), _SharedQueues(calls.deferred), calls.made)
 
 
-def _share_calls(old: OpenCalls, new: OpenCalls) -> OpenCalls:
-    """Return `new` for a ledger to keep, without a second copy of what did not change."""
-    if new is old:
-        return old
-    if not new.due and not new.deferred:
-        return OpenCalls()  # calls are numbered from 0 again
-    deferred = old.deferred if new.deferred == old.deferred else new.deferred
-    return OpenCalls(new.due, deferred, new.made)
+def _reset_if_none_open(calls: OpenCalls) -> OpenCalls:
+    """Number calls from 0 again once none is open, and let go of the emptied maps."""
+    return calls if calls.due or calls.deferred else OpenCalls()
+
+
+class _SharedQueues(MutableMapping[_QueueKey, _Queue]):
+    """A mutable mapping for `OpenCalls`, over a `PMap` that its copies share.
+
+    Copying a dict for each result would take time quadratic in the number of parallel calls.
+    """
+
+    def __init__(self, source: Mapping[_QueueKey, _Queue]) -> None:
+        self._map: PMap[_QueueKey, _Queue]
+        if isinstance(source, _SharedQueues):
+            self._map = source._map
+        else:
+            self._map = pmap(source)
+
+    def __getitem__(self, key: _QueueKey) -> _Queue:
+        return self._map[key]
+
+    def __setitem__(self, key: _QueueKey, queue: _Queue) -> None:
+        self._map = self._map.set(key, queue)
+
+    def __delitem__(self, key: _QueueKey) -> None:
+        self._map = self._map.remove(key) or pmap()  # an emptied map would keep all its buckets
+
+    def __iter__(self) -> Iterator[_QueueKey]:
+        return iter(self._map)
+
+    def __len__(self) -> int:
+        return len(self._map)
+
+    def clear(self) -> None:
+        self._map = pmap()
 
 
 class TokenMeter:

@@ -3,16 +3,18 @@
 import contextlib
 import zlib
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
 from tests.codex import rollouts as r
 from turncontext import CollaborationMode, Model, Section, Session, State, TurnContext
 from turncontext.codex import audit, replay, timeline
+from turncontext.integrations import ChatCompletions
 from turncontext.reports.log_lines import is_log
 from turncontext.reports.log_source import LogSource
 from turncontext.session import HEADER, NoSuchTurn, UnreadableLog
-from turncontext.session.records import decode_record, encode_record
+from turncontext.session.records import LogEntry, Record, decode_record, encode_record
 
 PLANNING = TurnContext(model=Model("model-a"), collaboration_mode=CollaborationMode("plan"))
 BUILDING = PLANNING.replace(model=Model("model-b"), collaboration_mode=None)
@@ -186,6 +188,16 @@ def test_a_record_with_a_checksum_that_turncontext_cannot_have_written(log, fiel
     with contextlib.suppress(UnreadableLog):
         result = read(log)
         assert result.damaged_lines if read is replay else result.findings
+
+
+@pytest.mark.parametrize("read", [replay, audit, timeline, Session.open])
+def test_a_malformed_message_with_a_valid_checksum_is_unreadable(log, read):
+    Session.open(log, dialect=ChatCompletions()).close()
+    entry = LogEntry("model", msgspec.Raw(b'{"role":"assistant","tool_calls":5}'))
+    with log.open("ab") as file:
+        file.write(encode_record(Record("record", 1, 0, 0, entries=(entry,))) + b"\n")
+    with pytest.raises(UnreadableLog):
+        read(log)
 
 
 def test_a_fault_of_our_own_is_not_blamed_on_the_log(session, log, monkeypatch):
