@@ -76,7 +76,7 @@ def _choose_status(reports: list[FileReport], unusable: list[Unusable]) -> int:
 
 
 def _audit_sessions(store: "Store", names: list[str], redact: bool) -> list[_Result]:
-    from turncontext.reports.store_audit import audit_store  # An audit of files does without it.
+    from turncontext.reports.log_source import audit_store  # An audit of files does without it.
 
     results = list(audit_store(store, names, redact=redact))
     if not results:

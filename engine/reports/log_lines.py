@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from turncontext.fragments.blocks import find_section_blocks
 from turncontext.fragments.wording import BUILT_IN_WORDING
 from turncontext.rules.amendments import is_amendment
+from turncontext.rules.reading import scan_blocks
 from turncontext.session.entries import read_messages
 from turncontext.session.errors import NoSuchTurn
 from turncontext.session.history import History, find_stray_results
@@ -64,12 +64,9 @@ class LogLine(NamedTuple):
         if self.record is None:
             return False
         entries = (entry for entry in self.record.entries if entry.by != "user")
-        for message in read_messages(self.after.history.shape, entries):
-            for text in message.texts:
-                for block in find_section_blocks(text):
-                    if block.section == section and is_amendment(block.text):
-                        return True
-        return False
+        messages = read_messages(self.after.history.shape, entries)
+        blocks = (found.block for found in scan_blocks(messages) if found.block)
+        return any(block.section == section and is_amendment(block.text) for block in blocks)
 
     def find_stray_results(self) -> list[Result]:
         """Return the tool results that this line records, and that answer no call."""

@@ -1,17 +1,20 @@
 """`replay`, `audit` and `timeline` for turncontext's own session logs, in a file or a store."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from turncontext.reports.findings import FileReport
+from turncontext.reports.findings import FileReport, Unusable
 from turncontext.reports.log_audit import LogAuditor
 from turncontext.reports.log_lines import replay_log, replay_turn
 from turncontext.reports.log_timeline import LogTimelineBuilder
+from turncontext.reports.redaction import redacted
 from turncontext.reports.replay import Replay
 from turncontext.reports.timeline import Timeline
 from turncontext.session.entries import decode_items, list_visible_items
 from turncontext.session.errors import (
     ForeignRecord,
+    SessionConflict,
+    SessionNotFound,
     UnreadableLog,
 )
 from turncontext.session.history import History
@@ -94,6 +97,31 @@ class LogSource:
         except ForeignRecord as error:
             problem = "holds a record that turncontext cannot have written"
             raise UnreadableLog(f"{self._name} {problem}") from error
+
+
+def audit_store(
+    store: Store, names: Sequence[str], *, redact: bool = False
+) -> Iterator[FileReport | Unusable]:
+    """Yield a report for each named session, or for every session if `names` is empty.
+
+    A session that is missing or unreadable gives an `Unusable`, and does not stop the rest.
+
+    Raises:
+        StoreUnavailable: The store's server cannot be reached.
+    """
+    for name in dict.fromkeys(names) or store.names():
+        shown_name = "(redacted)" if redact else name
+        try:
+            report = LogSource.in_store(store, name).audit(redact)
+        except (SessionNotFound, SessionConflict):
+            # In a live service, a session may be deleted after it was listed. That is no fault.
+            if names:
+                yield Unusable(shown_name, "there is no such session")
+        except UnreadableLog:
+            problem = "its header is damaged, or it is not from this or an earlier turncontext"
+            yield Unusable(shown_name, problem)
+        else:
+            yield redacted(report) if redact else report
 
 
 def _name_dialect(header_shape: Shape) -> str | None:

@@ -20,12 +20,11 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from turncontext.fragments.blocks import find_section_blocks
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.wording import Wording
 from turncontext.rules.beliefs import Belief, apply_compaction, doubt_all
-from turncontext.rules.reading import read_beliefs
+from turncontext.rules.reading import read_beliefs, scan_blocks
 from turncontext.rules.statements import Statements
 from turncontext.session.entries import (
     answer_abandoned_calls,
@@ -205,11 +204,8 @@ def _doubt_sections_in_user_text(history: History, kept: Sequence[LogEntry]) -> 
     In an adopted history, an update may pass for the user's message. It is then kept, while the
     withdrawal that followed it is not, so even a withdrawn section has to be withdrawn again.
     """
-    sections = set()
-    for message in read_messages(history.shape, kept):
-        if message.by_user:
-            for text in message.texts:
-                sections.update([block.section for block in find_section_blocks(text)])
+    messages = read_messages(history.shape, (entry for entry in kept if entry.by == "user"))
+    sections = {found.block.section for found in scan_blocks(messages) if found.block}
     beliefs = history.ledger.beliefs
     return doubt_all({section: beliefs[section] for section in beliefs if section in sections})
 

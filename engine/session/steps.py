@@ -16,7 +16,7 @@ from turncontext.fragments.internal import Ending, end_inherited_context
 from turncontext.fragments.wording import Wording
 from turncontext.rules.beliefs import Belief
 from turncontext.rules.statements import Statement, Statements
-from turncontext.rules.updates import find_updates, render_updates
+from turncontext.rules.updates import find_missing_items
 from turncontext.session.entries import (
     answer_abandoned_calls,
     build_entry,
@@ -213,7 +213,7 @@ def preview_prompt(state: SessionState, wanted: Statements, wording: Wording) ->
 
 def build_updates(history: History, wanted: Statements, wording: Wording) -> list[LogEntry]:
     """Return the entries that make what `history` has told the model equal to `wanted`."""
-    items = render_updates(find_updates(history.ledger.beliefs, wanted), wording)
+    items = find_missing_items(history.ledger.beliefs, wanted, wording)
     return [build_entry("harness", history.shape.convert(item)) for item in items]
 
 

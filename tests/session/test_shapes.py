@@ -9,7 +9,7 @@ import pytest
 from tests.formats import WRITERS, every_format
 from turncontext import CollaborationMode, Permissions, Session, TurnContext
 from turncontext.codex import audit, replay, timeline
-from turncontext.integrations import ChatCompletions
+from turncontext.integrations import AnthropicMessages, ChatCompletions
 from turncontext.session import HEADER, FileStore, LogDamageWarning
 
 FILES = FileStore(sync=False)
@@ -91,6 +91,18 @@ def test_a_statement_in_a_role_that_was_given_up_is_restated_even_after_a_rollba
         session.rollback()
         session.start_turn(PLAN, "Again.")
         assert "mode is plan" in str([m for m in session.prompt() if m["role"] == "user"])
+
+
+@pytest.mark.parametrize("placement", ["before", "after", "inline"])
+def test_a_stored_system_turn_is_placed_validly_once_the_role_is_the_users(log, placement):
+    take_turn(log, AnthropicMessages(role="system"), PLAN)
+    request = take_turn(log, AnthropicMessages(role="user", placement=placement), PLAN)
+    roles = [message["role"] for message in request]
+    assert roles[0] == "user"
+    for index, role in enumerate(roles):
+        if role == "system":
+            assert (roles[index - 1], roles[index + 1]) == ("user", "assistant")
+    assert "mode is plan" in str([message for message in request if message["role"] == "user"])
 
 
 def test_a_retry_in_another_shape_is_logged_although_nothing_is_missing(log):
