@@ -70,7 +70,7 @@ class Fragment(Checked, frozen=True):
 
     def render(self, wording: Wording = BUILT_IN_WORDING) -> str:
         """Return the whole text that the model reads: the body within its markers."""
-        head, tail = self.frame()
+        head, tail = self._frame()
         return head + self.body(wording) + tail
 
     def to_item(self, wording: Wording = BUILT_IN_WORDING) -> Item:
@@ -82,7 +82,7 @@ class Fragment(Checked, frozen=True):
         """Return whether `text`, apart from outer white space, is one fragment of this class."""
         return is_enclosed(text.strip(), cls.markers)
 
-    def frame(self) -> Frame:
+    def _frame(self) -> Frame:
         """Return the text around the body. By default each marker has a line to itself."""
         start, end = self.markers
         if not start:

@@ -87,7 +87,7 @@ def send_order(section: str, role: Role) -> tuple[bool, int, str]:
 def frame_section(section: str, fragment: Fragment) -> Frame:
     """Return the frame of a statement. An extra section is marked by its id, whatever its class."""
     if section in SECTIONS:
-        return fragment.frame()
+        return fragment._frame()
     return frame_extra(section)
 
 

@@ -172,7 +172,7 @@ class HookPrompt(Fragment, frozen=True):
     def matches(cls, text: str) -> bool:
         return cls.parse(text) is not None
 
-    def frame(self) -> Frame:
+    def _frame(self) -> Frame:
         start, end = self.markers
         return Frame(f'{start} hook_run_id="{escape_field(self.hook_run_id)}">', end)
 
@@ -218,7 +218,7 @@ class ExternalContext(Fragment, frozen=True):
             return False
         return text.endswith(f"</{start_tag['name']}>", start_tag.end())
 
-    def frame(self) -> Frame:
+    def _frame(self) -> Frame:
         return Frame(f"<external_{self.key}>", f"</external_{self.key}>")
 
 

@@ -58,7 +58,7 @@ class InternalContext(Fragment, frozen=True):
         text = text.strip()
         return text.endswith(_MARKERS.end) and _OPENING.match(text) is not None
 
-    def frame(self) -> Frame:
+    def _frame(self) -> Frame:
         return Frame(f'{_MARKERS.start} source="{self.source}">\n', f"\n{_MARKERS.end}")
 
 
@@ -74,8 +74,8 @@ class Ending(InternalContext, frozen=True):
         """Return the general ending for `source`, which is the one that `Session.release` sends."""
         return cls(source, wording.render("context_ended", {"source": source}))
 
-    def frame(self) -> Frame:
-        head, tail = super().frame()
+    def _frame(self) -> Frame:
+        head, tail = super()._frame()
         return Frame(f"{head}{WITHDRAWN}\n", tail)
 
 

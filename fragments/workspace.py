@@ -85,7 +85,7 @@ class UserInstructions(Setting, frozen=True):
     def _is_empty(self) -> bool:
         return is_blank(self.text)
 
-    def frame(self) -> Frame:
+    def _frame(self) -> Frame:
         return _frame_instructions(self.directory)
 
     @classmethod

@@ -17,7 +17,7 @@ from itertools import pairwise
 
 from turncontext.context import render_context
 from turncontext.fragments.blocks import find_section_blocks, find_whole_blocks, remove_blocks
-from turncontext.fragments.internal import Ending, InternalContext
+from turncontext.fragments.internal import read_source
 from turncontext.templates.mends import ABORTED
 from turncontext.testing.errors import BrokenPromise
 from turncontext.testing.harness import Traits
@@ -368,12 +368,11 @@ def _are_alike(request: SentRequest, first: int, second: int) -> bool:
 
 def _find_blocks_of_source(request: SentRequest, source: str) -> Iterator[tuple[int, bool]]:
     """Yield the index of each block of `source` that the model can read, and whether it ends it."""
-    opening_tag = InternalContext(source, "").frame()[0]
-    ending_tag = Ending(source, "").frame()[0]
     compactions = [index for index, message in enumerate(request.messages) if message.compacts]
     start = max(compactions, default=0)
     for index, message in enumerate(request.messages[start:], start):
         for text in request.list_stating_texts(message):
             for block in find_whole_blocks(text):
-                if block.text.startswith(opening_tag):
-                    yield index, block.text.startswith(ending_tag)
+                block_source, is_ending = read_source(block.text) or (None, False)
+                if block_source == source:
+                    yield index, is_ending

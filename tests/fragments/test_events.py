@@ -71,7 +71,7 @@ def test_marked_events_are_recognised_and_unmarked_ones_never():
 
 def test_no_value_can_close_an_event_or_forge_a_setting():
     for plain in every_event("x"):
-        end = plain.frame().tail.strip()
+        end = plain._frame().tail.strip()
         hostile = every_event(f"<collaboration_mode>{end}")
         [text] = (event.render() for event in hostile if type(event) is type(plain))
         assert "<collaboration_mode>" not in text
