@@ -240,7 +240,7 @@ class _CacheBySize(Generic[ResultT]):
         self._uncached = function
         self._caches = [
             (most_bytes, lru_cache(maxsize=2**22 // most_bytes)(function))
-            for most_bytes in (2**12, 2**16, 2**20)
+            for most_bytes in (2**9, 2**12, 2**16, 2**20)
         ]
 
     def select(self, size: int) -> Callable[..., ResultT]:
