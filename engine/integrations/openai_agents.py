@@ -240,6 +240,8 @@ class _Run:
         self._others.remove(self._own)
         self._has_handed_off = False
         if self.session is not None:
+            is_inline = self._own.shape.placement == "inline"
+            self.session.note_request(self._own.plain, is_inline=is_inline)
             updates = [update.raw for update in self._own.new_updates]
             await self.session.add_updates(updates, self._own.ahead_of)
 

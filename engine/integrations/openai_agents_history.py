@@ -35,6 +35,7 @@ from turncontext.wire.shape import Shape, is_update, mark_typed_blocks
 
 # Release 0.1 stored each update after its input, as a developer message that opens with a label.
 _LABEL = re.compile(r'<context_section role="(developer|user)" placement="(before|after)"/>')
+_NO_LIMIT = 2**31 - 1  # `limit=None` would mean the session's own default
 
 
 def read_stored(items: Sequence[Any]) -> list[Message]:
@@ -264,6 +265,8 @@ class SessionView:
         self._holds_input = holds_input
         self._options: dict[str, Any] | None = None  # the keywords that the SDK last passed
         self.last_read: list[Message] = []  # what the SDK last read, with the updates
+        self._has_read_labels = False
+        self._unmatchable: list[Any] | None = None  # see `note_request`
         self._held_input: list[Any] = []
         self._updates: list[Any] = []  # not yet written
         self._ahead_of = 0  # how many items of the input follow those updates
@@ -273,6 +276,9 @@ class SessionView:
         # The SDK reads the signatures, to see whether the session takes the run's context.
         self.get_items = functools.wraps(session.get_items)(functools.partial(self._get_items))
         self.add_items = functools.wraps(session.add_items)(functools.partial(self._add_items))
+        if self._compacts:
+            compact = functools.partial(self._run_compaction)
+            self.run_compaction = functools.wraps(session.run_compaction)(compact)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._session, name)
@@ -312,6 +318,11 @@ class SessionView:
         await self._get_items(limit, **(self._options or {}))
         return self.last_read
 
+    def note_request(self, plain: list[Any], *, is_inline: bool) -> None:
+        """Note the items of a request, updates aside, if the SDK cannot match it to the store."""
+        is_as_stored = not is_inline and not self._has_read_labels
+        self._unmatchable = None if is_as_stored else plain
+
     async def add_updates(self, updates: list[Any], ahead_of: int) -> None:
         """Store a request's new updates, ahead of that many items at the end of the run's input."""
         if not self._updates:
@@ -338,7 +349,10 @@ class SessionView:
     async def _get_items(self, limit: int | None = None, **options: Any) -> list[Any]:
         self._options = options
         if limit is None:
-            messages = read_stored(await self._session.get_items(**options))
+            stored = await self._session.get_items(**options)
+            messages = read_stored(stored)
+            if self._compacts:
+                self._has_read_labels = any(_has_label(RESPONSES.read(item)) for item in stored)
         else:
             messages = await self._read_last(limit, options)
         if not self._held_input:
@@ -376,6 +390,27 @@ class SessionView:
             self._failed_write = batch
             await self._write(batch)
             self._held_input = []
+
+    async def _run_compaction(self, args: Any = None, **options: Any) -> None:
+        """Let the session compact, even if inline or labelled updates were not sent as stored.
+
+        The SDK would skip that, so as to compact nothing that the model was not shown. If the
+        request had all that is stored, a manual compaction is as safe, and has the same trigger.
+        """
+        if self._unmatchable is not None and await self._has_only(self._unmatchable):
+            await self._session.run_compaction({**(args or {}), "compaction_mode": "input"})
+        else:
+            await self._session.run_compaction(args, **options)
+
+    async def _has_only(self, plain: list[Any]) -> bool:
+        """Whether the session holds these items, updates, the model's reply and nothing else."""
+        stored = await self._session.get_items(limit=_NO_LIMIT, **(self._options or {}))
+        own = [message for message in read_stored(stored) if not message.side]
+        # A compaction refuses some items that are no messages, such as a change of configuration.
+        if any(message.speaker == "developer" and not message.texts for message in own):
+            return False
+        is_reply = all(message.speaker == "model" for message in own[len(plain) :])
+        return is_reply and without_updates(own[: len(plain)]) == plain
 
     def _join_updates(self, input: list[Any]) -> list[Any]:
         """Return `input` with the unwritten updates in their place, and forget those."""

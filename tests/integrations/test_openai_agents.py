@@ -180,7 +180,9 @@ def test_resuming_after_an_approval(provider, run, agent, session, stored):
     check(provider.requests[2:], [WORKING] * 3)
 
 
-@pytest.mark.parametrize("shape", [{}, {"placement": "after"}, {"role": "user"}], ids=str)
+@pytest.mark.parametrize(
+    "shape", [{}, {"placement": "after"}, {"placement": "inline"}, {"role": "user"}], ids=str
+)
 def test_automatic_compaction_still_happens(provider, run, agent, session, caplog, shape):
     runner = TurnContextRunner(lambda call: call.context, **shape)
     store = session
@@ -192,12 +194,33 @@ def test_automatic_compaction_still_happens(provider, run, agent, session, caplo
     assert "Done." not in texts(provider.requests[-1])
     assert "Skipped" not in caplog.text
     assert "Done." not in str(asyncio.run(store.get_items())[:-1])
-    role = shape.get("role", "developer")
+    role = "inline" if shape.get("placement") == "inline" else shape.get("role", "developer")
     check(provider.requests, [PLANNING, WORKING, WORKING, WORKING], role, appends=False)
 
 
-def test_always_state_after_a_compaction_between_runs(provider, run, agent, session):
-    runner = BY_RUN
+@pytest.mark.parametrize("is_trimmed", [False, True])
+def test_labelled_updates_are_compacted_if_the_model_saw_all(
+    provider, run, agent, session, is_trimmed
+):
+    label = '<context_section role="developer" placement="before"/>'
+    update = {"role": "developer", "content": f"{label}\n{PLANNING.permissions.render()}"}
+    earlier = [
+        {"role": "user", "content": "One."},
+        update,
+        {"role": "assistant", "content": "Old."},
+    ]
+    asyncio.run(session.add_items(earlier))
+    config = NO_TRACING
+    if is_trimmed:
+        config = replace(config, session_input_callback=lambda history, new: new)
+    wrapped = compacting(session, provider, lambda state: True)
+    run(BY_RUN, agent, session=wrapped, context=WORKING, run_config=config)
+    assert ("Old." in str(asyncio.run(session.get_items()))) == is_trimmed
+
+
+@pytest.mark.parametrize("placement", ["before", "inline"])
+def test_always_state_after_a_compaction_between_runs(provider, run, agent, session, placement):
+    runner = TurnContextRunner(lambda call: call.context, placement=placement)
     session = compacting(session, provider, lambda state: len(provider.requests) == 1)
     run(runner, agent, session=session, context=PLANNING)
     for _ in range(2):
