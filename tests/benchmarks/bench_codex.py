@@ -22,11 +22,14 @@ from turncontext.session import MemoryStore
 COMMAND = (sys.executable, "-m", "turncontext")
 LOADS = "import json, sys\nfor line in open(sys.argv[1], 'rb'): json.loads(line)"
 SMALL_FILE = Path(__file__).parents[2] / "examples" / "stuck_plan_mode.jsonl"
+# `ru_maxrss` counts bytes on macOS, and kibibytes elsewhere.
+MAXRSS_PER_MB = 1e6 if sys.platform == "darwin" else 1e6 / 1024
 
 
 def measure(commands, rounds):
-    """Each command's best processor time and its peak memory in MB. Rounds are interleaved."""
-    seconds, peaks = [float("inf")] * len(commands), [0] * len(commands)
+    """Return each command's best processor time and peak memory in MB, over interleaved rounds."""
+    seconds = [float("inf")] * len(commands)
+    peaks = [0] * len(commands)
     for _ in range(rounds):
         for index, command in enumerate(commands):
             process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
@@ -34,8 +37,7 @@ def measure(commands, rounds):
             process.returncode = os.waitstatus_to_exitcode(status)
             assert process.returncode in (0, 1), command
             seconds[index] = min(seconds[index], usage.ru_utime + usage.ru_stime)
-            unit = 1e6 if sys.platform == "darwin" else 1e6 / 1024
-            peaks[index] = max(peaks[index], usage.ru_maxrss / unit)
+            peaks[index] = max(peaks[index], usage.ru_maxrss / MAXRSS_PER_MB)
     return seconds, peaks
 
 
@@ -66,7 +68,8 @@ def legacy_compactions(folder, turns):
 def uncompacted_log(folder, turns):
     """A change of settings and a rollback in every ten turns."""
     contexts = [TurnContext(permissions=Permissions(s)) for s in ("read-only", "workspace-write")]
-    with Session.open("log", store=(store := MemoryStore())) as session:
+    store = MemoryStore()
+    with Session.open("log", store=store) as session:
         for number in range(turns):
             session.start_turn(contexts[number // 10 % 2], ["Go on.", r.assistant("Done.")])
             if number % 10 == 9:

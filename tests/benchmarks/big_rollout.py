@@ -13,8 +13,11 @@ SHAPES = {"usual": (3_000, 60), "short-lines": (200, 60), "snapshots": (3_000, 4
 
 
 class _Stream(r.Writer):
+    """Writes each line to a file, and keeps none."""
+
     def __init__(self, file):
-        self.file, self.size = file, 0
+        self.file = file
+        self.size = 0
         super().__init__("0.154.0")
 
     def raw(self, line):
@@ -39,7 +42,8 @@ def write(path, megabytes, shape="usual"):
     entries = [
         {"path": {"type": "path", "path": f"/repo/{w}"}, "access": "read"} for w in words[:9]
     ]
-    plan, asked = prose[:2_000], []
+    plan = prose[:2_000]
+    asked = []
     with open(path, "wb") as file:
         out = _Stream(file)
         out.settings |= {

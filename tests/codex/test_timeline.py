@@ -60,20 +60,12 @@ def test_a_paginated_child_starts_from_its_parents_settings(tmp_path):
         result = timeline(child.turn(effort="high").save(tmp_path))
         [turn] = result.turns
         assert [change.section for change in turn.changes] == ["model"]
+        assert [(v.turn, v.fields) for v in result.settings if v.section == "model"] == [
+            (0, {"name": "model-a"}),
+            (1, {"name": "model-a", "effort": "high"}),
+        ]
         assert all(said.in_parent for said in turn.statements)
         assert [(mark.kind, mark.turn) for mark in result.marks] == [(kind, 0)]
-
-
-def test_the_settings_in_force_start_with_those_inherited(tmp_path):
-    parent = r.Writer("0.177.3", "aaa", history_mode="paginated").turn(*r.bundle())
-    parent.save(tmp_path, "rollout-aaa.jsonl")
-    base = {"thread_id": "aaa", "end_byte_offset": len(parent.data())}
-    child = r.Writer("0.177.3", "bbb", history_mode="paginated", history_base=base)
-    values = timeline(child.turn().turn(effort="high").save(tmp_path)).settings
-    assert [(v.turn, v.fields) for v in values if v.section == "model"] == [
-        (0, {"name": "model-a"}),
-        (2, {"name": "model-a", "effort": "high"}),
-    ]
 
 
 def test_a_session_that_follows_another_ends_its_settings(tmp_path):

@@ -343,7 +343,7 @@ def _could_be_same(field: str, stated: Any, actual: Any, cwd: str | None) -> boo
     if isinstance(stated, list | tuple):
         return _normalise_list(stated, cwd) == _normalise_list(actual, cwd)
     if isinstance(stated, str):
-        # Not every release escapes the text in a tag.
+        # The text in a tag may or may not be escaped.
         spellings = (_normalise_path(stated), _normalise_path(html.unescape(stated)))
         return _normalise_path(actual) in spellings
     return False

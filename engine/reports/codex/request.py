@@ -48,7 +48,7 @@ def build_request(thread: Thread, entries: Sequence[CodexEntry]) -> list[Item]:
         item = _build_item(entry, records[entry.position])
         if item is None:
             continue
-        # An output in a replacement history was recorded as it is sent.
+        # Codex takes a replacement history as it stands.
         if output_limit and entry.kind == "output" and entry.index is None:
             item = _shorten_output(item, *output_limit)
         items.append(item)

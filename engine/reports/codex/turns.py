@@ -144,7 +144,7 @@ class TurnTracker:
             if was_interrupted or user_spoke_again:
                 self._report_request()
 
-        # Codex starts some turns with a message of its own, after it has recorded their settings.
+        # Once a turn has its settings, any item that is not a statement serves as its input.
         if turn and (is_input or (turn.settings and not entry.statements)):
             turn.has_input = True
             turn.has_message = True
