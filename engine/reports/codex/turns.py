@@ -2,7 +2,8 @@
 
 `TurnTracker` is given the records in order, each before the history takes it in. It calls back at
 each request and at the end of each turn. *Input* is a message from the user or another agent, or
-a summary.
+a summary. A turn also has its input once Codex writes a *user event*, which follows a message that
+the user typed, or once any other message that states no setting follows the turn's settings.
 
 When a turn begins
     Later releases write a start event, and from the first one on, nothing else begins a turn.
