@@ -256,14 +256,15 @@ class _Run:
     def hide_updates(self, agent: Agent[Any], items: list[Any]) -> list[Any]:
         """Return what an input guardrail would get under `Runner`, in place of `items`."""
         messages = read_input(items)
-        identities = set(map(identify, messages))
-        # After a handoff, the SDK checks a copy of the request. Otherwise it checks the input.
         may_follow_handoff = self._has_replied or self._is_resumed
-        for request in reversed([self._own, *self._others]):
-            if not may_follow_handoff or request is None or request.agent is not agent:
-                continue
-            if identities == set(map(identify, read_input(request.sent))):
-                return copy.deepcopy(request.plain)
+        if may_follow_handoff:
+            # After a handoff, the SDK checks a copy of the request, less any repeated items.
+            identities = set(map(identify, messages))
+            for request in reversed([self._own, *self._others]):
+                if request is None or request.agent is not agent:
+                    continue
+                if identities == set(map(identify, read_input(request.sent))):
+                    return copy.deepcopy(request.plain)
         return without_updates(messages)
 
     def adapt_result(self, result: _ResultT) -> _ResultT:
