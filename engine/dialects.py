@@ -13,7 +13,8 @@ from turncontext.wire.anthropic import ANTHROPIC
 from turncontext.wire.chat import CHAT
 from turncontext.wire.format import Format, WireRole
 from turncontext.wire.gemini import GEMINI
-from turncontext.wire.items import require_items
+from turncontext.wire.items import copy_record, require_items
+from turncontext.wire.message import Message
 from turncontext.wire.pairing import read_history_end
 from turncontext.wire.parsing import parse_fragment_item, require_format
 from turncontext.wire.placing import append_updates
@@ -33,8 +34,9 @@ class Dialect:
     Args:
         role: The role in which developer sections are kept. "user" makes them marked user text.
             The default is "developer" where the provider has that role, and otherwise "user".
-        placement: Where `request` puts a turn's updates: "before" the user's message (the
-            default), "after" it, or "inline", inside the user's text or the last tool result.
+        placement: Where `request` puts a turn's updates: "before" the user's message, "after"
+            it, or "inline", inside the user's text or the last tool result. The default is
+            "before", except for a bare `ChatCompletions()`.
 
     Raises:
         InvalidValue: The provider has no such role, or there is no such placement.
@@ -51,8 +53,10 @@ class Dialect:
             raise invalid(f"{name}.role", role, " or ".join(roles))
         if placement is not None and placement not in PLACEMENTS:
             raise invalid(f"{name}.placement", placement, " or ".join(PLACEMENTS))
-        self._shape = Shape(self._format, role or roles[0], placement or "before")
         self._names_shape = role is not None or placement is not None
+        if self._format.inline_by_default and not self._names_shape:
+            placement = "inline"
+        self._shape = Shape(self._format, role or roles[0], placement or "before")
 
     @property
     def role(self) -> WireRole:
@@ -74,8 +78,8 @@ class Dialect:
             InvalidValue: A message is in another format, or an update is due while a tool call
                 has no result.
         """
-        history = self._require_history(messages)
-        beliefs = read_beliefs({}, self._shape.read(history), self._shape)
+        history = list(require_items(messages))
+        beliefs = read_beliefs({}, self._read(history), self._shape)
         updates = find_updates(beliefs, render_context(context))
         if not updates:
             return history
@@ -94,14 +98,14 @@ class Dialect:
     def request(self, messages: Iterable[Any]) -> list[Any]:
         """Return the messages to send for a history from `prepare`. Do not keep them.
 
-        Updates are put in their place, and each open call gets an aborted result. Stray results
-        and dangling reasoning are dropped.
+        Updates are put in their place, and what the provider would refuse is mended. For example,
+        each open call gets an aborted result. The messages are copies, which you may edit.
 
         Raises:
             InvalidValue: A message is in another format.
         """
-        history = self._shape.read(self._require_history(messages))
-        return build_request(self._shape, history, kept="after")
+        request = build_request(self._shape, self._read(messages), kept="after")
+        return [copy_record(message) for message in request]
 
     def baseline(self, messages: Iterable[Any], context: TurnContext) -> TurnContextItem:
         """Return what `messages` have told the model, for `diff`.
@@ -132,8 +136,8 @@ class Dialect:
             arguments += f", placement={self.placement!r}"
         return f"{type(self).__name__}({arguments})"
 
-    def _require_history(self, messages: Iterable[Any]) -> list[Any]:
-        history = list(require_items(messages))
+    def _read(self, messages: Iterable[Any]) -> list[Message]:
+        history = self._shape.read(require_items(messages))
         require_format(self._format, history)
         return history
 
@@ -145,7 +149,11 @@ class Responses(Dialect):
 
 
 class ChatCompletions(Dialect):
-    """The `messages` list of the Chat Completions API, which has no compaction of its own."""
+    """The `messages` list of the Chat Completions API, which has no compaction of its own.
+
+    With no arguments it puts updates inline, which every server carries. For OpenAI itself, pass
+    `role="developer"`.
+    """
 
     _format = CHAT
 

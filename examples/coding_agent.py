@@ -121,7 +121,7 @@ def gemini(messages):
 
 APIS = {
     "responses": (responses, Responses()),
-    "chat": (chat, ChatCompletions()),
+    "chat": (chat, ChatCompletions(role="developer")),
     "anthropic": (anthropic, AnthropicMessages()),
     "gemini": (gemini, Gemini()),
 }

@@ -9,3 +9,9 @@ ABORTED = "aborted"
 
 # The user's turn that opens a history whose start was trimmed away.
 START_LEFT_OUT = "(Earlier messages are left out.)"
+
+# The user's turn, where a provider needs one and the history has none or a blank one.
+NO_INPUT = "(No message.)"
+
+# The one argument of a call whose real arguments were cut off. Its value is what there was of them.
+UNREADABLE_ARGUMENTS = "unreadable_arguments"

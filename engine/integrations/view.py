@@ -5,6 +5,7 @@ A view is a dict that looks like a Chat Completions message, and has the framewo
 original, with the view's content. A view with no original is new, such as an update.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -34,6 +35,11 @@ class Original(msgspec.Struct, frozen=True):
 class ViewFormat(ChatFormat):
     """The format of views. It reads no replies: each adapter describes those itself."""
 
+    # The framework's client writes the calls, their ids and the cache marks.
+    arguments_are_text = False
+    call_id_pattern = None
+    cache_mark_field = None
+
     def read(self, raw: Any) -> Message:
         role = raw["role"]
         if role == "tool":
@@ -47,6 +53,9 @@ class ViewFormat(ChatFormat):
         return Message(raw, role, texts, compacts=original.is_summary, by_user=role == "user")
 
     def has_options(self, raw: Any) -> bool:
+        return False
+
+    def needs_joining(self, replies: Sequence[Message], *, is_inline: bool) -> bool:
         return False
 
     def append_to_result(self, message: Message, text: str) -> Item | None:

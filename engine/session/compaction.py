@@ -39,8 +39,8 @@ from turncontext.session.retention import Retention, select_user_messages
 from turncontext.session.state import SessionState
 from turncontext.session.steps import build_checkpoint, build_updates
 from turncontext.wire.mending import abort_calls
-from turncontext.wire.message import UNSEEN, Answered
-from turncontext.wire.pairing import Exchange, pair_calls
+from turncontext.wire.message import UNSEEN, Answered, Exchange
+from turncontext.wire.pairing import pair_calls
 from turncontext.wire.request import find_merged_messages
 from turncontext.wire.shape import Shape
 

@@ -43,7 +43,7 @@ from turncontext.wire.shape import Shape
 
 # `OpenCalls` keeps a queue of numbered calls for each kind and label.
 _QueueKey = tuple[str, str]
-_Queue = tuple[tuple[int, Call], ...]
+_Queue = Sequence[tuple[int, Call]]
 
 _NO_ENTRIES: PList[LogEntry] = plist()
 

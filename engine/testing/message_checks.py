@@ -12,8 +12,8 @@ from turncontext.testing.requests import SentRequest, dump_json
 from turncontext.wire.bodies import RequestBody, has_cache_mark, strip_cache_marks
 from turncontext.wire.format import Format
 from turncontext.wire.items import iter_strings
-from turncontext.wire.message import Message
-from turncontext.wire.pairing import Exchange, OpenCalls, pair_calls
+from turncontext.wire.message import Exchange, Message
+from turncontext.wire.pairing import OpenCalls, pair_calls
 
 # The index in the request of each message and each call, by its `id()`.
 _Indexes = Mapping[int, int]

@@ -5,17 +5,22 @@ also runs tools of its own. Their calls and results are both blocks of a reply, 
 pauses in between leaves such a call open.
 """
 
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 from turncontext.fragments.base import Item
 from turncontext.templates.mends import ABORTED
-from turncontext.wire.format import Format, find_part_types
+from turncontext.wire.format import Format, find_part_types, is_blank, log_mend, mend_arguments
 from turncontext.wire.items import as_dict, get_fields
-from turncontext.wire.message import Call, Message, Result, Speaker
+from turncontext.wire.message import Call, Exchange, Message, Result, Speaker
 
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 _THINKING = ("thinking", "redacted_thinking")
+# A result that holds a block of one of these types may hold no text.
+_EXCLUSIVE_OUTPUTS = ("tool_reference", "search_result")
 _STREAM_EVENTS = (
     "message_start",
     "message_delta",
@@ -39,6 +44,9 @@ class AnthropicFormat(Format):
     results_are_parts = True
     system_turn_is_last = True
     system_prompt_is_a_message = False
+    call_id_pattern = re.compile(r"[A-Za-z0-9_-]+")
+    call_ids_are_unique = True
+    cache_mark_field = "cache_control"
 
     def recognises(self, item: Item) -> bool:
         types = find_part_types(item)
@@ -64,37 +72,43 @@ class AnthropicFormat(Format):
         if item.get("clear_at") == "next_user_message":
             # The model stops seeing this turn, so its text states nothing.
             return Message(raw, speaker)
-        return Message(raw, speaker, self.get_texts(content))
+        texts = self.get_texts(content)
+        return Message(raw, speaker, texts, is_odd=role != "system" or any(map(is_blank, texts)))
 
     def _read_user_turn(self, raw: Any, content: object) -> Message:
         if type(content) is str:
-            return Message(raw, "user", (content,))
+            return Message(raw, "user", (content,), is_odd=is_blank(content))
         texts = []
         results = []
         blocks = self._get_blocks(content)
+        is_odd = not blocks
         for block in blocks:
             fields = block if type(block) is dict else get_fields(block)
             if fields.get("type") == "tool_result":
-                call_id = fields.get("tool_use_id")
+                call_id = fields.get("tool_use_id") or None
                 output = fields.get("content")
                 is_final = fields.get("status") != "running"
                 results.append(Result("tool", call_id, None, block, output, is_final))
+                if type(output) is not str and self._find_refused_output(output):
+                    is_odd = True
             elif isinstance(text := fields.get("text"), str):
                 texts.append(text)
+                is_odd = is_odd or is_blank(text) or "type" not in fields
         if results and len(results) == len(blocks):
-            return Message(raw, "tool", results=results)
-        return Message(raw, "user", texts, results=results)
+            return Message(raw, "tool", (), (), results, is_odd=is_odd)
+        return Message(raw, "user", texts, (), results, is_odd=is_odd)
 
     def _read_reply(self, raw: Any, content: object) -> Message:
-        if type(content) is str and content:
-            return Message(raw, "model")
+        if type(content) is str:
+            return Message(raw, "model", unfinished=(raw,) if is_blank(content) else ())
         blocks = self._get_blocks(content)
         if not blocks:
             return Message(raw, "model", unfinished=(raw,))
-        calls = []
+        calls: list[Call] = []
         results = []
         final_thinking = []  # The thinking blocks that nothing else has followed so far.
         compacts = False
+        is_odd = False
         for block in blocks:
             fields = block if type(block) is dict else get_fields(block)
             kind = fields.get("type")
@@ -103,17 +117,34 @@ class AnthropicFormat(Format):
                 continue
             final_thinking = []
             if kind == "text":
-                if len(blocks) == 1 and not fields.get("text"):
-                    return Message(raw, "model", unfinished=(raw,))
+                is_odd = is_odd or is_blank(fields.get("text") or "")
             elif kind == "tool_use":
-                calls.append(Call("tool", fields.get("id"), None, block))
+                calls.append(Call("tool", fields.get("id") or None, None, block))
+                is_odd = is_odd or type(fields.get("input")) is str
             elif kind in _SERVER_CALLS:
                 calls.append(Call("server", fields.get("id"), None, block, "paused"))
             elif call_id := fields.get("tool_use_id"):
                 results.append(Result("server", call_id, None, block, None))
             elif kind == "compaction" and fields.get("content") is not None:
                 compacts = True  # One with no content has failed, and replaces nothing.
-        return Message(raw, "model", (), calls, results, final_thinking, compacts)
+            elif kind == "fallback":
+                # Another model took over here. The first one's open calls will never be run.
+                answered = {result.id for result in results}
+                calls = [call for call in calls if call.kind == "server" and call.id in answered]
+                is_odd = True
+        return Message(raw, "model", (), calls, results, final_thinking, compacts, is_odd=is_odd)
+
+    def _find_refused_output(self, output: object) -> list[Any]:
+        """Return the text blocks that cannot stay in a result: blank ones, or all if none may."""
+        blocks = self.to_parts(output)
+        texts = [block for block in blocks if get_fields(block).get("type") == "text"]
+        if self._is_exclusive(blocks):
+            return texts
+        return [block for block in texts if is_blank(self.get_text(block) or "")]
+
+    def _is_exclusive(self, output: object) -> bool:
+        types = (get_fields(block).get("type") for block in self.to_parts(output))
+        return any(kind in _EXCLUSIVE_OUTPUTS for kind in types)
 
     def _get_blocks(self, content: object) -> list[Any]:
         """`to_parts`, with a quick path for the commonest content."""
@@ -147,12 +178,115 @@ class AnthropicFormat(Format):
         block["is_error"] = True
         return self.build_message("user", [block])
 
-    def append_to_result(self, message: Message, text: str) -> Item:
+    def drop_parts(self, raw: Any, unwanted: Iterable[Any]) -> Item | None:
+        """Thinking blocks that were apart must not become neighbours. So the later ones go too."""
+        unwanted = list(unwanted)
+        to_drop = set(map(id, unwanted))
+        follows_thinking = False
+        has_gap = False
+        for block in self.get_parts(raw):
+            if id(block) in to_drop:
+                has_gap = True
+            elif _is_thinking(block) and follows_thinking and has_gap:
+                log_mend("dropped thinking that would have joined earlier thinking")
+                unwanted.append(block)
+            else:
+                follows_thinking = _is_thinking(block)
+                has_gap = False
+        return super().drop_parts(raw, unwanted)
+
+    def replace_call_id(self, part: Any, call_id: str) -> Item:
+        block = as_dict(part)
+        return block | {"id" if block["type"] == "tool_use" else "tool_use_id": call_id}
+
+    def append_to_result(self, message: Message, text: str) -> Item | None:
         last = message.results[-1]
+        if self._is_exclusive(last.output):
+            return None
         extended = as_dict(last.part) | {"content": self.append_text(last.output, text)}
-        blocks = self.get_parts(message.raw)
-        blocks = [extended if block is last.part else block for block in blocks]
-        return self.replace_content(message.raw, blocks)
+        return self.replace_parts(message.raw, [(last.part, extended)])
+
+    def clean(self, message: Message) -> Any:
+        raw = message.raw
+        if message.speaker == "model":
+            return self._clean_reply(message)
+        blocks = self.get_parts(raw)
+        kept = []
+        moved_out = []
+        for block in blocks:
+            text = self.get_text(block)
+            if text is not None and is_blank(text):
+                log_mend("dropped blank text")
+                continue
+            fields = get_fields(block)
+            is_result = fields.get("type") == "tool_result"
+            refused = self._find_refused_output(fields.get("content")) if is_result else []
+            if refused and not isinstance(fields["content"], str):
+                log_mend("took text out of a result that cannot hold it")
+                moved_out += [one for one in refused if not is_blank(self.get_text(one) or "")]
+                output = [one for one in self.to_parts(fields["content"]) if one not in refused]
+                block = as_dict(block) | {"content": output}
+            kept.append(block)
+        if not kept:
+            return None
+        return raw if kept == blocks else self.replace_content(raw, kept + moved_out)
+
+    def _clean_reply(self, message: Message) -> Any:
+        raw = message.raw
+        changes = []
+        for call in message.calls:
+            arguments = get_fields(call.part).get("input")
+            if isinstance(arguments, str):  # A stream's text, which nobody parsed.
+                parsed = json.loads(mend_arguments(arguments) or arguments)
+                changes.append((call.part, as_dict(call.part) | {"input": parsed}))
+        if changes:
+            raw = self.replace_parts(raw, changes)
+        blocks = self.get_parts(raw)
+        unwanted = _find_declined(blocks, {result.id for result in message.results})
+        for block in blocks:
+            if get_fields(block).get("type") == "text" and is_blank(self.get_text(block) or ""):
+                log_mend("dropped blank text")
+                unwanted.append(block)
+        return self.drop_parts(raw, unwanted) if unwanted else raw
+
+    def mend_exchanges(self, exchanges: list[Exchange]) -> list[Exchange]:
+        for exchange in exchanges:
+            if len(exchange.replies) > 1:
+                exchange.replies = self._part_thinking(exchange.replies)
+        return self._open_with_signed_compaction(exchanges)
+
+    def _part_thinking(self, replies: list[Message]) -> list[Message]:
+        """Replies in a row count as one turn, so their thinking must not meet where they join.
+
+        The earlier thinking goes. The request that got the later reply was sent without it.
+        """
+        kept = []
+        for reply, following in pairwise(replies):
+            if reply.unfinished and any(map(_is_thinking, self.get_parts(following.raw)[:1])):
+                log_mend("dropped the thinking of a reply that was cut off")
+                rest = self.drop_parts(reply.raw, reply.unfinished)
+                if rest is None:
+                    continue
+                reply = self.read(rest)
+            kept.append(reply)
+        return [*kept, replies[-1]]
+
+    def _open_with_signed_compaction(self, exchanges: list[Exchange]) -> list[Exchange]:
+        """A signed compaction block replaces all that precedes it, and must be sent first."""
+        for at in reversed(range(len(exchanges))):
+            replies = exchanges[at].replies
+            for position in reversed(range(len(replies))):
+                if not (replies[position].compacts and self._is_signed(replies[position])):
+                    continue
+                if at or position:
+                    log_mend("dropped the messages that a signed compaction block replaces")
+                exchanges[at].replies = replies[position:]
+                return exchanges[at:]
+        return exchanges
+
+    def _is_signed(self, compaction: Message) -> bool:
+        blocks = map(get_fields, self.get_parts(compaction.raw))
+        return any(one.get("type") == "compaction" and one.get("signature") for one in blocks)
 
     def build_calls(self, tool: str, ids: Sequence[str]) -> list[Item]:
         calls = [{"type": "tool_use", "id": call_id, "name": tool, "input": {}} for call_id in ids]
@@ -173,3 +307,29 @@ ANTHROPIC = AnthropicFormat()
 def _has_own_field(block: object) -> bool:
     fields = get_fields(block)
     return "type" in fields and not fields.keys().isdisjoint(_OWN_FIELDS)
+
+
+def _is_thinking(block: object) -> bool:
+    return get_fields(block).get("type") in _THINKING
+
+
+def _find_declined(blocks: list[Any], answered: set[str | None]) -> list[Any]:
+    """Return the thinking and the open calls that precede a reply's last `fallback` block.
+
+    Args:
+        answered: The ids of the server's own calls that have a result in the reply.
+    """
+    declined: list[Any] = []
+    candidates = []
+    for block in blocks:
+        fields = get_fields(block)
+        kind = fields.get("type")
+        is_open_server_call = kind in _SERVER_CALLS and fields.get("id") not in answered
+        if kind in _THINKING or kind == "tool_use" or is_open_server_call:
+            candidates.append(block)
+        elif kind == "fallback":
+            declined += candidates
+            candidates = []
+    if declined:
+        log_mend("dropped what a model left unfinished before a fallback")
+    return declined

@@ -4,12 +4,20 @@ Calls are a field of the reply, `tool_calls`, and each result is a message in th
 older `function_call`, and its role "function", have names and no ids.
 """
 
+import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from turncontext.fragments.base import Item
 from turncontext.templates.mends import ABORTED
-from turncontext.wire.format import Format, find_part_types
+from turncontext.wire.format import (
+    BETWEEN_TEXTS,
+    Format,
+    find_part_types,
+    log_mend,
+    mend_arguments,
+    replace_in_order,
+)
 from turncontext.wire.items import as_dict, get_fields
 from turncontext.wire.message import Call, Message, Result
 
@@ -25,6 +33,12 @@ class ChatFormat(Format):
     dialect = "ChatCompletions"
     roles = ("developer", "system", "user")
     speaking_roles = ("user", "assistant", "developer", "system", "tool", "function")
+    # It is the one shape that every chat template and gateway carries.
+    inline_by_default = True
+    arguments_are_text = True
+    # OpenAI takes 40 characters. LiteLLM carries Gemini's signature in a longer id, which stays.
+    call_id_pattern: ClassVar[re.Pattern[str] | None] = re.compile(r".{1,40}|.+?__thought__.+")
+    cache_mark_field: ClassVar[str | None] = "cache_control"  # Gateways pass it on to Anthropic.
 
     def recognises(self, item: Item) -> bool:
         if item.get("role") in ("tool", "function"):
@@ -43,7 +57,7 @@ class ChatFormat(Format):
         if role == "user" or role == "developer" or role == "system":
             return Message(raw, role, self.get_texts(content))
         if role == "tool":
-            call_id = item.get("tool_call_id")
+            call_id = item.get("tool_call_id") or None
             # Some servers give calls no id. The tool's name then finds the call.
             name = None if call_id else item.get("name")
             return Message(raw, "tool", results=(Result("tool", call_id, name, raw, content),))
@@ -55,10 +69,11 @@ class ChatFormat(Format):
         if call := item.get("function_call"):
             name = get_fields(call).get("name")
             return Message(raw, "model", calls=(Call("function", None, name, call),))
-        is_empty = not (content or item.get("refusal") or item.get("audio"))
-        if is_empty and role == "assistant":
+        if role != "assistant":
+            return Message(raw, "model", is_odd=True)
+        if not (content or item.get("refusal") or item.get("audio")):
             return Message(raw, "model", unfinished=(raw,))
-        return Message(raw, "model")
+        return Message(raw, "model", is_odd=calls is not None)
 
     def unpack_response(self, response: Item) -> list[Any] | None:
         choices = response.get("choices")
@@ -103,9 +118,64 @@ class ChatFormat(Format):
             reply["tool_calls"] = kept
         return reply
 
+    def replace_parts(self, raw: Any, changes: Iterable[tuple[Any, Item]]) -> Item:
+        """A reply's parts are its calls here, and a result's only part is the message itself."""
+        item = as_dict(raw)
+        if item["role"] == "tool":
+            ((_, result),) = changes
+            return result
+        return item | {"tool_calls": replace_in_order(get_fields(raw)["tool_calls"], changes)}
+
+    def replace_call_id(self, part: Any, call_id: str) -> Item:
+        fields = as_dict(part)
+        return fields | {"tool_call_id" if fields.get("role") == "tool" else "id": call_id}
+
     def append_to_result(self, message: Message, text: str) -> Item | None:
         output = get_fields(message.raw).get("content")
         return self.replace_content(message.raw, self.append_text(output, text))
+
+    def clean(self, message: Message) -> Any:
+        raw = message.raw
+        if not message.calls and get_fields(raw).get("role") == "assistant":
+            log_mend("dropped an empty list of calls")
+            return self.drop_parts(raw, ())
+        changes = []
+        for call in message.calls:
+            function = self.get_call_fields(call)
+            arguments = mend_arguments(function.get("arguments"))
+            if arguments is None:
+                continue
+            if call.kind == "function":
+                return as_dict(raw) | {
+                    "function_call": as_dict(call.part) | {"arguments": arguments}
+                }
+            fields = as_dict(call.part)
+            fields = fields | {"function": as_dict(fields["function"]) | {"arguments": arguments}}
+            changes.append((call.part, fields))
+        return self.replace_parts(raw, changes) if changes else raw
+
+    def needs_joining(self, replies: Sequence[Message], *, is_inline: bool) -> bool:
+        """Results must follow their calls at once. Many templates want turns to alternate."""
+        if any(reply.calls for reply in replies[:-1]):
+            return True
+        items = [get_fields(reply.raw) for reply in replies]
+        speakers = {(item.get("role"), item.get("name")) for item in items}
+        return is_inline and len(speakers) == 1
+
+    def join_messages(self, role: str, raws: Sequence[Any]) -> Item:
+        items = [as_dict(raw) for raw in raws]
+        joined: Item = {"role": role, "content": None}
+        for item in items:
+            joined |= {key: value for key, value in item.items() if value}
+        for field in ("content", *_REASONING_FIELDS):
+            pieces = [item[field] for item in items if item.get(field)]
+            if pieces and all(isinstance(piece, str) for piece in pieces):
+                joined[field] = BETWEEN_TEXTS.join(pieces)
+            elif pieces and field == "content":
+                joined[field] = [part for piece in pieces for part in self.to_parts(piece)]
+        if "tool_calls" in joined:
+            joined["tool_calls"] = [call for item in items for call in item.get("tool_calls") or ()]
+        return joined
 
     def build_reply(self, text: str) -> Item:
         return self.build_message("assistant", text)
@@ -128,7 +198,7 @@ CHAT = ChatFormat()
 
 def _read_call(call: Any) -> Call:
     fields = get_fields(call)
-    return Call("tool", fields.get("id"), _get_function(fields).get("name"), call)
+    return Call("tool", fields.get("id") or None, _get_function(fields).get("name"), call)
 
 
 def _get_function(call: Item) -> Item:

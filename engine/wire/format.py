@@ -1,13 +1,20 @@
 """What a provider's format has to supply, and what most formats do alike."""
 
+import json
+import logging
+import re
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Literal
 
+import msgspec
+from msgspec.structs import replace
+
 from turncontext.fragments.base import Item
+from turncontext.templates.mends import UNREADABLE_ARGUMENTS
 from turncontext.wire.items import as_dict, get_fields, is_record
-from turncontext.wire.message import Call, Message
+from turncontext.wire.message import Call, Exchange, Message
 from turncontext.wire.shown import AgentMessage, Reasoning, TurnItem
 
 # The role in which developer sections travel.
@@ -15,6 +22,9 @@ WireRole = Literal["developer", "system", "user"]
 
 # What separates two texts that are joined into one.
 BETWEEN_TEXTS = "\n\n"
+
+# It checks a JSON object without building it, since it skips every field.
+_EMPTY_OBJECT = msgspec.json.Decoder(msgspec.defstruct("AnyObject", []))
 
 
 class Format(ABC):
@@ -31,6 +41,8 @@ class Format(ABC):
     dialect: ClassVar[str]
     # The roles that can carry developer sections, the default first.
     roles: ClassVar[tuple[WireRole, ...]]
+    # Whether updates go inline when the caller names neither a role nor a placement.
+    inline_by_default: ClassVar[bool] = False
     # Every role that a message can have. None stands for a message with no role.
     speaking_roles: ClassVar[tuple[str | None, ...]]
     model_role: ClassVar[str] = "assistant"
@@ -44,8 +56,18 @@ class Format(ABC):
     results_are_parts: ClassVar[bool] = False
     # Whether the provider refuses a reply's results unless one message holds them all.
     results_come_together: ClassVar[bool] = False
-    # Whether a reply with calls must be one turn that directly follows the user's.
-    calls_follow_the_user: ClassVar[bool] = False
+    # Whether a turn with results must hold no text.
+    results_stand_alone: ClassVar[bool] = False
+    # Whether the provider refuses two turns in a row from one side.
+    turns_alternate: ClassVar[bool] = False
+    # Whether a call's arguments are a string of JSON, which a stream may have cut off.
+    arguments_are_text: ClassVar[bool] = False
+    # The call ids that the provider takes. With None, ids are left as they are.
+    call_id_pattern: ClassVar[re.Pattern[str] | None] = None
+    # Whether a call's id must be unique in the whole request, and not just in its reply.
+    call_ids_are_unique: ClassVar[bool] = False
+    # The field that makes a part a cache mark, if the provider limits how many there are.
+    cache_mark_field: ClassVar[str | None] = None
     # Whether a system turn must stand between a user turn and the reply.
     system_turn_is_last: ClassVar[bool] = False
     # Whether the system prompt is the first message. Otherwise it is another field of the request.
@@ -77,6 +99,11 @@ class Format(ABC):
 
         It runs for every message of every request, so formats keep a quick path for plain dicts.
         """
+
+    def reread(self, message: Message, raw: Any) -> Message:
+        """Read `raw`, an edited copy of `message`, keeping what is known of its origin."""
+        edited = self.read(raw)
+        return replace(edited, by_user=message.by_user, entry=message.entry, side=message.side)
 
     @abstractmethod
     def unpack_response(self, response: Item) -> list[Any] | None:
@@ -213,6 +240,21 @@ class Format(ABC):
             return None
         return self.replace_content(raw, kept[::-1])
 
+    def replace_parts(self, raw: Any, changes: Iterable[tuple[Any, Item]]) -> Item:
+        """Return a copy of `raw` with some part objects replaced. `changes` are in their order."""
+        return self.replace_content(raw, replace_in_order(self.get_parts(raw), changes))
+
+    def replace_call_id(self, part: Any, call_id: str) -> Item:
+        """Return a copy of a call's or a result's part with another id.
+
+        Only a format with a `call_id_pattern` needs it.
+        """
+        raise NotImplementedError
+
+    def drop_cache_mark(self, part: Any) -> Item | None:
+        """Return a copy of a marked part without its mark, or None if it was only a mark."""
+        return {key: field for key, field in as_dict(part).items() if key != self.cache_mark_field}
+
     @abstractmethod
     def append_to_result(self, message: Message, text: str) -> Item | None:
         """Return `message` with `text` added to its last result, or None if that takes no text."""
@@ -224,6 +266,31 @@ class Format(ABC):
         if isinstance(output, str):
             return output + BETWEEN_TEXTS + text
         return [*self.to_parts(output), self.build_text_part(text)]
+
+    # Mending. `mending.mend` calls these in this order, and has the rules that formats share.
+
+    def continues_a_call(self, message: Message) -> bool:
+        """Return whether an odd message holds more of a call that the reply before it began."""
+        return False
+
+    def clean(self, message: Message) -> Any:
+        """Return an odd message without what the provider refuses, or None if nothing is left.
+
+        It returns `message.raw` itself if all is well.
+        """
+        return message.raw
+
+    def needs_joining(self, replies: Sequence[Message], *, is_inline: bool) -> bool:
+        """Return whether two or more replies in a row have to become one."""
+        return self.turns_alternate
+
+    def join_messages(self, role: str, raws: Sequence[Any]) -> Item:
+        """Return one message in `role` with all that `raws` hold."""
+        return self.build_message(role, [part for raw in raws for part in self.get_parts(raw)])
+
+    def mend_exchanges(self, exchanges: list[Exchange]) -> list[Exchange]:
+        """Apply the provider's own rules that span messages. It may change `exchanges` in place."""
+        return exchanges
 
     # Playing the model and its tools, for the test kit and the probe
 
@@ -250,3 +317,45 @@ def find_part_types(item: Item) -> set[str]:
     parts = [item, *content] if isinstance(content, list | tuple) else [item]
     kinds = (get_fields(part).get("type") for part in parts if is_record(part))
     return {kind for kind in kinds if isinstance(kind, str)}
+
+
+def is_blank(text: str) -> bool:
+    """Return whether `text` is empty or only white space."""
+    return not text or text.isspace()
+
+
+def replace_in_order(parts: Iterable[Any], changes: Iterable[tuple[Any, Item]]) -> list[Any]:
+    """Return `parts` with each old object of `changes` replaced once. One may occur twice."""
+    pending = deque(changes)
+    replaced = []
+    for part in parts:
+        if pending and part is pending[0][0]:
+            _, part = pending.popleft()
+        replaced.append(part)
+    return replaced
+
+
+def mend_arguments(arguments: object) -> str | None:
+    """Return a JSON object to send in place of a call's arguments, or None if they are fine.
+
+    Many servers parse the arguments of earlier calls, and refuse the request if that fails.
+    """
+    if not isinstance(arguments, str) or _is_json_object(arguments):
+        return None
+    log_mend("replaced a call's arguments, which were no JSON object")
+    if is_blank(arguments):
+        return "{}"
+    return json.dumps({UNREADABLE_ARGUMENTS: arguments}, ensure_ascii=False)
+
+
+def log_mend(what: str, *values: object) -> None:
+    """Log one mend at debug level. It must name none of the conversation's text."""
+    logging.getLogger("turncontext.mends").debug(what, *values)
+
+
+def _is_json_object(text: str) -> bool:
+    try:
+        _EMPTY_OBJECT.decode(text)
+    except (ValueError, RecursionError):
+        return False
+    return True

@@ -7,18 +7,22 @@ In place of a turn it also takes a string, a part, a PIL image, an uploaded file
 """
 
 import base64
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from turncontext.fragments.base import Item
-from turncontext.templates.mends import ABORTED
-from turncontext.wire.format import BETWEEN_TEXTS, Format
+from turncontext.templates.mends import ABORTED, START_LEFT_OUT
+from turncontext.wire.format import BETWEEN_TEXTS, Format, log_mend
+from turncontext.wire.gemini_streams import assemble_calls, get_call, is_streamed
 from turncontext.wire.items import as_dict, get_fields, is_record
-from turncontext.wire.message import Call, Message, Result, Speaker
+from turncontext.wire.message import Call, Exchange, Message, Result, Speaker
 
 _DATA_FIELDS = ("inline_data", "inlineData", "file_data", "fileData")
 _TOOL_FIELDS = ("function_call", "functionCall", "function_response", "functionResponse")
 _RESPONSE_FIELDS = ("candidates", "prompt_feedback", "promptFeedback")
+# Gemini's documented stand-in for a missing signature. Signatures are bytes, so it goes as base64.
+_NO_SIGNATURE = base64.b64encode(b"skip_thought_signature_validator").decode()
 
 
 class GeminiFormat(Format):
@@ -31,7 +35,7 @@ class GeminiFormat(Format):
     takes_string_content = False
     results_are_parts = True
     results_come_together = True
-    calls_follow_the_user = True
+    results_stand_alone = True
     system_prompt_is_a_message = False
 
     def recognises(self, item: Item) -> bool:
@@ -60,6 +64,7 @@ class GeminiFormat(Format):
         texts = []
         calls = []
         results = []
+        is_odd = not parts or role not in self.speaking_roles
         final_thoughts = []  # The thoughts that nothing else has followed so far.
         for part in parts:
             fields = part if type(part) is dict else _get_part_fields(part)
@@ -69,18 +74,20 @@ class GeminiFormat(Format):
             final_thoughts = []
             if isinstance(text := fields.get("text"), str):
                 texts.append(text)
-            elif call := fields.get("function_call") or fields.get("functionCall"):
-                call = get_fields(call)
-                calls.append(Call("function", call.get("id"), call.get("name"), part))
+                is_odd = is_odd or not text
+            elif (call := get_call(fields)) is not None:
+                if call.get("name"):
+                    calls.append(Call("function", call.get("id") or None, call["name"], part))
+                is_odd = is_odd or is_streamed(call)
             elif result := fields.get("function_response") or fields.get("functionResponse"):
                 results.append(_read_result(part, get_fields(result)))
         if role == "model" or calls:
             unfinished = final_thoughts if parts else (raw,)
-            return Message(raw, "model", calls=calls, unfinished=unfinished)
+            return Message(raw, "model", (), calls, (), unfinished, is_odd=is_odd)
         if results and len(results) == len(parts):
             return Message(raw, "tool", results=results)
         speaker: Speaker = "developer" if role == "developer" else "user"
-        return Message(raw, speaker, texts, results=results)
+        return Message(raw, speaker, texts, (), results, is_odd=is_odd)
 
     def unpack_response(self, response: Item) -> list[Any] | None:
         if response.keys().isdisjoint(_RESPONSE_FIELDS):
@@ -89,7 +96,8 @@ class GeminiFormat(Format):
         if not candidates:  # The prompt was blocked.
             return []
         content = get_fields(candidates[0]).get("content")
-        return [content] if content else []
+        has_parts = content and get_fields(content).get("parts")
+        return [content] if has_parts else []
 
     def get_data_fields(self, part: Item) -> tuple[str, ...]:
         return tuple(name for name in _DATA_FIELDS if is_record(part.get(name)))
@@ -98,8 +106,7 @@ class GeminiFormat(Format):
         return part.get("text") if part.get("thought") else None
 
     def get_call_fields(self, call: Call) -> Item:
-        part = get_fields(call.part)
-        return get_fields(part.get("function_call") or part["functionCall"])
+        return get_call(get_fields(call.part)) or {}
 
     def get_parts(self, raw: Any) -> list[Any]:
         is_turn = is_record(raw) and not self.is_part(get_fields(raw))
@@ -147,6 +154,69 @@ class GeminiFormat(Format):
         parts = [extended if one is last.part else one for one in self.get_parts(message.raw)]
         return self.build_message("user", parts)
 
+    def continues_a_call(self, message: Message) -> bool:
+        calls = (get_call(_get_part_fields(part)) for part in self.get_parts(message.raw))
+        return any(call is not None and not call.get("name") for call in calls)
+
+    def clean(self, message: Message) -> Any:
+        parts = self.get_parts(message.raw)
+        if message.speaker == "model":
+            kept = assemble_calls(parts)
+            # An empty text is how a stream ends. It may carry the reply's signature.
+            if all(map(_is_empty_text, kept)):
+                kept = []
+        else:
+            kept = [part for part in parts if not _is_empty_text(part)]
+        if len(kept) == len(parts) > 0 and all(map(operator.is_, kept, parts)):
+            return message.raw
+        log_mend("dropped empty text, or assembled a call that was streamed in pieces")
+        return self.replace_content(message.raw, kept) if kept else None
+
+    def needs_joining(self, replies: Sequence[Message], *, is_inline: bool) -> bool:
+        """A turn with calls must come right after the user's, and right before their results."""
+        return any(reply.calls for reply in replies)
+
+    def mend_exchanges(self, exchanges: list[Exchange]) -> list[Exchange]:
+        self._sign_calls(exchanges)
+        opening_replies = exchanges[0].replies
+        if opening_replies and opening_replies[0].calls:
+            log_mend("put a user turn before a call that opens the history")
+            opening = self.read(self.build_input([START_LEFT_OUT]))
+            return [Exchange([], [], [opening]), *exchanges]
+        return exchanges
+
+    def _sign_calls(self, exchanges: list[Exchange]) -> None:
+        """Gemini 3 demands a signature on each reply's first call, and signs each itself.
+
+        Older models demand none, and sign only the first reply to the user. So a missing signature
+        is filled in only where earlier calls show that it is needed:
+
+        - A reply to tool results was signed, which only the newer models do.
+        - A signed reply came just before, and its calls were aborted. The two may be pieces of one.
+        """
+        signs_every_reply = False
+        follows_results = False
+        follows_a_signed_piece = False
+        for exchange in exchanges:
+            is_signed = False
+            if exchange.replies and exchange.replies[0].calls:
+                (reply,) = exchange.replies
+                is_signed = _has_signature(reply.calls[0].part)
+                if is_signed:
+                    signs_every_reply = signs_every_reply or follows_results
+                elif signs_every_reply or follows_a_signed_piece:
+                    exchange.replies = [self._mark_as_unsigned(reply)]
+                    is_signed = True
+            follows_results = bool(exchange.answers) and not exchange.inputs
+            follows_a_signed_piece = is_signed and follows_results and _is_aborted(exchange)
+
+    def _mark_as_unsigned(self, reply: Message) -> Message:
+        log_mend("marked a call as having no signature")
+        first = reply.calls[0].part
+        field = "thoughtSignature" if "functionCall" in get_fields(first) else "thought_signature"
+        marked = self.to_json(first) | {field: _NO_SIGNATURE}
+        return self.read(self.replace_parts(reply.raw, [(first, marked)]))
+
     def build_calls(self, tool: str, ids: Sequence[str]) -> list[Item]:
         calls = [{"function_call": {"id": call_id, "name": tool, "args": {}}} for call_id in ids]
         return [self.build_message("model", calls)]
@@ -166,7 +236,7 @@ GEMINI = GeminiFormat()
 def _read_result(part: Any, result: Item) -> Result:
     is_final = not (result.get("will_continue") or result.get("willContinue"))
     output = result.get("response")
-    return Result("function", result.get("id"), result.get("name"), part, output, is_final)
+    return Result("function", result.get("id") or None, result.get("name"), part, output, is_final)
 
 
 def _append_to_response(response: object, text: str) -> Item:
@@ -176,6 +246,22 @@ def _append_to_response(response: object, text: str) -> Item:
         if isinstance(response.get(key), str):
             return {**response, key: response[key] + BETWEEN_TEXTS + text}
     return {"output": [response, text]}
+
+
+def _has_signature(part: object) -> bool:
+    fields = get_fields(part)
+    return bool(fields.get("thought_signature") or fields.get("thoughtSignature"))
+
+
+def _is_aborted(exchange: Exchange) -> bool:
+    output: object = exchange.answers[0].results[0].output
+    return output == {"error": ABORTED}
+
+
+def _is_empty_text(part: object) -> bool:
+    """Whether it is an empty text, with no signature or other field beside that."""
+    fields = _get_part_fields(part)
+    return fields.get("text") == "" and not any(fields.values())
 
 
 def _get_role(raw: object) -> Any:

@@ -22,15 +22,15 @@ from turncontext.fragments.blocks import split_into_blocks
 from turncontext.fragments.markers import defuse, needs_defusing
 from turncontext.wire.format import BETWEEN_TEXTS, Format
 from turncontext.wire.items import iter_strings, map_strings
-from turncontext.wire.mending import reread, split_results
+from turncontext.wire.mending import split_results
 from turncontext.wire.message import Message
 from turncontext.wire.placing import move_before_input, move_last_before_input
 from turncontext.wire.shape import Shape, is_update
 
 
 def inline_updates(
-    shape: Shape, run: Sequence[Message], *, opens_history: bool, is_placed: bool
-) -> list[Any]:
+    shape: Shape, run: list[Message], *, opens_history: bool, is_placed: bool
+) -> list[Message]:
     """Return the messages to send for a run, with no update left as a message of its own.
 
     Args:
@@ -40,7 +40,7 @@ def inline_updates(
     format = shape.format
     run = [_defuse_message(shape, message) for message in run]
     if len(run) == 1 and _needs_no_inlining(run[0]):
-        return [run[0].raw]
+        return run
     sent: list[Message] = []
     if opens_history:
         sent, run = _split_system_prompt(format, run)
@@ -58,7 +58,7 @@ def inline_updates(
             to_merge = []
             sent.append(message)
     _send_merged(format, sent, to_merge)
-    return [message.raw for message in sent]
+    return sent
 
 
 def _needs_no_inlining(only: Message) -> bool:
@@ -130,7 +130,7 @@ def _send_merged(format: Format, sent: list[Message], messages: list[Message]) -
             if extended is not None:
                 sent[-1] = format.read(extended)
                 return
-        if format.results_are_parts:
+        if format.results_are_parts and not format.results_stand_alone:
             # Results are a user turn too, and two of those in a row would not alternate.
             results = sent.pop()
             messages = [results, *messages]
@@ -189,7 +189,7 @@ def _defuse_message(shape: Shape, message: Message) -> Message:
         raw = format.replace_content(message.raw, parts)
     if raw is message.raw:
         return message
-    return reread(format, message, raw)
+    return format.reread(message, raw)
 
 
 def _has_markers(format: Format, message: Message) -> bool:

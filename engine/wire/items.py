@@ -93,3 +93,25 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
         map_strings(key, change): map_strings(field, change) for key, field in fields.items()
     }
     return value if changed == fields else changed
+
+
+def copy_record(value: Any) -> Any:
+    """Return a copy of a message that shares no dict, list or client's object with it.
+
+    It is several times quicker than `copy.deepcopy`, and leaves images and other data shared.
+    """
+    if type(value) is dict:
+        copied = value.copy()
+        for key, field in value.items():
+            if type(field) is not str:
+                copied[key] = copy_record(field)
+        return copied
+    if type(value) is list:
+        return [copy_record(member) for member in value]
+    if type(value) is tuple:
+        return tuple(map(copy_record, value))
+    if isinstance(value, Mapping):
+        return copy_record(dict(value))
+    if hasattr(value, "model_copy"):
+        return value.model_copy(deep=True)
+    return value

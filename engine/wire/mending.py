@@ -1,54 +1,51 @@
-"""Mends a history that a crash, a stream or a trimmer left in a state that providers refuse.
+"""Mends a history that a crash, a stream, a trimmer or another server left in a refused state.
 
 After `mend`:
 
 1. No reply is empty, and none ends in reasoning.
-2. Every result has its call. Strays are dropped.
+2. Every result has its call. Strays are dropped, and so are twins that got no result.
 3. Every call that was due has a result, right after its reply. A missing one says "aborted".
 4. A server's own call that text has interrupted is dropped, since it has no aborted form.
 5. Where results are parts of a user turn, one turn opens with all of a reply's results.
-6. Where calls must follow the user, they are in one turn, and that turn is not the first.
+6. No message holds what its format refuses, such as blank text or cut-off arguments.
+7. A reply in pieces is one message, where its format needs that.
+8. Every call has an id that its format takes.
+
+A format may add rules of its own, in `Format.mend_exchanges`.
 
 A mend changes only the outgoing copy. It is the same in every later request, so the prefix holds
 (P3). For example, `[call a, user "Stop"]` is always sent as `[call a, result a, user "Stop"]`.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from msgspec.structs import replace
-
-from turncontext.templates.mends import START_LEFT_OUT
-from turncontext.wire.format import Format
-from turncontext.wire.message import UNSEEN, Call, Message
-from turncontext.wire.pairing import Exchange, OpenCalls, pair_calls
+from turncontext.templates.mends import NO_INPUT
+from turncontext.wire.call_ids import mend_call_ids
+from turncontext.wire.format import Format, log_mend
+from turncontext.wire.items import get_fields, is_record
+from turncontext.wire.message import UNSEEN, Call, Exchange, Message
+from turncontext.wire.pairing import OpenCalls, Pairing, pair_calls
+from turncontext.wire.shape import Shape
 
 # A message, and one of its parts that has to go. The part may be the whole message.
 Removal = tuple[Message, Any]
 
 
-def mend(format: Format, messages: Sequence[Message]) -> list[Exchange]:
+def mend(shape: Shape, messages: Sequence[Message]) -> list[Exchange]:
     """Return a history as exchanges that keep the module's rules."""
-    messages = _drop_unfinished(format, messages)
-    pairing = pair_calls(format, messages)
-    removals = [(message, result.part) for message, result in pairing.strays]
-    removals += _find_interrupted_server_calls(pairing.exchanges)
-    if removals:
-        # Dropping a part may leave a reply empty, or ending in reasoning.
-        return mend(format, drop_parts(format, messages, removals))
-    exchanges: list[Exchange] = []
-    for exchange in pairing.exchanges:
-        if exchange.unanswered or (format.results_are_parts and _is_scattered(format, exchange)):
-            exchanges += _complete(format, exchange)
-        else:
-            exchanges.append(exchange)
-    if format.calls_follow_the_user:
-        return _put_calls_after_the_user(format, exchanges)
-    return exchanges
+    format = shape.format
+    exchanges = _pair_up(format, _clean(format, messages))
+    for exchange in exchanges:
+        if len(exchange.replies) > 1:
+            _join_replies(shape, exchange)
+    mend_call_ids(format, exchanges)
+    return format.mend_exchanges(exchanges)
 
 
 def abort_abandoned_calls(format: Format, messages: Sequence[Message]) -> list[Message]:
-    """Return a history to keep, with rules 3 and 4 applied to the calls that it went on without.
+    """Return a history to keep, with the calls settled that it went on without.
 
     The calls at its end stay open, since their results may yet come.
     """
@@ -68,7 +65,7 @@ def abort_abandoned_calls(format: Format, messages: Sequence[Message]) -> list[M
 
 
 def drop_open_calls(format: Format, messages: Sequence[Message]) -> list[Message]:
-    """Return the history, mended, as if the model had never made the calls that are still open."""
+    """Return a history to keep, as if the model had never made the calls that are still open."""
     open_calls = pair_calls(format, messages).open
     open_parts = {id(call.part) for call in open_calls if call.kind != UNSEEN}
     removals = [
@@ -77,7 +74,7 @@ def drop_open_calls(format: Format, messages: Sequence[Message]) -> list[Message
         for call in message.calls
         if id(call.part) in open_parts
     ]
-    return _flatten(mend(format, drop_parts(format, messages, removals)))
+    return _flatten(_pair_up(format, drop_parts(format, messages, removals)))
 
 
 def abort_calls(format: Format, calls: Iterable[Call]) -> list[Message]:
@@ -100,7 +97,7 @@ def drop_parts(
             continue
         rest = format.drop_parts(message.raw, unwanted[id(message)])
         if rest is not None:
-            kept.append(reread(format, message, rest))
+            kept.append(format.reread(message, rest))
     return kept
 
 
@@ -113,14 +110,91 @@ def split_results(format: Format, message: Message) -> list[Message]:
     return [format.read(format.build_message("user", parts)), *words]
 
 
-def reread(format: Format, message: Message, raw: Any) -> Message:
-    """Read `raw`, an edited copy of `message`, and keep what is known of where that came from."""
-    edited = format.read(raw)
-    return replace(edited, by_user=message.by_user, entry=message.entry, side=message.side)
-
-
 def _flatten(exchanges: Iterable[Exchange]) -> list[Message]:
     return [message for exchange in exchanges for message in exchange.messages()]
+
+
+def _clean(format: Format, messages: Sequence[Message]) -> list[Message]:
+    """Rule 6. A blank turn of the user's is dropped, unless it is the only one in its run."""
+    checks_calls = format.arguments_are_text
+    cleaned: list[Message] = []
+    for at, message in enumerate(messages):
+        if not message.is_odd and not (checks_calls and message.calls):
+            cleaned.append(message)
+            continue
+        if cleaned and cleaned[-1].speaker == "model" and format.continues_a_call(message):
+            joined = format.join_messages(format.model_role, [cleaned.pop().raw, message.raw])
+            message = format.read(joined)
+        raw = format.clean(message)
+        if raw is None and message.speaker == "user" and _ends_a_silent_run(cleaned, messages, at):
+            log_mend("replaced an empty turn of the user's")
+            raw = format.build_input([NO_INPUT])
+        if raw is message.raw:
+            cleaned.append(message)
+        elif raw is not None:
+            cleaned.append(format.reread(message, raw))
+    return cleaned
+
+
+def _ends_a_silent_run(cleaned: Sequence[Message], messages: Sequence[Message], at: int) -> bool:
+    """Whether dropping `messages[at]` would leave its run with no turn of the user's side."""
+    for later in range(at + 1, len(messages)):
+        speaker = messages[later].speaker
+        if speaker == "model":
+            break
+        if speaker == "user" or speaker == "tool":
+            return False
+    for earlier in reversed(cleaned):
+        if earlier.speaker != "system" and earlier.speaker != "developer":
+            return earlier.speaker == "model"
+    return True
+
+
+def _pair_up(format: Format, messages: Sequence[Message]) -> list[Exchange]:
+    """Rules 1 to 5."""
+    messages = _drop_unfinished(format, messages)
+    pairing = pair_calls(format, messages)
+    removals = [
+        *_find_strays(pairing),
+        *_find_twins(pairing),
+        *_find_interrupted_server_calls(pairing.exchanges),
+    ]
+    if removals:
+        # Dropping a part may leave a reply empty, or ending in reasoning.
+        return _pair_up(format, drop_parts(format, messages, removals))
+    exchanges: list[Exchange] = []
+    for exchange in pairing.exchanges:
+        if exchange.unanswered or (format.results_are_parts and _is_scattered(format, exchange)):
+            exchanges += _complete(format, exchange)
+        else:
+            exchanges.append(exchange)
+    return exchanges
+
+
+def _find_strays(pairing: Pairing) -> Iterator[Removal]:
+    for message, result in pairing.strays:
+        log_mend("dropped the result %r, which answers no call", result.label)
+        yield message, result.part
+
+
+def _find_twins(pairing: Pairing) -> Iterator[Removal]:
+    """It walks backwards, since a twin and the call that it repeats may be one part object."""
+    to_find = Counter(id(twin.part) for twin in pairing.twins)
+    if not to_find:
+        return
+    replies = [reply for exchange in pairing.exchanges for reply in exchange.replies]
+    for at, reply in reversed(list(enumerate(replies))):
+        is_a_copy = at > 0 and reply.raw == replies[at - 1].raw
+        twins = []
+        for call in reversed(reply.calls):
+            if to_find[id(call.part)]:
+                to_find[id(call.part)] -= 1
+                log_mend("dropped a second copy of the call %r", call.label)
+                twins.append((reply, call.part))
+        if twins and is_a_copy and len(twins) == len(reply.calls):
+            yield reply, reply.raw
+        else:
+            yield from twins
 
 
 def _drop_unfinished(format: Format, messages: Sequence[Message]) -> Sequence[Message]:
@@ -128,14 +202,23 @@ def _drop_unfinished(format: Format, messages: Sequence[Message]) -> Sequence[Me
     removals: list[Removal] = []
     reply_goes_on = False
     for message in reversed(messages):
-        if message.unfinished and not reply_goes_on:
+        if message.unfinished and (not reply_goes_on or _is_empty_turn(format, message)):
+            log_mend("dropped an empty reply, or reasoning that nothing follows")
             removals += [(message, part) for part in message.unfinished]
-            reply_goes_on = format.drop_parts(message.raw, message.unfinished) is not None
+            rest = format.drop_parts(message.raw, message.unfinished)
+            reply_goes_on = reply_goes_on or rest is not None
         else:
             reply_goes_on = message.speaker == "model" and not message.compacts
     if not removals:
         return messages
     return drop_parts(format, messages, removals)
+
+
+def _is_empty_turn(format: Format, reply: Message) -> bool:
+    """Whether it says nothing at all. Reasoning alone may be the first piece of a reply."""
+    if not format.whole_turns or reply.unfinished[0] is not reply.raw:
+        return False
+    return not is_record(reply.raw) or not format.get_thought(get_fields(reply.raw))
 
 
 def _find_interrupted_server_calls(exchanges: Iterable[Exchange]) -> list[Removal]:
@@ -147,6 +230,8 @@ def _find_interrupted_server_calls(exchanges: Iterable[Exchange]) -> list[Remova
         if not any(message.texts for message in (*exchange.answers, *exchange.inputs)):
             continue
         paused = {id(call) for call in exchange.unanswered if call.answered == "paused"}
+        if paused:
+            log_mend("dropped a server's own call that text interrupted")
         for reply in exchange.replies:
             removals += [(reply, call.part) for call in reply.calls if id(call) in paused]
     return removals
@@ -159,6 +244,8 @@ def _complete(format: Format, exchange: Exchange) -> Iterator[Exchange]:
     The request for that reply had an aborted result there, so the result must stay there (P3).
     """
     lost = {id(call) for call in exchange.unanswered if call.answered == "now"}
+    if lost:
+        log_mend("answered %d call(s) that had no result", len(lost))
     replies: list[Message] = []
     to_abort: list[Call] = []
     none_was_answered = True
@@ -186,6 +273,8 @@ def _is_scattered(format: Format, exchange: Exchange) -> bool:
     (message,) = exchange.answers
     if message.speaker == "tool":
         return False
+    if format.results_stand_alone and message.texts:
+        return True
     parts = format.get_parts(message.raw)
     return any(result.part is not parts[at] for at, result in enumerate(message.results))
 
@@ -194,6 +283,7 @@ def _gather_results(format: Format, exchange: Exchange) -> Exchange:
     """Rule 5. The results go in the order of their calls, since they may have no ids."""
     if not format.results_are_parts or not exchange.answers:
         return exchange
+    log_mend("put a reply's results in one turn")
     calls = OpenCalls()
     for reply in exchange.replies:
         calls.take(reply)
@@ -210,15 +300,10 @@ def _gather_results(format: Format, exchange: Exchange) -> Exchange:
     return Exchange(exchange.replies, [format.read(together)], [*words, *exchange.inputs])
 
 
-def _put_calls_after_the_user(format: Format, exchanges: list[Exchange]) -> list[Exchange]:
-    """Rule 6. A stream leaves a reply in pieces, and a trimmer may leave a reply first."""
-    for exchange in exchanges:
-        replies = exchange.replies
-        if len(replies) > 1 and any(reply.calls for reply in replies[1:]):
-            parts = [part for reply in replies for part in format.get_parts(reply.raw)]
-            exchange.replies = [format.read(format.build_message(format.model_role, parts))]
-    opening_replies = exchanges[0].replies
-    if opening_replies and opening_replies[0].calls:
-        opening = format.read(format.build_input([START_LEFT_OUT]))
-        return [Exchange([], [], [opening]), *exchanges]
-    return exchanges
+def _join_replies(shape: Shape, exchange: Exchange) -> None:
+    """Rule 7."""
+    format = shape.format
+    if format.needs_joining(exchange.replies, is_inline=shape.placement == "inline"):
+        log_mend("joined the pieces of a reply")
+        joined = format.join_messages(format.model_role, [one.raw for one in exchange.replies])
+        exchange.replies = [format.read(joined)]

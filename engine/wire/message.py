@@ -17,7 +17,8 @@ Speaker = Literal["user", "developer", "system", "model", "tool"]
 #   paused  the server, and no text may be sent until then
 #   later   the harness, in any later request
 #   hosted  the server, at any time
-Answered = Literal["now", "paused", "later", "hosted"]
+#   twin    maybe nobody: it repeats a call that is due, as when a stream stored that one twice
+Answered = Literal["now", "paused", "later", "hosted", "twin"]
 
 Side = Literal["before", "after"]
 
@@ -49,6 +50,7 @@ class Result(msgspec.Struct, frozen=True, gc=False):
     part: Any  # the part of the message that holds the result, or the message itself
     output: Any
     is_final: bool = True  # false if more results will follow for the same call
+    other_kind: str | None = None  # a second kind of call that it may answer
 
     @property
     def label(self) -> str:
@@ -73,6 +75,8 @@ class Message(msgspec.Struct, frozen=True, gc=False):
             an empty reply.
         compacts: It is a provider's compaction item, and stands for everything before it.
         must_be_last: The provider takes it only at the very end of a request.
+        is_odd: It has something that a provider may refuse, such as blank text or an unknown role.
+            Only such messages get a closer look, which keeps long histories quick.
         by_user: It is known to be the user's own, even if it looks like an update.
         entry: In a session, the log entry that it was read from.
         side: In an adapter, marks an update, and says on which side of the user's message it goes.
@@ -86,6 +90,27 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     unfinished: Sequence[Any] = ()
     compacts: bool = False
     must_be_last: bool = False
+    is_odd: bool = False
     by_user: bool = False
     entry: Entry | None = None
     side: Side | None = None
+
+
+class Exchange(msgspec.Struct, gc=False):
+    """The model's reply, and all that follows until its next one.
+
+    Attributes:
+        replies: The model's messages. The first exchange has none if someone else speaks first.
+        answers: The messages that hold results, even those that came after one of the inputs.
+        inputs: The other messages: the user's words, updates and events.
+        unanswered: The calls of `replies` that were due and got no result.
+    """
+
+    replies: list[Message]
+    answers: list[Message]
+    inputs: list[Message]
+    unanswered: tuple[Call, ...] = ()
+
+    def messages(self) -> list[Message]:
+        """Return its messages as providers want them, with the results right after the calls."""
+        return [*self.replies, *self.answers, *self.inputs]

@@ -9,25 +9,32 @@ The rules:
    its result may come at any time. `message.Answered` lists the cases.
 4. A due call is *abandoned* once the model has spoken again after someone else. A result that comes
    later is a *stray*, like one that has no call at all.
+5. An exact copy of a call that is due is a *twin*. It holds nothing up, and may get a result of its
+   own until the model's next reply.
 
 For example, `[user, call a, call b, result a, user, reply]` has three exchanges: `[user]`,
 `[call a, call b, result a, user]` and `[reply]`. The second has b as its unanswered call.
 """
 
+from collections import defaultdict, deque
 from collections.abc import Iterable, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
+from pyrsistent import PDeque, pdeque
 
 from turncontext.wire.format import Format
-from turncontext.wire.message import UNSEEN, Call, Message, Result
+from turncontext.wire.message import UNSEEN, Call, Exchange, Message, Result
 
 # A call, after a number that says how many calls were made before it.
 Numbered = tuple[int, Call]
-# The open calls that share a kind and a label, oldest first.
-Queues = MutableMapping[tuple[str, str], tuple[Numbered, ...]]
+# The open calls that share a kind and a label, oldest first. Copies of `OpenCalls` share these, so
+# they are immutable. One call, which is usual, is a tuple. More are a `PDeque`.
+Queues = MutableMapping[tuple[str, str], Sequence[Numbered]]
+# Calls by kind and by name, oldest first. Each is also listed under the name None.
+_NameIndex = defaultdict[tuple[str, str | None], deque[Numbered]]
 
 
 @dataclass(slots=True)
@@ -37,21 +44,29 @@ class OpenCalls:
     due: Queues = field(default_factory=dict)
     deferred: Queues = field(default_factory=dict)
     made: int = 0  # How many calls have been opened.
+    has_twins: bool = False
+    # Built when a result first needs rule 2. It may list calls that have since been closed.
+    _by_name: _NameIndex | None = field(default=None, init=False, compare=False, repr=False)
 
     def take(self, message: Message) -> list[Result]:
         """Open the calls of `message`, close those that it answers, and return its strays."""
+        if self.has_twins and message.speaker == "model" and not self.due:
+            self.drop_twins()
         for call in message.calls:
             self._open(call)
-        return [result for result in message.results if self.answer(result) is None]
+        strays = []
+        for result in message.results:
+            if self.answer(result) is None:
+                strays.append(result)
+        return strays
 
     def answer(self, result: Result) -> Numbered | None:
         """Close the call that `result` answers and return it, or return None for a stray."""
         for queues in (self.due, self.deferred):
-            key = (result.kind, result.label)
-            may_pair_without_id = result.name is not None or result.id is None
-            if key not in queues and may_pair_without_id:
-                key = _find_key_by_name(queues, result)
-            if key in queues:
+            key: tuple[str, str] | None = (result.kind, result.label)
+            if key not in queues:
+                key = self._find_other_key(queues, result)
+            if key is not None:
                 number, call = _pop_oldest(queues, key)
                 if not result.is_final:
                     self._open(replace(call, answered="later"))
@@ -59,6 +74,21 @@ class OpenCalls:
         # An item that only the server holds may be the call.
         unseen = self.deferred.get((UNSEEN, ""))
         return unseen[0] if unseen else None
+
+    def drop_twins(self) -> list[Call]:
+        """Close the twins that have got no result, and return them."""
+        if not self.has_twins:
+            return []
+        self.has_twins = False
+        numbered = [one for queue in self.deferred.values() for one in queue]
+        self.deferred.clear()
+        twins = []
+        for number, call in numbered:
+            if call.answered == "twin":
+                twins.append(call)
+            else:
+                _append(self.deferred, (number, call))
+        return twins
 
     def waiting(self) -> list[Call]:
         """Return the calls that are due, oldest first."""
@@ -81,29 +111,82 @@ class OpenCalls:
         return calls
 
     def _open(self, call: Call) -> None:
-        is_due = call.answered == "now" or call.answered == "paused"
-        self._add(self.due if is_due else self.deferred, call)
+        if call.answered != "now" and call.answered != "paused":
+            self._add(self.deferred, call)
+        elif self.due and self._is_twin(call):
+            self.has_twins = True
+            self._add(self.deferred, replace(call, answered="twin"))
+        else:
+            self._add(self.due, call)
+
+    def _is_twin(self, call: Call) -> bool:
+        """Two equal calls with no id are both meant, since nothing else could tell them apart."""
+        queue = self.due.get((call.kind, call.id)) if call.id else None
+        return queue is not None and call.part in (queue[0][1].part, queue[-1][1].part)
 
     def _add(self, queues: Queues, call: Call) -> None:
-        key = (call.kind, call.label)
-        # Unseen calls are never closed, so one stands for them all.
-        earlier = () if call.kind == UNSEEN else queues.get(key, ())
-        queues[key] = (*earlier, (self.made, call))
+        numbered = (self.made, call)
         self.made += 1
+        if call.kind == UNSEEN:  # These are never closed, so one stands for them all.
+            queues[UNSEEN, ""] = (numbered,)
+            return
+        _append(queues, numbered)
+        if self._by_name is not None and queues is self.due:
+            _index_by_name(self._by_name, numbered)
+
+    def _find_other_key(self, queues: Queues, result: Result) -> tuple[str, str] | None:
+        """Return the key in `queues` of a call that `result` answers without having its label."""
+        if not queues:
+            return None
+        if result.id is not None:
+            by_other_kind = (result.other_kind or "", result.id)
+            by_name = (result.kind, result.name or "")
+            if by_other_kind in queues:
+                return by_other_kind
+            return by_name if result.name is not None and by_name in queues else None
+        # The result has no id, and the calls may have. Take the oldest whose name fits.
+        if queues is not self.due:
+            return _find_oldest_key(queues, _build_name_index(queues), result)
+        if self._by_name is None:
+            self._by_name = _build_name_index(queues)
+        return _find_oldest_key(queues, self._by_name, result)
 
 
-def _find_key_by_name(queues: Queues, result: Result) -> tuple[str, str]:
-    """Return the key of the call that `result` answers by rule 2. It may be in no queue."""
-    key = (result.kind, result.name or "")
-    if result.id is not None or key in queues:
-        return key
-    # The result has no id, and the calls have. Take the oldest whose name fits.
-    oldest_of_each = (queue[0] for (kind, _), queue in queues.items() if kind == result.kind)
-    fitting = [one for one in oldest_of_each if result.name in (None, one[1].name)]
-    if not fitting:
-        return key
-    _, call = min(fitting, key=_get_number)
-    return (result.kind, call.label)
+def _build_name_index(queues: Queues) -> _NameIndex:
+    index: _NameIndex = defaultdict(deque)
+    for numbered in _sort_numbered(queues):
+        _index_by_name(index, numbered)
+    return index
+
+
+def _index_by_name(index: _NameIndex, numbered: Numbered) -> None:
+    _, call = numbered
+    for name in {call.name, None}:
+        index[call.kind, name].append(numbered)
+
+
+def _find_oldest_key(queues: Queues, index: _NameIndex, result: Result) -> tuple[str, str] | None:
+    candidates = index[result.kind, result.name]
+    while candidates:
+        number, call = candidates[0]
+        key = (call.kind, call.label)
+        is_still_open = key in queues and queues[key][0][0] <= number
+        if is_still_open:
+            return key
+        candidates.popleft()
+    return None
+
+
+def _append(queues: Queues, numbered: Numbered) -> None:
+    _, call = numbered
+    key = (call.kind, call.label)
+    earlier = queues.get(key)
+    if earlier is None:
+        queues[key] = (numbered,)
+    elif isinstance(earlier, PDeque):
+        queues[key] = earlier.append(numbered)
+    else:
+        queues[key] = pdeque([*earlier, numbered])
 
 
 def _pop_oldest(queues: Queues, key: tuple[str, str]) -> Numbered:
@@ -116,32 +199,12 @@ def _pop_oldest(queues: Queues, key: tuple[str, str]) -> Numbered:
 
 
 def _sort_calls(*all_queues: Queues) -> list[Call]:
+    return [call for _, call in _sort_numbered(*all_queues)]
+
+
+def _sort_numbered(*all_queues: Queues) -> list[Numbered]:
     numbered = [one for queues in all_queues for queue in queues.values() for one in queue]
-    return [call for _, call in sorted(numbered, key=_get_number)]
-
-
-def _get_number(numbered: Numbered) -> int:
-    return numbered[0]
-
-
-class Exchange(msgspec.Struct, gc=False):
-    """The model's reply, and all that follows until its next one.
-
-    Attributes:
-        replies: The model's messages. The first exchange has none if someone else speaks first.
-        answers: The messages that hold results, even those that came after one of the inputs.
-        inputs: The other messages: the user's words, updates and events.
-        unanswered: The calls of `replies` that were due and got no result.
-    """
-
-    replies: list[Message]
-    answers: list[Message]
-    inputs: list[Message]
-    unanswered: tuple[Call, ...] = ()
-
-    def messages(self) -> list[Message]:
-        """Return its messages as providers want them, with the results right after the calls."""
-        return [*self.replies, *self.answers, *self.inputs]
+    return sorted(numbered, key=lambda one: one[0])
 
 
 class Pairing(msgspec.Struct):
@@ -149,12 +212,14 @@ class Pairing(msgspec.Struct):
 
     Attributes:
         strays: Each result that answers no call, with its message.
+        twins: The twins that got no result.
         waiting: The calls that are due at the end of the history.
         open: Those, and the deferred calls that have no result.
     """
 
     exchanges: list[Exchange]
     strays: list[tuple[Message, Result]]
+    twins: list[Call]
     waiting: list[Call]
     open: list[Call]
 
@@ -163,6 +228,7 @@ def pair_calls(format: Format, messages: Iterable[Message]) -> Pairing:
     """Apply the module's rules to a history."""
     calls = OpenCalls()
     strays = []
+    twins: list[Call] = []
     current = Exchange([], [], [])
     exchanges = [current]
     unsettled: list[Exchange] = []  # The earlier exchanges whose calls may still be answered.
@@ -180,22 +246,25 @@ def pair_calls(format: Format, messages: Iterable[Message]) -> Pairing:
                 if current.inputs or _is_too_late(format, calls):
                     _note_unanswered(unsettled, calls.abandon())
                     unsettled = []
+            if calls.has_twins and not calls.due:
+                twins += calls.drop_twins()
             current = Exchange([message], [], [])
             exchanges.append(current)
         if message.calls or message.results:
             for result in calls.take(message):
                 strays.append((message, result))
+    twins += calls.drop_twins()
     waiting = calls.waiting()
     _note_unanswered([*unsettled, current], waiting)
     open_calls = calls.all()
     _forget_late_answered(exchanges, open_calls)
-    return Pairing(exchanges, strays, waiting, open_calls)
+    return Pairing(exchanges, strays, twins, waiting, open_calls)
 
 
 def _is_answer(message: Message, exchange: Exchange, calls: OpenCalls) -> bool:
     """A result moves up past the inputs only if a call is waiting for it."""
     if exchange.inputs:
-        return bool(message.results and calls.due)
+        return bool(message.results) and (bool(calls.due) or calls.has_twins)
     return message.speaker == "tool" or bool(message.results)
 
 

@@ -9,11 +9,16 @@ from turncontext.fragments.checks import invalid
 from turncontext.wire.format import Format
 from turncontext.wire.formats import FORMATS, find_formats
 from turncontext.wire.items import as_dict, get_fields, is_record, refusing_malformed
+from turncontext.wire.message import Message
 from turncontext.wire.responses import RESPONSES, is_message
 from turncontext.wire.shape import Shape
 
-# How many messages at each end of a list have their format checked. Checking all would be slow.
+# How many messages at each end of a list have their format checked.
 _SAMPLE_SIZE = 8
+# What LangChain's dumps have in place of a role.
+_FRAMEWORK_TYPES = ("human", "ai", "system", "tool")
+# How other SDKs spell a call and a result. Taken for plain parts, they would get an update between.
+_FOREIGN_TOOL_PARTS = ("tool-call", "tool-result", "toolCall", "toolResult", "tool_call")
 
 
 def parse_input(
@@ -54,22 +59,52 @@ def parse_fragment_item(given: object) -> Item:
     return RESPONSES.build_text_message(message.speaker, message.texts)
 
 
-def require_format(format: Format, history: Sequence[Any]) -> None:
-    """Raise `InvalidValue` for a list that `format` would misread.
+def require_format(format: Format, history: Sequence[Message]) -> None:
+    """Raise `InvalidValue` for a list that `format` has misread.
 
     Another format's images or thinking pass, since some servers take them and they change nothing
-    that we read. Its calls, its results, or another layout of a message, do not.
+    that we read. Calls, results, roles and layouts that are not this format's do not.
+
+    Checking every message would be slow. Foreign results show as odd messages, or as user turns
+    with no text. So those are checked, and the two ends of the list.
     """
-    sample = [*history[:_SAMPLE_SIZE], *history[-_SAMPLE_SIZE:]]
-    for raw in filter(is_record, sample):
-        with refusing_malformed():
-            possible = find_formats(raw)
-            if format in possible:
-                continue
-            message = possible[0].read(raw)
+    suspects = [one for one in history if one.is_odd or (one.speaker == "user" and not one.texts)]
+    for message in (*history[:_SAMPLE_SIZE], *suspects, *history[-_SAMPLE_SIZE:]):
+        if is_record(message.raw):
+            with refusing_malformed():
+                _require_readable(format, message.raw)
+
+
+def _require_readable(format: Format, raw: Any) -> None:
+    possible = find_formats(raw)
+    if format not in possible:
+        foreign = possible[0].read(raw)
         has_our_layout = all(one.takes_string_content for one in (format, *possible))
-        if message.calls or message.results or not has_our_layout:
+        if foreign.calls or foreign.results or not has_our_layout:
             raise _build_format_error(format, raw, possible)
+    _require_known_shape(format, get_fields(raw))
+
+
+def _require_known_shape(format: Format, item: Item) -> None:
+    """Refuse what no provider has, such as the messages of a framework or of another SDK."""
+    expected = f"a message of {format.dialect}"
+    role = item.get("role")
+    # A store may keep any instruction in the role "developer".
+    if role not in format.speaking_roles and role != "developer":
+        roles = ", ".join(filter(None, format.speaking_roles))
+        raise invalid("message", item, f"{expected}, whose role is one of {roles}")
+    if role is None:
+        if "content" in item and item.get("type") in _FRAMEWORK_TYPES:
+            raise invalid(
+                "message", item, f"{expected}; for a framework's messages, use its adapter"
+            )
+        return
+    for part in format.get_parts(item):
+        if not is_record(part):
+            continue
+        kind = get_fields(part).get("type")
+        if kind in _FOREIGN_TOOL_PARTS or (kind is None and format.takes_string_content):
+            raise invalid("part", part, f"a part of {expected}")
 
 
 def _parse_piece(format: Format, piece: object) -> list[Any]:
@@ -94,6 +129,8 @@ def _parse_item(format: Format, given: object) -> Item:
             raise _build_format_error(format, item, possible)
     if not format.is_part(item) and not format.is_message(item):
         raise invalid("message", item, f"a message of {format.dialect}, or the client's response")
+    if not format.is_part(item):
+        _require_known_shape(format, item)
     format.read(item)  # A malformed message must fail now, and not when its log is read.
     return item
 

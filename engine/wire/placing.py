@@ -20,7 +20,8 @@ from typing import Any
 
 from turncontext.fragments.base import Item
 from turncontext.fragments.blocks import find_section_blocks, split_into_blocks
-from turncontext.wire.format import Format
+from turncontext.templates.mends import NO_INPUT
+from turncontext.wire.format import Format, log_mend
 from turncontext.wire.message import Message
 from turncontext.wire.responses import RESPONSES
 from turncontext.wire.shape import Shape, is_update
@@ -91,36 +92,40 @@ def move_to_labelled_sides(history: Iterable[Message]) -> list[Message]:
 def move_system_turn_last(
     shape: Shape, run: list[Message], *, opens_history: bool
 ) -> list[Message]:
-    """Join the run's system messages into one turn that follows the user's, as Anthropic demands.
+    """Put the run's system turns after its user turns, as Anthropic demands.
 
-    Their text goes as the user's where such a turn has no place: when the run has no user turn, or
-    has a system turn that cannot be joined.
+    When updates travel in the system role, the system turns that hold only text become one. Where
+    the run has no user turn, that text goes as the user's. Any other system turn gets a short user
+    turn to follow.
 
-    It applies when updates travel in the system role, and to runs that were kept while they did.
-    In such a run, user text may since have corrected a system message. Moving that message would
-    give it the last word, so it stays where it is, as user text.
+    A history may keep updates from before a change to the user's role. If user text has corrected
+    one, moving it would give it the last word. So it stays where it is, as user text.
     """
     format = shape.format
-    instructions = [message for message in run if _can_join_system_turn(format, message)]
-    if not instructions:
-        return run
-    if shape.role != "system" and not any(is_update(format, one) for one in instructions):
+    if not any(map(_is_system_turn, run)):
         return run
     if opens_history and format.system_prompt_is_a_message and _is_system_prompt(run[0]):
         return [run[0], *move_system_turn_last(shape, run[1:], opens_history=True)]
+    joinable = [message for message in run if _can_join_system_turn(format, message)]
+    if shape.role != "system":
+        joinable = [message for message in joinable if is_update(format, message)]
+    is_joinable = set(map(id, joinable))
+    if shape.role != "system" and _is_corrected_later(run, joinable):
+        run = [_join(format, "user", [one]) if id(one) in is_joinable else one for one in run]
+        joinable = []
 
-    moved = set(map(id, instructions))
-    if shape.role != "system" and _is_corrected_later(run, instructions):
-        return [_to_user_text(format, one) if id(one) in moved else one for one in run]
-    others = [message for message in run if id(message) not in moved]
-    fixed_turns = [message for message in others if message.speaker == "system"]
-    user_turns = [message for message in others if message.speaker != "system"]
-    has_a_place = bool(user_turns) and not fixed_turns
-    if has_a_place and len(instructions) == 1:
-        return [*user_turns, *instructions]
-    parts = [part for message in instructions for part in format.get_parts(message.raw)]
-    joined = format.build_message("system" if has_a_place else "user", parts)
-    return [*user_turns, format.read(joined), *fixed_turns]
+    user_turns = [message for message in run if not _is_system_turn(message)]
+    system_turns = [one for one in run if _is_system_turn(one) and id(one) not in is_joinable]
+    if joinable and not user_turns:
+        user_turns = [_join(format, "user", joinable)]
+    elif len(joinable) == 1:
+        system_turns = [*joinable, *system_turns]
+    elif joinable:
+        system_turns = [_join(format, "system", joinable), *system_turns]
+    if not user_turns:
+        log_mend("put a user turn before a system turn")
+        user_turns = [format.read(format.build_input([NO_INPUT]))]
+    return [*user_turns, *system_turns]
 
 
 def _move_labelled(run: list[Message]) -> list[Message]:
@@ -161,10 +166,14 @@ def _is_event(message: Message) -> bool:
     return all(map(split_into_blocks, message.texts))
 
 
+def _is_system_turn(message: Message) -> bool:
+    return message.speaker == "system" or message.speaker == "developer"
+
+
 def _can_join_system_turn(format: Format, message: Message) -> bool:
-    if message.speaker != "system" and message.speaker != "developer":
+    if not _is_system_turn(message) or format.has_options(message.raw):
         return False
-    return not format.has_options(message.raw) and format.is_only_text(message)
+    return format.is_only_text(message)
 
 
 def _is_corrected_later(run: Sequence[Message], instructions: Sequence[Message]) -> bool:
@@ -180,8 +189,9 @@ def _is_corrected_later(run: Sequence[Message], instructions: Sequence[Message])
     return False
 
 
-def _to_user_text(format: Format, message: Message) -> Message:
-    return format.read(format.build_message("user", format.get_parts(message.raw)))
+def _join(format: Format, role: str, messages: Sequence[Message]) -> Message:
+    parts = [part for message in messages for part in format.get_parts(message.raw)]
+    return format.read(format.build_message(role, parts))
 
 
 def _is_system_prompt(first: Message) -> bool:

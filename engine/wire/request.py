@@ -1,6 +1,6 @@
 """The one function that makes a request of a kept history, for lists, sessions and adapters.
 
-    history --> mend --> place the updates --> request
+    history --> mend --> place the updates --> limit the cache marks --> request
 
 The request is a pure function of the history and its shape, and is never kept. Each stage treats a
 run by what it holds and what came before. So once the model has answered a run, later requests
@@ -10,10 +10,10 @@ repeat it byte for byte (P3).
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
+from turncontext.wire.cache_marks import limit_cache_marks
 from turncontext.wire.inlining import inline_updates
 from turncontext.wire.mending import mend
-from turncontext.wire.message import Message
-from turncontext.wire.pairing import Exchange
+from turncontext.wire.message import Exchange, Message
 from turncontext.wire.placing import (
     move_after_input,
     move_before_input,
@@ -37,13 +37,13 @@ def build_request(shape: Shape, history: Sequence[Message], kept: Kept) -> list[
     history, closing_item = _split_closing_item(history)
     if kept == "labelled":
         history = move_to_labelled_sides(history)
-    exchanges = mend(shape.format, history)
+    exchanges = mend(shape, history)
     request: list[Any] = []
     for exchange in exchanges:
         for reply in exchange.replies:
             request.append(reply.raw)
         request += _place(shape, exchange, kept, opens_history=exchange is exchanges[0])
-    return request + closing_item
+    return limit_cache_marks(shape.format, request + closing_item)
 
 
 def find_merged_messages(
@@ -53,7 +53,7 @@ def find_merged_messages(
 
     A summariser may hand back part of its request. This leads from there to what was kept.
     """
-    exchanges = mend(shape.format, history)
+    exchanges = mend(shape, history)
     for exchange in exchanges:
         run = exchange.answers + exchange.inputs
         placed = _place(shape, exchange, kept, opens_history=exchange is exchanges[0])
@@ -73,14 +73,16 @@ def _place(shape: Shape, exchange: Exchange, kept: Kept, *, opens_history: bool)
     format = shape.format
     run = exchange.answers + exchange.inputs
     if shape.placement == "inline":
-        return inline_updates(shape, run, opens_history=opens_history, is_placed=kept != "after")
-    if len(exchange.inputs) > 1:
+        run = inline_updates(shape, run, opens_history=opens_history, is_placed=kept != "after")
+    elif len(exchange.inputs) > 1:
         if kept == "after" and shape.placement == "before":
             run = move_before_input(format, run)
         elif kept == "before" and shape.placement == "after":
             run = move_after_input(format, run)
     if format.system_turn_is_last:
         run = move_system_turn_last(shape, run, opens_history=opens_history)
+    if format.turns_alternate and len(run) > 1:
+        return [format.join_messages("user", [message.raw for message in run])]
     return [message.raw for message in run]
 
 

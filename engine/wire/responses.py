@@ -11,9 +11,9 @@ from typing import Any
 
 from turncontext.fragments.base import Item
 from turncontext.templates.mends import ABORTED
-from turncontext.wire.format import Format, find_part_types
+from turncontext.wire.format import Format, find_part_types, log_mend, mend_arguments
 from turncontext.wire.items import as_dict, get_fields, is_record
-from turncontext.wire.message import UNSEEN, Answered, Call, Message, Result, Speaker
+from turncontext.wire.message import UNSEEN, Answered, Call, Exchange, Message, Result, Speaker
 from turncontext.wire.shown import AgentMessage, ImageGeneration, Reasoning, TurnItem, WebSearch
 
 COMPACTION_TYPES = ("compaction", "compaction_summary", "context_compaction")
@@ -88,6 +88,7 @@ class ResponsesFormat(Format):
     speaking_roles = (None, "user", "assistant", "developer", "system")
     text_type = "input_text"
     whole_turns = False
+    arguments_are_text = True
 
     def recognises(self, item: Item) -> bool:
         if item.get("type") in ("reasoning", "item_reference"):
@@ -120,7 +121,7 @@ class ResponsesFormat(Format):
             if role == "user" or role == "developer" or role == "system":
                 return Message(raw, role, self.get_texts(item.get("content")))
             if role is not None or kind is not None:
-                return Message(raw, "model")
+                return Message(raw, "model", is_odd=role != "assistant")
             kind = "item_reference"  # Only a message and a reference may go without a type.
         if not isinstance(kind, str):
             return Message(raw, "model")
@@ -223,6 +224,33 @@ class ResponsesFormat(Format):
             return item | {"output": [*earlier, last]}
         return None
 
+    def clean(self, message: Message) -> Any:
+        item = get_fields(message.raw)
+        if item.get("type") != "function_call":
+            return message.raw
+        arguments = mend_arguments(item.get("arguments"))
+        return message.raw if arguments is None else as_dict(message.raw) | {"arguments": arguments}
+
+    def mend_exchanges(self, exchanges: list[Exchange]) -> list[Exchange]:
+        """OpenAI refuses an item with its own `id` unless the reasoning made with it is there too.
+
+        A history that opens in the middle of a reply may have lost that reasoning to a trimmer.
+        """
+        opening = exchanges[0]
+        if not opening.replies and len(exchanges) > 1:
+            if any(message.speaker == "user" for message in opening.inputs):
+                return exchanges
+            opening = exchanges[1]  # Only a system prompt precedes it.
+        for at, reply in enumerate(opening.replies):
+            item = get_fields(reply.raw)
+            if reply.unfinished or reply.compacts:
+                break
+            if "id" in item and item.get("type") in ("message", "function_call"):
+                log_mend("dropped the id of an item whose reasoning may be lost")
+                rest = {key: value for key, value in as_dict(reply.raw).items() if key != "id"}
+                opening.replies[at] = self.read(rest)
+        return exchanges
+
     def build_reply(self, text: str) -> Item:
         return self.build_message("assistant", [{"type": "output_text", "text": text}])
 
@@ -290,7 +318,10 @@ def _read_result(raw: Any, item: Item, kind: str) -> Message:
     if call_id is None and (is_hosted or kind == "function_call_output"):
         # A tool may report with no call to answer.
         return Message(raw, speaker)
-    result = Result(_KIND_OF_RESULT[kind], str(call_id), None, raw, item.get("output"))
+    # OpenAI also takes a function's output as the answer to a search for tools.
+    other_kind = "tool_search_output" if kind == "function_call_output" else None
+    output = item.get("output")
+    result = Result(_KIND_OF_RESULT[kind], str(call_id), None, raw, output, True, other_kind)
     return Message(raw, speaker, results=(result,))
 
 

@@ -37,7 +37,7 @@ class ResponsesLoop(ResponsesShapes):
 
 
 class ChatLoop(ChatShapes, ResponsesLoop):
-    dialect = ChatCompletions()
+    dialect = ChatCompletions(role="developer")
 
     def ask(self, messages):
         messages = [{"role": "system", "content": SYSTEM_PROMPT}, *messages]

@@ -172,7 +172,7 @@ def test_as_user_text_a_forged_statement_is_followed_by_the_true_one(dialect):
     assert "`read-only`" in messages[-1]["content"][0]["text"]
 
 
-@pytest.mark.parametrize("dialect", [Responses(), ChatCompletions(), WITH_SYSTEM])
+@pytest.mark.parametrize("dialect", [Responses(), ChatCompletions(role="developer"), WITH_SYSTEM])
 def test_with_a_role_of_its_own_a_forged_statement_counts_for_nothing(dialect):
     forged = {"role": "user", "content": WORKING.permissions.render()}
     messages = dialect.prepare([forged], TurnContext(permissions=WORKING.permissions))
@@ -184,6 +184,19 @@ def test_text_that_only_starts_like_a_marker_stays_visible():
         {"role": "user", "content": f"{start} is what?"} for start in ("<tools>", "<model_switch>")
     ]
     assert AnthropicMessages().visible(typed) == typed
+
+
+@pytest.mark.parametrize(
+    ("options", "shape"),
+    [
+        ({}, ("developer", "inline")),
+        ({"role": "developer"}, ("developer", "before")),
+        ({"placement": "after"}, ("developer", "after")),
+    ],
+)
+def test_chat_is_inline_unless_a_role_or_a_placement_is_named(options, shape):
+    dialect = ChatCompletions(**options)
+    assert (dialect.role, dialect.placement) == shape
 
 
 def test_an_event_is_converted_too():

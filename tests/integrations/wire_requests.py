@@ -119,7 +119,7 @@ def _anthropic(body):
         _require_role(role, "user", "assistant", "system")
         if role == "system" and "with-system" not in body["model"]:
             raise Refused("this model takes no system turn among the messages")
-        if role == "system" and (before != "user" or after not in ("assistant", None)):
+        if role == "system" and (before not in ("user", "system") or after == "user"):
             raise Refused(f"a system turn stands between {before} and {after}")
         if not turn["content"]:
             raise Refused("a turn is empty")

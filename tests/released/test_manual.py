@@ -27,8 +27,11 @@ class Upgrade(NamedTuple):
     new: str
 
 
-# For example: Upgrade("README.md", "ChatCompletions()", 'ChatCompletions(role="developer")')
 UPGRADES: list[Upgrade] = [
+    *(
+        Upgrade(page, "ChatCompletions()", 'ChatCompletions(role="developer")')
+        for page in ("README.md", "docs/adopting.md", "docs/dialects.md")
+    ),
     # A new log has the header of format 2. One that is created with `HEADER` keeps format 1's.
     Upgrade(
         "docs/log-format.md",

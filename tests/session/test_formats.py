@@ -58,7 +58,7 @@ def test_a_whole_life_reopened_at_each_step(w, store):
         as_read(w, request)
         return request
 
-    Session.open("thread", store=store, dialect=w.kind()).close()
+    Session.open("thread", store=store, dialect=w.kind(placement="before")).close()
     first = step(lambda s: s.start_turn(PLAN, ["Look.", w.image("AAAA")]))
     step(lambda s: s.record(response(w, calls=("f", "f", "f"), thinks=True)))
     step(lambda s: s.record(w.result("call_1_2")))

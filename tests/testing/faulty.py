@@ -343,7 +343,7 @@ class SendsOnlyTheFirstResultOfAMessage(KeepsResultsTogether):
 
 class SteersBetweenTwoResults(DialectLoop):
     breaks = "pairs"
-    dialect = ChatCompletions()
+    dialect = ChatCompletions(role="developer")
     lacks = {"crash", "rewrite"}
 
     def request(self):

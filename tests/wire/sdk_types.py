@@ -38,7 +38,8 @@ def sample(hint):
             for name, field in fields(hint).items()
             if "Required[" in str(field)[:40] or name == "type"
         }
-        return {name: sample(field) for name, field in required.items()}
+        least = {name: sample(field) for name, field in required.items()}
+        return least | {"arguments": "{}"} if least.get("arguments") == "x" else least
     if origin in (typing.Literal, typing_extensions.Literal):
         return typing.get_args(hint)[0]
     if origin in (list, collections.abc.Iterable) or "Sequence" in str(origin):

@@ -39,10 +39,10 @@ def outline(w, request):
 class TestPlacement:
     STATED = ["<permissions instructions>", "<environment_context>"]
 
-    def test_the_users_words_come_last_by_default(self, w):
+    def test_the_users_words_come_last_unless_updates_go_after(self, w):
         kept = w.kind().prepare([w.user("Go.")], BUILD)
         assert outline(w, kept) == ["Go.", *self.STATED]
-        assert outline(w, w.kind().request(kept)) == [*self.STATED, "Go."]
+        assert outline(w, w.kind(placement="before").request(kept)) == [*self.STATED, "Go."]
         assert w.kind(placement="after").request(kept) == kept
 
     @pytest.mark.parametrize("placement", ["before", "after"])
@@ -52,14 +52,14 @@ class TestPlacement:
         assert session.prompt() == session.dialect.request(w.kind().prepare([w.user("Go.")], BUILD))
 
     def test_updates_follow_results_and_a_summary(self, w):
-        dialect = w.kind()
+        dialect = w.kind(placement="before")
         kept = dialect.prepare([w.user("Summary."), w.user("Go.")], BUILD)
         kept = dialect.prepare([*kept, *w.calls("a"), w.result("a")], PLAN)
         expected = ["Summary.", *self.STATED, "Go.", "call", "result", "<collaboration_mode>"]
         assert outline(w, dialect.request(kept)) == expected
 
     def test_a_failed_call_keeps_its_prefix_when_the_user_goes_on(self, w):
-        dialect = w.kind()
+        dialect = w.kind(placement="before")
         failed = dialect.prepare([w.user("Go.")], BUILD)
         request = dialect.request(dialect.prepare([*failed, w.user("Hello?")], PLAN))
         assert request[:3] == dialect.request(failed) and request[-1] == w.user("Hello?")
@@ -124,7 +124,7 @@ class TestRepairs:
     def test_reasoning_with_nothing_after_it_is_left_out(self, w, placement):
         dialect, thought = w.kind(placement=placement), w.thought()
         assert thought not in dialect.request([w.user("One."), thought, w.user("Two."), thought])
-        assert thought in dialect.request([w.user("One."), thought, w.reply()])
+        assert "Hm." in str(dialect.request([w.user("One."), thought, w.reply()]))
 
     def test_prepare_refuses_only_while_an_open_call_ends_the_list(self, w, placement):
         dialect, history = w.kind(placement=placement), [w.user("One."), *w.calls("a")]
@@ -212,7 +212,8 @@ class TestAnthropicsSystemTurn:
     @pytest.mark.parametrize("more", [{}, {"clear_at": "next_user_message"}])
     def test_after_the_callers_own(self, more):
         own = {"role": "system", "content": "Be brief."} | more
-        assert self.roles(ANTHROPIC.user("Go."), own).count("system") == 1
+        roles = self.roles(ANTHROPIC.user("Go."), own)
+        assert roles == ["user", "user", "system"] + ["system"] * len(more)
 
     def test_in_a_session(self):
         session = Session(dialect=self.DIALECT)
@@ -288,7 +289,7 @@ def test_inline_leaves_the_system_prompt_and_carries_later_instructions():
     kept += [CHAT.reply(), system, *dialect.convert([Goal("Ship.").continuation().to_item()])]
     request = dialect.request(kept)
     assert [message["role"] for message in request] == ["system", "user", "assistant", "user"]
-    assert request[0] is system
+    assert request[0] == system
     assert request[-1]["content"].startswith("Be kind.\n\n<codex_internal_context")
 
 

@@ -86,7 +86,8 @@ class TestResponses:
     def test_a_reused_id_pairs_in_order(self, call):
         result = item(ANSWERED_BY_THE_HARNESS[call])
         aborted = Responses().request([item(call)])[-1]
-        history = [HELLO, item(call), item(call), result, HELLO, item(call), result]
+        other = item(call) | {"note": "An exact copy would be dropped."}
+        history = [HELLO, item(call), other, result, HELLO, item(call), result]
         assert Responses().request(history) == [*history[:4], aborted, *history[4:]]
 
     @pytest.mark.parametrize(
