@@ -63,7 +63,7 @@ class LogSource:
                 items = decode_items(history.list_all_entries())
             else:
                 history = replay_turn(header_shape, lines, self._name, turn)
-                items = history.request()
+                items = history.build_request()
             visible = list_visible_items(history.shape, history.list_all_entries())
             return Replay(items, damaged_lines, visible, _name_dialect(header_shape))
 

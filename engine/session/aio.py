@@ -24,7 +24,7 @@ from turncontext.baseline import TurnContextItem
 from turncontext.context import TurnContext
 from turncontext.dialects import Dialect
 from turncontext.fragments.base import Fragment, Item
-from turncontext.session.compaction import checked_result
+from turncontext.session.compaction import require_summary
 from turncontext.session.history import History
 from turncontext.session.session import Input, Replacement, Session, TokenCounter
 from turncontext.session.stores.access import Name
@@ -148,7 +148,7 @@ class AsyncSession:
         summariser did not see. A cancellation during that wait abandons the compaction.
         """
         async with self._write_lock():
-            shown = await _in_thread(self._session._shown_to_summariser)
+            shown = await _in_thread(self._session._preview_for_summariser)
             if callable(summary):
                 result = await self._summarise(summary, shown)
             else:
@@ -277,7 +277,7 @@ class AsyncSession:
                 yield
 
     async def _summarise(self, summariser: Summariser, shown: History) -> Replacement:
-        request = await _in_thread(shown.request)
+        request = await _in_thread(shown.build_request)
         outer_compaction = self._compaction  # a summariser may itself compact
         self._compaction = object()
         restore = _ENCLOSING_COMPACTIONS.set((*_ENCLOSING_COMPACTIONS.get(), self._compaction))
@@ -289,7 +289,7 @@ class AsyncSession:
                 result = await _in_own_thread(lambda: summariser(request))
             if isinstance(result, Awaitable):  # a plain function may return one too
                 result = await result
-            return checked_result(result)
+            return require_summary(result)
         finally:
             self._compaction = outer_compaction
             _ENCLOSING_COMPACTIONS.reset(restore)

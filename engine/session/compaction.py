@@ -118,7 +118,7 @@ def count_compacted_entries(shape: Shape, entries: Sequence[LogEntry]) -> int:
     return max((number for number, message in numbered if message.compacts), default=0)
 
 
-def checked_result(result: T) -> T:
+def require_summary(result: T) -> T:
     """Return what a summariser returned, if the history may be replaced with it.
 
     Raises:

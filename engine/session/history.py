@@ -91,7 +91,7 @@ class History(msgspec.Struct, frozen=True):
             if entry.durable and latest.get(entry.durable) is entry
         ]
 
-    def request(self) -> list[Item]:
+    def build_request(self) -> list[Item]:
         """Return the messages to send for this history, as fresh copies."""
         messages = read_messages(self.shape, self.list_entries())
         return build_request(self.shape, messages, kept="before")

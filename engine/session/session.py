@@ -199,9 +199,9 @@ class Session:
                 wanted = render_context(context)
                 wording = context.wording
             if self._read_only:
-                return steps.preview_prompt(self._state, wanted, wording).request()
+                return steps.preview_prompt(self._state, wanted, wording).build_request()
             self._commit(lambda state: steps.prompt(state, wanted, wording), context)
-            return self._state.history.request()
+            return self._state.history.build_request()
 
     def record(self, items: Any) -> None:
         """Append the model's output or tool results.
@@ -280,9 +280,9 @@ class Session:
             InvalidValue: The function returned nothing, or is async.
         """
         with self._hold:
-            shown = self._shown_to_summariser()
+            shown = self._preview_for_summariser()
             if callable(summary):
-                summary = compaction.checked_result(summary(shown.request()))
+                summary = compaction.require_summary(summary(shown.build_request()))
             self._compact(summary, mid_turn, shown)
 
     def adopt(self, history: Iterable[Any], context: TurnContext) -> None:
@@ -410,7 +410,7 @@ class Session:
 
     def pending_request(self) -> list[Item]:
         """Return what `prompt()` would return, and log nothing."""
-        return self._preview_prompt(self._state).request()
+        return self._preview_prompt(self._state).build_request()
 
     def request_at(self, turn: int) -> list[Item]:
         """Return a turn's first request, in the role and placement in which it was sent.
@@ -425,7 +425,7 @@ class Session:
             SessionError: The session is closed.
         """
         with self._hold:
-            return self._preview_prompt(self._read_state_at_request(turn)).request()
+            return self._preview_prompt(self._read_state_at_request(turn)).build_request()
 
     def context_at(self, turn: int) -> TurnContext:
         """Return the settings in force at a turn's first request.
@@ -481,7 +481,7 @@ class Session:
 
     # `AsyncSession` calls the next two methods, and awaits the summariser between them.
 
-    def _shown_to_summariser(self) -> History:
+    def _preview_for_summariser(self) -> History:
         """Return the history with its pending updates, which is what a summariser is given."""
         self._get_writable_log()  # refuse before a summary is paid for
         return self._preview_prompt(self._state)
@@ -490,7 +490,9 @@ class Session:
         """Replace the history with `summary`, which was made from `shown`."""
         with self._hold:
             # The summariser may itself have changed the settings and looked at the session again.
-            state = compaction.doubt_shown_sections(self._state, shown, self._shown_to_summariser())
+            state = compaction.doubt_shown_sections(
+                self._state, shown, self._preview_for_summariser()
+            )
             wording = self._wording
             if isinstance(summary, str):
                 retention = self._retention
@@ -535,7 +537,7 @@ class Session:
         name = self._name.encode(errors="replace").decode()  # a path need not be valid Unicode
         return Origin(kind, name, state.turns)
 
-    def _saved_as(self, name: Name | None, store: Store | None) -> Self:
+    def _save_as(self, name: Name | None, store: Store | None) -> Self:
         """Return a copy of this session under a name. Unlike a fork, it records no parent."""
         lines = (line for _, line in self._get_log().read())
         return self._create_branch(name, store, lines, self._wording)

@@ -68,7 +68,7 @@ def import_rollout(
     session.adopt(map(_remove_private_fields, items), context)
     if name is not None or store is not None:
         with session:
-            session = session._saved_as(name, store)
+            session = session._save_as(name, store)
     return Imported(session, context, thread.header.base_instructions)
 
 

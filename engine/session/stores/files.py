@@ -66,6 +66,9 @@ class FileStore(Store):
     def open(self, name: str, *, read_only: bool = False) -> Log:
         return self._open(name, HEADER, read_only=read_only)
 
+    def open_with(self, name: str, header: bytes) -> Log:
+        return self._open(name, header, read_only=False)
+
     def ensure(self, name: str, header: bytes) -> None:
         # Look first as a reader, because opening as a writer would lock other writers out.
         with (
