@@ -8,14 +8,15 @@ pauses in between leaves such a call open.
 import json
 import re
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 from turncontext.fragments.base import Item
 from turncontext.templates.mends import ABORTED
 from turncontext.wire.format import Format, find_part_types, is_blank, log_mend, mend_arguments
-from turncontext.wire.items import as_dict, get_fields
+from turncontext.wire.items import as_dict, get_fields, is_record
 from turncontext.wire.message import Call, Exchange, Message, Result, Speaker
+from turncontext.wire.usage import Footprint, Usage, get_count, get_record
 
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 _THINKING = ("thinking", "redacted_thinking")
@@ -69,7 +70,7 @@ class AnthropicFormat(Format):
         if role == "user":
             return self._read_user_turn(raw, content)
         speaker: Speaker = "developer" if role == "developer" else "system"
-        if item.get("clear_at") == "next_user_message":
+        if self.is_for_one_request(item):
             # The model stops seeing this turn, so its text states nothing.
             return Message(raw, speaker)
         texts = self.get_texts(content)
@@ -157,6 +158,18 @@ class AnthropicFormat(Format):
         if response.get("role") != "assistant" or not has_metadata:
             return None
         return [self.build_message("assistant", response.get("content") or [])]
+
+    def read_usage(self, response: Item) -> Footprint:
+        """Thinking stays in the count, since newer models keep it from turn to turn."""
+        fields = get_record(response, "usage")
+        usage = _read_counts(fields)
+        if last_pass := _find_last_pass(fields):
+            return Footprint(usage, last_pass.input, last_pass.output)
+        passes = _count_passes(self.get_parts(response))
+        return Footprint(usage, usage.input, usage.output, passes=passes)
+
+    def is_for_one_request(self, item: Item) -> bool:
+        return item.get("clear_at") == "next_user_message"
 
     def get_data_fields(self, part: Item) -> tuple[str, ...]:
         kind = part.get("type")
@@ -302,6 +315,33 @@ class AnthropicFormat(Format):
 
 
 ANTHROPIC = AnthropicFormat()
+
+
+def _read_counts(fields: Item) -> Usage:
+    """`input_tokens` leaves out what was read from the cache or written to it."""
+    read = get_count(fields, "cache_read_input_tokens")
+    written = get_count(fields, "cache_creation_input_tokens")
+    whole_input = get_count(fields, "input_tokens") + read + written
+    return Usage(whole_input, read, written, get_count(fields, "output_tokens"))
+
+
+def _find_last_pass(usage: Item) -> Usage | None:
+    """Return the counts of the model's last pass, if the usage lists its passes."""
+    iterations = usage.get("iterations")
+    if not isinstance(iterations, list):
+        return None
+    for iteration in reversed(iterations):
+        fields = get_fields(iteration) if is_record(iteration) else {}
+        if fields.get("type") == "message":  # and not an advisor's pass, or a compaction's
+            return _read_counts(fields)
+    return None
+
+
+def _count_passes(blocks: Sequence[Any]) -> int:
+    """Count the runs of the model's own blocks. The results of a server's tools part them."""
+    runs = groupby(blocks, lambda block: bool(get_fields(block).get("tool_use_id")))
+    own_runs = [run for are_results, run in runs if not are_results]
+    return max(len(own_runs), 1)
 
 
 def _has_own_field(block: object) -> bool:

@@ -20,12 +20,15 @@ from turncontext.wire.format import (
 )
 from turncontext.wire.items import as_dict, get_fields
 from turncontext.wire.message import Call, Message, Result
+from turncontext.wire.usage import Footprint, Usage, get_count, get_record
 
 # Each of these types of part keeps its data in a field of the same name.
 _ATTACHMENTS = ("image_url", "input_audio", "file")
 _CALL_FIELDS = ("tool_calls", "function_call")
 # Servers other than OpenAI return a reply's reasoning in one of these.
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
+# Where DeepSeek and Mistral report the tokens that were read from the cache.
+_OTHER_CACHE_COUNTS = ("prompt_cache_hit_tokens", "num_cached_tokens")
 
 
 class ChatFormat(Format):
@@ -81,6 +84,23 @@ class ChatFormat(Format):
             return None
         # A chunk of a stream has no `message`. Its choice is returned, for the caller to refuse.
         return [get_fields(choice).get("message") or choice for choice in choices[:1]]
+
+    def read_usage(self, response: Item) -> Footprint:
+        fields = get_record(response, "usage")
+        details = get_record(fields, "prompt_tokens_details")
+        whole_input = get_count(fields, "prompt_tokens")
+        read = get_count(details, "cached_tokens") or get_count(fields, *_OTHER_CACHE_COUNTS)
+        output = get_count(fields, "completion_tokens")
+        reasoning = get_count(get_record(fields, "completion_tokens_details"), "reasoning_tokens")
+        if get_count(fields, "total_tokens") == whole_input + output + reasoning:
+            output += reasoning  # This server counts reasoning apart from the completion.
+        usage = Usage(whole_input, read, get_count(details, "cache_write_tokens"), output)
+
+        reasoning = min(reasoning, output)
+        replies = map(get_fields, self.unpack_response(response) or ())
+        if any(self.get_thought(reply) or reply.get("reasoning_details") for reply in replies):
+            return Footprint(usage, whole_input, output, turn_reasoning=reasoning)
+        return Footprint(usage, whole_input, output - reasoning)
 
     def get_data_fields(self, part: Item) -> tuple[str, ...]:
         is_spoken_reply = "transcript" in part and "expires_at" in part

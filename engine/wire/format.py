@@ -16,6 +16,7 @@ from turncontext.templates.mends import UNREADABLE_ARGUMENTS
 from turncontext.wire.items import as_dict, get_fields, is_record
 from turncontext.wire.message import Call, Exchange, Message
 from turncontext.wire.shown import AgentMessage, Reasoning, TurnItem
+from turncontext.wire.usage import Footprint
 
 # The role in which developer sections travel.
 WireRole = Literal["developer", "system", "user"]
@@ -108,6 +109,17 @@ class Format(ABC):
     @abstractmethod
     def unpack_response(self, response: Item) -> list[Any] | None:
         """Return the messages to keep of a whole response, or None if it is none of this format."""
+
+    def read_usage(self, response: Item) -> Footprint | None:
+        """Return the tokens that a whole response reports, or None if the format reports none.
+
+        A response without usage gives counts of 0.
+        """
+        return None
+
+    def is_for_one_request(self, item: Item) -> bool:
+        """Return whether the provider clears a message once a user's or a tool's follows it."""
+        return False
 
     @abstractmethod
     def get_data_fields(self, part: Item) -> tuple[str, ...]:

@@ -17,6 +17,7 @@ from turncontext.wire.format import BETWEEN_TEXTS, Format, log_mend
 from turncontext.wire.gemini_streams import assemble_calls, get_call, is_streamed
 from turncontext.wire.items import as_dict, get_fields, is_record
 from turncontext.wire.message import Call, Exchange, Message, Result, Speaker
+from turncontext.wire.usage import Footprint, Usage, get_count, get_record
 
 _DATA_FIELDS = ("inline_data", "inlineData", "file_data", "fileData")
 _TOOL_FIELDS = ("function_call", "functionCall", "function_response", "functionResponse")
@@ -98,6 +99,23 @@ class GeminiFormat(Format):
         content = get_fields(candidates[0]).get("content")
         has_parts = content and get_fields(content).get("parts")
         return [content] if has_parts else []
+
+    def read_usage(self, response: Item) -> Footprint:
+        """The prompt's count leaves out what a server's tools read, as the next request does."""
+        fields = get_record(response, "usage_metadata", "usageMetadata")
+        whole_input = get_count(fields, "prompt_token_count", "promptTokenCount")
+        read = get_count(fields, "cached_content_token_count", "cachedContentTokenCount")
+        words = get_count(fields, "candidates_token_count", "candidatesTokenCount")
+        thoughts = get_count(fields, "thoughts_token_count", "thoughtsTokenCount")
+        usage = Usage(whole_input, read, output=words + thoughts)
+
+        # That count covers every candidate, and only the first is kept.
+        reply = words // max(len(response.get("candidates") or ()), 1)
+        turns = self.unpack_response(response) or ()
+        parts = [_get_part_fields(part) for turn in turns for part in self.get_parts(turn)]
+        if any(part.get("thought_signature") or part.get("thoughtSignature") for part in parts):
+            reply += thoughts  # A signature brings the thoughts back.
+        return Footprint(usage, whole_input, reply)
 
     def get_data_fields(self, part: Item) -> tuple[str, ...]:
         return tuple(name for name in _DATA_FIELDS if is_record(part.get(name)))

@@ -6,6 +6,7 @@ and its `type` says which. There are many types of call, and each has its own ty
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 from types import MappingProxyType
 from typing import Any
 
@@ -15,6 +16,7 @@ from turncontext.wire.format import Format, find_part_types, log_mend, mend_argu
 from turncontext.wire.items import as_dict, get_fields, is_record
 from turncontext.wire.message import UNSEEN, Answered, Call, Exchange, Message, Result, Speaker
 from turncontext.wire.shown import AgentMessage, ImageGeneration, Reasoning, TurnItem, WebSearch
+from turncontext.wire.usage import Footprint, Usage, get_count, get_record
 
 COMPACTION_TYPES = ("compaction", "compaction_summary", "context_compaction")
 
@@ -142,6 +144,25 @@ class ResponsesFormat(Format):
         if response.get("object") not in ("response", "response.compaction"):
             return None
         return list(response.get("output") or ())
+
+    def read_usage(self, response: Item) -> Footprint:
+        fields = get_record(response, "usage")
+        details = get_record(fields, "input_tokens_details")
+        usage = Usage(
+            input=get_count(fields, "input_tokens"),
+            cache_read=get_count(details, "cached_tokens"),
+            cache_write=get_count(details, "cache_write_tokens"),
+            output=get_count(fields, "output_tokens"),
+        )
+        reasoning = get_count(get_record(fields, "output_tokens_details"), "reasoning_tokens")
+        reasoning = min(reasoning, usage.output)
+        items = [get_fields(item) for item in response.get("output") or ()]
+        passes = _count_passes(items)
+        if all(item.get("type") != "reasoning" for item in items):
+            return Footprint(usage, usage.input, usage.output - reasoning, passes=passes)
+        if get_record(response, "reasoning").get("context") == "all_turns":
+            return Footprint(usage, usage.input, usage.output, passes=passes)
+        return Footprint(usage, usage.input, usage.output, reasoning, passes)
 
     def get_data_fields(self, part: Item) -> tuple[str, ...]:
         kind = part.get("type")
@@ -289,6 +310,19 @@ def get_parts(item: Item) -> list[Item]:
 def get_texts(parts: Iterable[Item]) -> tuple[str, ...]:
     """Return the text of each part that has one, whoever wrote it."""
     return tuple(part["text"] for part in parts if isinstance(part.get("text"), str))
+
+
+def _count_passes(output: Sequence[Item]) -> int:
+    """Count the runs of the model's own items. The items of a server's tools part them."""
+    runs = [is_tool for is_tool, _ in groupby(output, _is_server_tool)]
+    return 1 + runs[:-1].count(True)
+
+
+def _is_server_tool(item: Item) -> bool:
+    kind = str(item.get("type"))
+    if kind in _KIND_OF_CALL or kind in _KIND_OF_RESULT:
+        return _tell_when_answered(item) == "hosted"
+    return kind.endswith("_call")  # such as a web search, which is its own result
 
 
 def _read_call(raw: Any, item: Item, kind: str) -> Message:
