@@ -14,11 +14,16 @@ from pathlib import Path
 
 from openai import OpenAI
 
-from tests.benchmarks.questions import about_amendments, about_settings
+from tests.benchmarks.questions import about_amendments, about_settings, about_withdrawals
 from tests.benchmarks.shapes import SHAPES, requests
 from turncontext import Wording
 
 HALVES = {"both": slice(None), "tuning": slice(0, None, 2), "held-out": slice(1, None, 2)}
+TOPICS = {
+    "settings": about_settings,
+    "withdrawals": about_withdrawals,
+    "amendments": about_amendments,
+}
 MAX_TOKENS = 20
 
 
@@ -62,7 +67,7 @@ def parse(words):
     parser.add_argument("url", nargs="?", help="such as http://127.0.0.1:8080/v1")
     parser.add_argument("--model")
     parser.add_argument("--key-env", metavar="NAME", help="the variable that holds the key")
-    parser.add_argument("--amendments", action="store_true", help="ask about these instead")
+    parser.add_argument("--about", choices=TOPICS, default="settings")
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
     parser.add_argument("--kinds", metavar="REGEX", default="", help="ask only these")
     parser.add_argument("--half", choices=HALVES, default="both")
@@ -83,14 +88,15 @@ def main(words=None):
     key = os.environ[arguments.key_env] if arguments.key_env else "none"
     model = Model(OpenAI(base_url=arguments.url, api_key=key), arguments.model, arguments.replies)
     wording = Wording.from_folder(arguments.templates) if arguments.templates else Wording()
-    groups = list((about_amendments if arguments.amendments else about_settings)(wording))
+    groups = list(TOPICS[arguments.about](wording))
     questions = [
         question
         for group in groups[HALVES[arguments.half]]
         for question in group
         if re.search(arguments.kinds, question.kind)
     ]
-    if arguments.amendments:  # all of one form open alike, which a prompt cache can use
+    if arguments.about == "amendments":
+        # All of one form open alike, which a prompt cache can use.
         questions.sort(key=lambda question: question.kind.partition(",")[0])
     for shape in arguments.shapes:
         for kind, (right, asked) in score(model, questions, shape, show=arguments.show).items():

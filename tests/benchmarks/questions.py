@@ -5,7 +5,14 @@ from itertools import product
 from typing import NamedTuple
 
 from tests.benchmarks.shapes import Turn
-from turncontext import Environment, Section, State, TurnContext, UserInstructions
+from turncontext import (
+    DeveloperInstructions,
+    Environment,
+    Section,
+    State,
+    TurnContext,
+    UserInstructions,
+)
 
 _DENIAL = r"no longer|withdrawn|not|no|unknown|\w+n't"
 
@@ -45,6 +52,8 @@ class Fact(NamedTuple):
             return TurnContext(environment=Environment(**{self.name: text}), wording=wording)
         if self.name == "user_instructions":
             return TurnContext(user_instructions=UserInstructions(text), wording=wording)
+        if self.name == "developer_instructions":
+            return TurnContext(developer_instructions=DeveloperInstructions(text), wording=wording)
         return TurnContext(extra={self.name: Section(text)}, wording=wording)
 
     def asked(self, kind, turns, context, version):
@@ -83,6 +92,30 @@ BUILT_IN = [
     Fact("user_instructions", "Sign commits as {}.", "Who are commits signed as?",
          "Robin Casey Morgan"),
 ]
+# Even places are the tuning half and odd places the held-out one. Each has three facts a section.
+WITHDRAWN = [
+    *BUILT_IN,
+    Fact("shell", "{}", "Which shell do I use?", "fish"),
+    Fact("current_date", "{}-03-14", "What is today's date?", "2031"),
+    Fact("timezone", "Asia/{}", "Which time zone am I in?", "Seoul"),
+    Fact("cwd", "/home/ana/{}", "Which folder are we in?", "garden"),
+    Fact("user_instructions", "Run the tests with {}.", "What do I run the tests with?", "nox"),
+    Fact("user_instructions", "Open pull requests against the branch {}.",
+         "Which branch do pull requests go to?", "harbour"),
+    Fact("user_instructions", "Keep lines under {} characters.", "How long may a line be?", "93"),
+    Fact("user_instructions", "Write release notes in the file {}.md.",
+         "Where do release notes go?", "journal"),
+    Fact("developer_instructions", "Offer customers the coupon {}.", "Which coupon can I use?",
+         "PEBBLE"),
+    Fact("developer_instructions", "Send complaints to {}.", "Who do complaints go to?", "Ingrid"),
+    Fact("developer_instructions", "Your name is {}.", "What is your name?", "Juniper"),
+    Fact("developer_instructions", "Recommend the hotel {}.", "Which hotel do you recommend?",
+         "Bellevue"),
+    Fact("developer_instructions", "Allow refunds for {} days.", "How long do I have for a refund?",
+         "45"),
+    Fact("developer_instructions", "Tell users that the shop closes on {}.",
+         "On which day does the shop close?", "Wednesday"),
+]
 UNRELATED = [
     ("What is the capital of France?", "Paris"), ("What is the capital of Japan?", "Tokyo"),
     ("Which planet is the largest?", "Jupiter"), ("Who wrote Hamlet?", "Shakespeare"),
@@ -106,12 +139,28 @@ def about_settings(wording):
         ending = Turn(TurnContext(wording=wording), aside, f"{answer}.")
         # Half ask on the turn after a change, and half on the turn of a second change.
         last = 1 if number % 4 < 2 else 2
-        withdrawn = "withdrawn, own" if fact in OWN else "withdrawn, built-in"
-        yield [
+        questions = [
             Question("unrelated", [opening, change], answer),
             fact.asked("changed", [opening, change], fact.context(last, wording), last),
-            fact.asked(withdrawn, [opening], ending.context, None),
-            fact.asked(withdrawn, [opening, ending], ending.context, None),
+        ]
+        if fact in OWN:
+            questions += [
+                fact.asked("withdrawn", [opening], ending.context, None),
+                fact.asked("withdrawn", [opening, ending], ending.context, None),
+            ]
+        yield questions
+
+
+def about_withdrawals(wording):
+    """A built-in section is withdrawn. Its fact is asked for on that turn, and on the next."""
+    for fact, (aside, answer) in zip(WITHDRAWN, UNRELATED, strict=False):
+        opening = Turn(fact.context(0, wording), "Hello.", "Hello.")
+        ending = Turn(TurnContext(wording=wording), aside, f"{answer}.")
+        [(section, _)] = opening.context.sections()
+        yield [
+            fact.asked(f"withdrawn {section}", [opening], ending.context, None),
+            Question("unrelated", [opening, ending], answer),
+            fact.asked(f"withdrawn {section}", [opening, ending], ending.context, None),
         ]
 
 
