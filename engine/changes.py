@@ -67,6 +67,8 @@ def diff(baseline: TurnContextItem | None, context: TurnContext) -> list[Change]
         old_value = get_last_value(baseline, section)
         if wanted is None:
             change = Change(section, kind)
+        elif section not in beliefs and old_value == wanted.value:
+            change = Change(section, kind)  # the value is the same, and was never stated
         elif old_value is not None and wanted.value is not None:
             change = Change(section, "changed", find_changed_fields(old_value, wanted.value))
         elif kind == "changed":

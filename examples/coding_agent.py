@@ -17,7 +17,10 @@ from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini,
 PLANNING = TurnContext(
     permissions=Permissions("read-only", "never"), collaboration_mode=CollaborationMode("plan")
 )
-WORKING = TurnContext(permissions=Permissions("workspace-write", "never"))
+WORKING = TurnContext(
+    permissions=Permissions("workspace-write", "never"),
+    collaboration_mode=CollaborationMode("default"),
+)
 MODEL = os.environ["MODEL"]
 
 

@@ -41,7 +41,10 @@ for text in ["Plan a fix for the flaky test.", "Agreed, start work.", "What is l
             print("model:", response.output_text)
             break
         for call in calls:
-            context = TurnContext(permissions=Permissions("workspace-write", "on-request"))
+            context = TurnContext(
+                permissions=Permissions("workspace-write", "on-request"),
+                collaboration_mode=CollaborationMode("default"),
+            )
             messages.append(
                 {"type": "function_call_output", "call_id": call.call_id, "output": "Started."}
             )

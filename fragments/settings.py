@@ -123,7 +123,9 @@ class Permissions(Setting, frozen=True):
 
 
 class CollaborationMode(Setting, frozen=True):
-    """How the agent works with the user. The "default" mode with no instructions is implied.
+    """How the agent works with the user.
+
+    Every mode is stated, "default" included, since a summary may speak of another in plain words.
 
     Attributes:
         name: "plan" or "default", which have built-in instructions, or a name of your own.
@@ -138,9 +140,6 @@ class CollaborationMode(Setting, frozen=True):
 
     def variables(self) -> dict[str, object]:
         return _prepare_name_and_instructions(self.name, self.instructions)
-
-    def _is_implied(self) -> bool:
-        return self.name == "default" and is_blank(self.instructions)
 
 
 class Realtime(Setting, frozen=True):

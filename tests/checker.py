@@ -111,7 +111,7 @@ def is_implied(section, value):
     return bool(
         value.get("in_system_prompt")
         or (section == "realtime" and not value["active"])
-        or (section, bare_name) in (("collaboration_mode", "default"), ("personality", "none"))
+        or (section, bare_name) == ("personality", "none")
     )
 
 

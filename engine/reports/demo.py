@@ -66,7 +66,7 @@ def _play_until_restart(session: Session) -> Iterator[DemoTurn]:
     yield _play_turn(session, context, "How would you fix it?")
 
     writable = Permissions("workspace-write", "on-request", writable_roots=["/repo"])
-    context = context.replace(collaboration_mode=None, permissions=writable)
+    context = context.replace(collaboration_mode=CollaborationMode("default"), permissions=writable)
     yield _play_turn(session, context, "Go ahead.", "The user approves the plan.")
     yield _play_turn(session, context, "Add a test too.")
 

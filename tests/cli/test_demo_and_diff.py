@@ -21,7 +21,7 @@ def run_diff(tmp_path, capsys):
 def test_the_demo_reports_what_the_session_really_sent(capsys):
     assert main(["demo", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
-    assert [len(turn["changes"]) for turn in report["turns"]] == [5, 0, 2, 0, 4, 1, 1, 0, 1, 1, 1]
+    assert [len(turn["changes"]) for turn in report["turns"]] == [5, 0, 2, 0, 5, 1, 1, 0, 1, 1, 1]
     assert (
         '\nchecks.lint.status = "passed"\n' in report["turns"][-1]["sent"][0]["content"][0]["text"]
     )

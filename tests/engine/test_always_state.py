@@ -7,6 +7,7 @@ from tests.items import all_texts, assistant, developer, said, sections, user
 from turncontext import (
     CollaborationMode,
     InvalidValue,
+    Personality,
     Section,
     Session,
     TurnContext,
@@ -19,7 +20,7 @@ from turncontext.integrations import AnthropicMessages, ChatCompletions, Respons
 
 OLDER = [developer("You are in plan mode."), user("Plan it."), assistant()]
 ABSENT = TurnContext(always_state=["collaboration_mode", "todo"])
-IMPLIED = ABSENT.replace(collaboration_mode=CollaborationMode("default"))
+DEFAULT = ABSENT.replace(collaboration_mode=CollaborationMode("default"))
 
 
 def updates(messages, context):
@@ -27,13 +28,13 @@ def updates(messages, context):
 
 
 def test_an_implied_value_is_stated_once_and_supersedes():
-    assert updates(OLDER, IMPLIED.replace(always_state=[])) == []
-    sent = updates(OLDER, IMPLIED)
-    [mode] = said(sent, "collaboration_mode")
-    assert "This supersedes" in mode
-    assert "mode is default" in mode
-    assert sent == build_initial_context(IMPLIED)
-    assert updates(OLDER + sent, IMPLIED) == []
+    context = TurnContext(personality=Personality("none"), always_state=["personality"])
+    assert updates(OLDER, context.replace(always_state=[])) == []
+    sent = updates(OLDER, context)
+    [personality] = said(sent, "personality")
+    assert "This supersedes" in personality
+    assert sent == build_initial_context(context)
+    assert updates(OLDER + sent, context) == []
 
 
 def test_an_absent_section_is_withdrawn_once():
@@ -51,9 +52,9 @@ def test_each_section_keeps_its_role():
 
 
 def test_a_kept_baseline():
-    baseline = TurnContextItem.from_json(TurnContextItem().advance(IMPLIED).to_json())
-    assert build_settings_update_items(baseline, IMPLIED) == []
-    assert len(all_texts(build_settings_update_items(baseline.cleared(), IMPLIED))) == 2
+    baseline = TurnContextItem.from_json(TurnContextItem().advance(DEFAULT).to_json())
+    assert build_settings_update_items(baseline, DEFAULT) == []
+    assert len(all_texts(build_settings_update_items(baseline.cleared(), DEFAULT))) == 2
 
 
 @pytest.mark.parametrize("kind", [Responses, ChatCompletions, AnthropicMessages])
@@ -65,7 +66,7 @@ def test_a_summary_that_left_no_trace_is_corrected(kind, placement):
     assert dialect.prepare(messages, ABSENT) == messages
 
 
-@pytest.mark.parametrize("context", [ABSENT, IMPLIED])
+@pytest.mark.parametrize("context", [ABSENT, DEFAULT])
 def test_a_session_remembers_it_through_a_resume_a_compaction_and_a_fork(tmp_path, context):
     def spoken_of(session):
         return sections(session.prompt())

@@ -112,8 +112,6 @@ def test_a_withdrawal_is_sent_again_after_a_rollback_across_a_providers_compacti
     [
         ("model", Model("a", "Text.", in_system_prompt=True), Model("b")),
         ("realtime", Realtime(False), Realtime(True)),
-        ("collaboration_mode", CollaborationMode("default"), CollaborationMode("plan")),
-        ("collaboration_mode", CollaborationMode("default", ""), CollaborationMode("plan")),
         ("personality", Personality("none"), Personality("friendly")),
     ],
 )
