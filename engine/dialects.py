@@ -11,6 +11,7 @@ from turncontext.rules.reading import read_beliefs
 from turncontext.rules.updates import find_updates, render_updates
 from turncontext.wire.anthropic import ANTHROPIC
 from turncontext.wire.chat import CHAT
+from turncontext.wire.converse import CONVERSE
 from turncontext.wire.format import Format, WireRole
 from turncontext.wire.gemini import GEMINI
 from turncontext.wire.items import copy_record, require_items
@@ -174,7 +175,16 @@ class Gemini(Dialect):
     _format = GEMINI
 
 
-DIALECTS = (Responses, ChatCompletions, AnthropicMessages, Gemini)
+class BedrockConverse(Dialect):
+    """The `messages` list of Amazon Bedrock's Converse API, as boto3's `converse` takes it.
+
+    Its turns must alternate, so `request` joins all that stands between two replies into one.
+    """
+
+    _format = CONVERSE
+
+
+DIALECTS = (Responses, ChatCompletions, AnthropicMessages, Gemini, BedrockConverse)
 
 
 def get_shape(dialect: object) -> Shape:

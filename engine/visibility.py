@@ -66,5 +66,5 @@ def parse_turn_item(item: object, also: Iterable[type[Fragment]] = ()) -> TurnIt
 
 def build_user_message(format: Format, item: Item) -> UserMessage:
     """Return a message that is known to be the user's as a UI shows it, whatever it looks like."""
-    parts = tuple(as_dict(part) for part in format.get_user_parts(item))
+    parts = tuple(as_dict(part) for part in format.get_user_parts(format.from_json(item)))
     return UserMessage(parts, item.get("id"))

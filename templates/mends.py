@@ -7,6 +7,9 @@ they are constants, which no `Wording` overrides.
 # The result of a tool call that the history left without one.
 ABORTED = "aborted"
 
+# The result of a tool that gave no text, for a provider that refuses a blank result.
+NO_OUTPUT = "(No output.)"
+
 # The user's turn that opens a history whose start was trimmed away.
 START_LEFT_OUT = "(Earlier messages are left out.)"
 

@@ -7,7 +7,7 @@ pauses in between leaves such a call open.
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import groupby, pairwise
 from typing import Any
 
@@ -184,29 +184,15 @@ class AnthropicFormat(Format):
     def get_thought(self, part: Item) -> str | None:
         return part.get("thinking") if part.get("type") == "thinking" else None
 
+    def is_thinking(self, part: Any) -> bool:
+        return get_fields(part).get("type") in _THINKING
+
     def build_aborted_result(self, call: Call) -> Item:
         block: Item = {"type": "tool_result", "tool_use_id": call.id, "content": ABORTED}
         if toolset := get_fields(call.part).get("toolset_name"):
             block["toolset_name"] = toolset
         block["is_error"] = True
         return self.build_message("user", [block])
-
-    def drop_parts(self, raw: Any, unwanted: Iterable[Any]) -> Item | None:
-        """Thinking blocks that were apart must not become neighbours. So the later ones go too."""
-        unwanted = list(unwanted)
-        to_drop = set(map(id, unwanted))
-        follows_thinking = False
-        has_gap = False
-        for block in self.get_parts(raw):
-            if id(block) in to_drop:
-                has_gap = True
-            elif _is_thinking(block) and follows_thinking and has_gap:
-                log_mend("dropped thinking that would have joined earlier thinking")
-                unwanted.append(block)
-            else:
-                follows_thinking = _is_thinking(block)
-                has_gap = False
-        return super().drop_parts(raw, unwanted)
 
     def replace_call_id(self, part: Any, call_id: str) -> Item:
         block = as_dict(part)
@@ -275,7 +261,7 @@ class AnthropicFormat(Format):
         """
         kept = []
         for reply, following in pairwise(replies):
-            if reply.unfinished and any(map(_is_thinking, self.get_parts(following.raw)[:1])):
+            if reply.unfinished and any(map(self.is_thinking, self.get_parts(following.raw)[:1])):
                 log_mend("dropped the thinking of a reply that was cut off")
                 rest = self.drop_parts(reply.raw, reply.unfinished)
                 if rest is None:
@@ -347,10 +333,6 @@ def _count_passes(blocks: Sequence[Any]) -> int:
 def _has_own_field(block: object) -> bool:
     fields = get_fields(block)
     return "type" in fields and not fields.keys().isdisjoint(_OWN_FIELDS)
-
-
-def _is_thinking(block: object) -> bool:
-    return get_fields(block).get("type") in _THINKING
 
 
 def _find_declined(blocks: list[Any], answered: set[str | None]) -> list[Any]:

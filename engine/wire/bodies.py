@@ -1,20 +1,17 @@
 """Reads the parts of a whole request body that a provider's cache is keyed on."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from turncontext.fragments.base import Item
 from turncontext.fragments.checks import invalid
-from turncontext.wire.chat import CHAT
-from turncontext.wire.gemini import GEMINI
+from turncontext.wire.formats import FORMATS
 from turncontext.wire.items import as_dict, get_fields, is_record
 
-# The providers' names for each field of a body.
-_MESSAGES = ("messages", "input", "contents")
-_SYSTEM = ("system", "instructions", "system_instruction", "systemInstruction")
-_TOOLS = ("tools", "functions")
 _HELD_BY_THE_SERVER = ("previous_response_id", "conversation")
 
-_CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
+# Responses has a mark too, but no limit on how many, and so no `cache_mark_field`.
+_CACHE_MARKS = {"prompt_cache_breakpoint", *filter(None, (one.cache_mark_field for one in FORMATS))}
 # Marks are looked for only under these fields. Elsewhere, as in a tool's schema, the name is data.
 _PART_LISTS = ("content", "output")
 
@@ -37,23 +34,21 @@ def parse_body(given: object) -> RequestBody:
         InvalidValue: It has no messages, or the server holds some of the conversation.
     """
     fields = get_fields(given)
-    config = fields.get("config")
-    if is_record(config):  # Gemini's client has the tools and the system prompt there.
-        fields = get_fields(config) | fields
-    messages = _get_first(fields, _MESSAGES)
-    if messages is None or _get_first(fields, _HELD_BY_THE_SERVER):
-        expected = f"a body that holds the whole conversation, in {' or '.join(_MESSAGES)}"
+    formats = [one for one in FORMATS if _get_first(fields, one.body_paths.messages) is not None]
+    if not formats or _get_first(fields, _HELD_BY_THE_SERVER):
+        names = dict.fromkeys(path for one in FORMATS for path in one.body_paths.messages)
+        expected = f"a body that holds the whole conversation, in {' or '.join(names)}"
         raise invalid("request", given, expected)
-    if isinstance(messages, str):
-        format = GEMINI if "contents" in fields else CHAT
-        messages = [format.build_input([messages])]
+    messages = _get_first(fields, formats[0].body_paths.messages)
+    if isinstance(messages, str) and formats[0].takes_string_content:
+        messages = [{"role": "user", "content": messages}]
+    elif isinstance(messages, str):
+        messages = [formats[0].build_input([messages])]
     elif is_record(messages):
         messages = [messages]
-    return RequestBody(
-        tools={"content": _get_first(fields, _TOOLS) or None},
-        system={"content": _get_first(fields, _SYSTEM) or None},
-        messages=messages,
-    )
+    tools = _get_first(fields, [path for one in formats for path in one.body_paths.tools])
+    system = _get_first(fields, [path for one in formats for path in one.body_paths.system])
+    return RequestBody({"content": tools or None}, {"content": system or None}, messages)
 
 
 def has_cache_mark(value: Any) -> bool:
@@ -74,7 +69,7 @@ def strip_cache_marks(value: Any) -> Any:
     A lone text part becomes a string, since callers turn a string into a part to mark it.
     """
     if isinstance(value, list | tuple):
-        parts = [strip_cache_marks(part) for part in value]
+        parts = [strip_cache_marks(part) for part in value if not _is_bare_mark(part)]
         is_lone_text = len(parts) == 1 and is_record(parts[0]) and set(parts[0]) == {"type", "text"}
         return parts[0]["text"] if is_lone_text else parts
     if not is_record(value):
@@ -88,5 +83,16 @@ def strip_cache_marks(value: Any) -> Any:
     return stripped
 
 
-def _get_first(fields: Item, names: tuple[str, ...]) -> Any:
-    return next((fields[name] for name in names if fields.get(name) is not None), None)
+def _is_bare_mark(part: object) -> bool:
+    return any(format.is_bare_mark(part) for format in FORMATS)
+
+
+def _get_first(fields: Item, paths: Iterable[str]) -> Any:
+    """Return the value at the first of `paths` that has one, or None."""
+    for path in paths:
+        value: Any = fields
+        for name in path.split("."):
+            value = get_fields(value).get(name) if is_record(value) else None
+        if value is not None:
+            return value
+    return None

@@ -12,6 +12,7 @@ from turncontext.fragments.base import Item
 from turncontext.templates.mends import ABORTED
 from turncontext.wire.format import (
     BETWEEN_TEXTS,
+    BodyPaths,
     Format,
     find_part_types,
     log_mend,
@@ -36,6 +37,7 @@ class ChatFormat(Format):
     dialect = "ChatCompletions"
     roles = ("developer", "system", "user")
     speaking_roles = ("user", "assistant", "developer", "system", "tool", "function")
+    body_paths = BodyPaths(tools=("tools", "functions"))
     # It is the one shape that every chat template and gateway carries.
     inline_by_default = True
     arguments_are_text = True

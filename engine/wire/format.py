@@ -5,8 +5,8 @@ import logging
 import re
 from abc import ABC, abstractmethod
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, Literal
+from collections.abc import Container, Iterable, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from turncontext.fragments.base import Item
 from turncontext.templates.mends import UNREADABLE_ARGUMENTS
 from turncontext.wire.items import as_dict, get_fields, is_record
-from turncontext.wire.message import Call, Exchange, Message
+from turncontext.wire.message import Call, Exchange, Message, Result
 from turncontext.wire.shown import AgentMessage, Reasoning, TurnItem
 from turncontext.wire.usage import Footprint
 
@@ -26,6 +26,17 @@ BETWEEN_TEXTS = "\n\n"
 
 # It checks a JSON object without building it, since it skips every field.
 _EMPTY_OBJECT = msgspec.json.Decoder(msgspec.defstruct("AnyObject", []))
+
+
+class BodyPaths(NamedTuple):
+    """Where a request body, or the keywords of the client, can have each part of the prompt.
+
+    A dot leads into a nested field.
+    """
+
+    messages: tuple[str, ...] = ("messages",)
+    system: tuple[str, ...] = ("system",)
+    tools: tuple[str, ...] = ("tools",)
 
 
 class Format(ABC):
@@ -47,6 +58,9 @@ class Format(ABC):
     # Every role that a message can have. None stands for a message with no role.
     speaking_roles: ClassVar[tuple[str | None, ...]]
     model_role: ClassVar[str] = "assistant"
+    body_paths: ClassVar[BodyPaths] = BodyPaths()
+    # The fields that hold a tool's own data, which is text even if it looks like an image.
+    free_form_fields: ClassVar[tuple[str, ...]] = ("input", "arguments", "tools")
     # The `type` of a text part.
     text_type: ClassVar[str] = "text"
     # Whether `{"role": "user", "content": "Hello"}` is a message.
@@ -88,6 +102,10 @@ class Format(ABC):
     def is_part(self, item: Item) -> bool:
         """Return whether `item` belongs inside a message."""
 
+    def knows_part(self, part: Item) -> bool:
+        """Return whether a part within a message is laid out as this format's parts are."""
+        return part.get("type") is not None
+
     def is_message(self, item: Item) -> bool:
         """Return whether `item` can stand in the list of messages."""
         return isinstance(item.get("role"), str)
@@ -128,6 +146,18 @@ class Format(ABC):
     @abstractmethod
     def get_thought(self, part: Item) -> str | None:
         """Return the readable reasoning that a reply, or a part of one, holds."""
+
+    def is_thinking(self, part: Any) -> bool:
+        """Return whether a part is signed thinking, which must stay apart from other thinking."""
+        return False
+
+    def is_bare_mark(self, part: Any) -> bool:
+        """Return whether a part is a cache mark and nothing else."""
+        return is_record(part) and get_fields(part).keys() == {self.cache_mark_field}
+
+    def is_error(self, result: Result) -> bool:
+        """Return whether a result is flagged as its tool's failure."""
+        return bool(get_fields(result.part).get("is_error"))
 
     def get_call_fields(self, call: Call) -> Item:
         """Return the record that holds a call's name and arguments."""
@@ -192,6 +222,10 @@ class Format(ABC):
         """Return a message or a part as plain JSON values, which a log can store."""
         return as_dict(given)
 
+    def from_json(self, item: Any) -> Any:
+        """Return a message as the client takes it, which undoes what `to_json` had to change."""
+        return item
+
     def to_parts(self, content: object) -> list[Any]:
         """Return content as a list of parts. Each string becomes a text part."""
         pieces = content if isinstance(content, list | tuple) else [content]
@@ -236,11 +270,13 @@ class Format(ABC):
     def drop_parts(self, raw: Any, unwanted: Iterable[Any]) -> Item | None:
         """Return a copy of `raw` without some of its part objects, or None if nothing is left.
 
-        `unwanted` may hold `raw` itself, which drops the whole message.
+        `unwanted` may hold `raw` itself, which drops the whole message. Thinking blocks that were
+        apart must not become neighbours, so the later ones go too.
         """
         to_drop = Counter(map(id, unwanted))
         if id(raw) in to_drop:
             return None
+        to_drop.update(map(id, self._find_joined_thinking(raw, to_drop)))
         # A caller may use one part object twice. The later use is then the unwanted one.
         kept = []
         for part in reversed(self.get_parts(raw)):
@@ -248,9 +284,25 @@ class Format(ABC):
                 to_drop[id(part)] -= 1
             else:
                 kept.append(part)
-        if not kept:
+        if all(map(self.is_bare_mark, kept)):
             return None
         return self.replace_content(raw, kept[::-1])
+
+    def _find_joined_thinking(self, raw: Any, to_drop: Container[int]) -> list[Any]:
+        """Return the thinking that would meet earlier thinking once the parts with those ids go."""
+        joined = []
+        follows_thinking = False
+        has_gap = False
+        for part in self.get_parts(raw):
+            if id(part) in to_drop:
+                has_gap = True
+            elif follows_thinking and has_gap and self.is_thinking(part):
+                log_mend("dropped thinking that would have joined earlier thinking")
+                joined.append(part)
+            else:
+                follows_thinking = self.is_thinking(part)
+                has_gap = False
+        return joined
 
     def replace_parts(self, raw: Any, changes: Iterable[tuple[Any, Item]]) -> Item:
         """Return a copy of `raw` with some part objects replaced. `changes` are in their order."""
@@ -265,6 +317,8 @@ class Format(ABC):
 
     def drop_cache_mark(self, part: Any) -> Item | None:
         """Return a copy of a marked part without its mark, or None if it was only a mark."""
+        if self.is_bare_mark(part):
+            return None
         return {key: field for key, field in as_dict(part).items() if key != self.cache_mark_field}
 
     @abstractmethod

@@ -5,6 +5,7 @@ from typing import Any
 
 from turncontext.wire.anthropic import ANTHROPIC
 from turncontext.wire.chat import CHAT
+from turncontext.wire.converse import CONVERSE
 from turncontext.wire.format import Format
 from turncontext.wire.gemini import GEMINI
 from turncontext.wire.items import as_dict, get_fields, is_record
@@ -12,10 +13,9 @@ from turncontext.wire.message import Message
 from turncontext.wire.responses import RESPONSES
 
 # A message that fits several formats is guessed to be in the first.
-FORMATS: tuple[Format, ...] = (RESPONSES, CHAT, ANTHROPIC, GEMINI)
+FORMATS: tuple[Format, ...] = (RESPONSES, CHAT, ANTHROPIC, GEMINI, CONVERSE)
 
-# These fields hold a tool's own data, which is text to the model even if it looks like an image.
-_FREE_FORM_FIELDS = ("input", "args", "arguments", "response", "tools")
+_FREE_FORM_FIELDS = frozenset(name for format in FORMATS for name in format.free_form_fields)
 
 
 def find_formats(raw: Any) -> tuple[Format, ...]:
@@ -42,18 +42,27 @@ def guess_format(raw: Any) -> Format:
 def read_any(raw: Any) -> Message:
     """Read the speaker, the texts and any compaction of a message in any format.
 
-    It is much quicker than `guess_format`, but may miss calls and results.
+    It may miss calls and results. In return, the commonest layouts are read much more quickly than
+    by `guess_format`, which all others are left to.
     """
     item = raw if type(raw) is dict else get_fields(raw)
     if "type" in item:
         return RESPONSES.read(raw)
     if "parts" in item:
         return GEMINI.read(raw)
+    content = item.get("content")
+    has_untyped_parts = type(content) is list and any(map(_is_untyped, content))
+    if "content" not in item or has_untyped_parts:
+        return guess_format(raw).read(raw)
     # A reply's blocks may hold Anthropic's compaction.
-    has_blocks = item.get("role") == "assistant" and not isinstance(item.get("content"), str)
+    has_blocks = item.get("role") == "assistant" and not isinstance(content, str)
     if has_blocks or "clear_at" in item:
         return ANTHROPIC.read(raw)
     return RESPONSES.read(raw)
+
+
+def _is_untyped(part: object) -> bool:
+    return type(part) is dict and "type" not in part
 
 
 def find_attachments(value: object) -> Iterator[list[Any]]:

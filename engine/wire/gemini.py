@@ -13,7 +13,7 @@ from typing import Any
 
 from turncontext.fragments.base import Item
 from turncontext.templates.mends import ABORTED, START_LEFT_OUT
-from turncontext.wire.format import BETWEEN_TEXTS, Format, log_mend
+from turncontext.wire.format import BETWEEN_TEXTS, BodyPaths, Format, log_mend
 from turncontext.wire.gemini_streams import assemble_calls, get_call, is_streamed
 from turncontext.wire.items import as_dict, get_fields, is_record
 from turncontext.wire.message import Call, Exchange, Message, Result, Speaker
@@ -33,6 +33,17 @@ class GeminiFormat(Format):
     # Older guides give results the role "tool" or "function".
     speaking_roles = (None, "user", "model", "tool", "function")
     model_role = "model"
+    body_paths = BodyPaths(
+        messages=("contents",),
+        system=(
+            "system_instruction",
+            "systemInstruction",
+            "config.system_instruction",
+            "config.systemInstruction",
+        ),
+        tools=("tools", "config.tools"),
+    )
+    free_form_fields = ("args", "response")
     takes_string_content = False
     results_are_parts = True
     results_come_together = True
@@ -51,6 +62,9 @@ class GeminiFormat(Format):
 
     def is_part(self, item: Item) -> bool:
         return item.keys().isdisjoint(("parts", "role", "type", "content"))
+
+    def knows_part(self, part: Item) -> bool:
+        return True
 
     def is_message(self, item: Item) -> bool:
         return "content" not in item and "type" not in item

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import msgspec
+
 from turncontext.fragments.base import Item
 from turncontext.wire.format import Format
 from turncontext.wire.items import get_fields, is_record
@@ -49,8 +51,10 @@ def part_as_text(part: Item) -> str:
 
 
 def as_text(value: object) -> str:
-    """Return a string as it is, and anything else as JSON."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    """Return a string as it is, and anything else as JSON, with bytes in base64."""
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, default=msgspec.to_builtins)
 
 
 def _outline_item(item: Item) -> Passage:
@@ -74,7 +78,7 @@ def _outline_item(item: Item) -> Passage:
 def _outline_turn(format: Format, item: Item, role: str) -> Iterator[Passage]:
     message = format.read(item)
     by_part = {id(call.part): _outline_call(format, call) for call in message.calls}
-    by_part |= {id(result.part): _outline_result(result) for result in message.results}
+    by_part |= {id(result.part): _outline_result(format, result) for result in message.results}
     if id(item) in by_part:  # The whole message is one result.
         yield by_part[id(item)]
         return
@@ -100,9 +104,9 @@ def _outline_call(format: Format, call: Call) -> Passage:
     return Passage(_join_words("call", fields.get("name"), call.id), arguments)
 
 
-def _outline_result(result: Result) -> Passage:
+def _outline_result(format: Format, result: Result) -> Passage:
     part = get_fields(result.part)
-    error_mark = "(error)" if part.get("is_error") else None
+    error_mark = "(error)" if format.is_error(result) else None
     heading = _join_words("result", result.name, result.id, error_mark)
     # A server's own result has no `output`, since no update can go there.
     output = part.get("content") if result.output is None else result.output

@@ -102,8 +102,8 @@ def _require_known_shape(format: Format, item: Item) -> None:
     for part in format.get_parts(item):
         if not is_record(part):
             continue
-        kind = get_fields(part).get("type")
-        if kind in _FOREIGN_TOOL_PARTS or (kind is None and format.takes_string_content):
+        fields = get_fields(part)
+        if fields.get("type") in _FOREIGN_TOOL_PARTS or not format.knows_part(fields):
             raise invalid("part", part, f"a part of {expected}")
 
 

@@ -121,11 +121,23 @@ def move_system_turn_last(
     elif len(joinable) == 1:
         system_turns = [*joinable, *system_turns]
     elif joinable:
-        system_turns = [_join(format, "system", joinable), *system_turns]
+        role = "system" if "system" in format.roles else "user"
+        system_turns = [_join(format, role, joinable), *system_turns]
     if not user_turns:
         log_mend("put a user turn before a system turn")
         user_turns = [format.read(format.build_input([NO_INPUT]))]
     return [*user_turns, *system_turns]
+
+
+def join_user_turns(format: Format, run: list[Message]) -> list[Message]:
+    """Make one user turn of a run, for a provider whose turns alternate. System turns follow it."""
+    if len(run) == 1 and run[0].speaker != "developer":
+        return run
+    system_turns = [message for message in run if message.speaker == "system"]
+    others = [message for message in run if message.speaker != "system"]
+    if not others:
+        return run
+    return [_join(format, "user", others), *system_turns]
 
 
 def _move_labelled(run: list[Message]) -> list[Message]:

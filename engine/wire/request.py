@@ -15,6 +15,7 @@ from turncontext.wire.inlining import inline_updates
 from turncontext.wire.mending import mend
 from turncontext.wire.message import Exchange, Message
 from turncontext.wire.placing import (
+    join_user_turns,
     move_after_input,
     move_before_input,
     move_system_turn_last,
@@ -43,7 +44,8 @@ def build_request(shape: Shape, history: Sequence[Message], kept: Kept) -> list[
         for reply in exchange.replies:
             request.append(reply.raw)
         request += _place(shape, exchange, kept, opens_history=exchange is exchanges[0])
-    return limit_cache_marks(shape.format, request + closing_item)
+    request = limit_cache_marks(shape.format, request + closing_item)
+    return list(map(shape.format.from_json, request))
 
 
 def find_merged_messages(
@@ -81,8 +83,8 @@ def _place(shape: Shape, exchange: Exchange, kept: Kept, *, opens_history: bool)
             run = move_after_input(format, run)
     if format.system_turn_is_last:
         run = move_system_turn_last(shape, run, opens_history=opens_history)
-    if format.turns_alternate and len(run) > 1:
-        return [format.join_messages("user", [message.raw for message in run])]
+    if format.turns_alternate:
+        run = join_user_turns(format, run)
     return [message.raw for message in run]
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from turncontext.fragments.base import Item
 from turncontext.templates.mends import ABORTED
-from turncontext.wire.format import Format, find_part_types, log_mend, mend_arguments
+from turncontext.wire.format import BodyPaths, Format, find_part_types, log_mend, mend_arguments
 from turncontext.wire.items import as_dict, get_fields, is_record
 from turncontext.wire.message import UNSEEN, Answered, Call, Exchange, Message, Result, Speaker
 from turncontext.wire.shown import AgentMessage, ImageGeneration, Reasoning, TurnItem, WebSearch
@@ -88,6 +88,7 @@ class ResponsesFormat(Format):
     dialect = "Responses"
     roles = ("developer", "system", "user")
     speaking_roles = (None, "user", "assistant", "developer", "system")
+    body_paths = BodyPaths(messages=("input",), system=("instructions",))
     text_type = "input_text"
     whole_turns = False
     arguments_are_text = True

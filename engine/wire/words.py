@@ -32,7 +32,7 @@ def strip_context(shape: Shape, message: Message) -> Any:
             kept.append(part)
         elif words:
             kept.append(as_dict(part) | format.build_text_part(words))
-    if not kept:
+    if all(map(format.is_bare_mark, kept)):
         return None
     if len(kept) == 1 and format.is_plain(message.raw):
         return format.replace_content(message.raw, str(format.get_text(kept[0])))
