@@ -63,7 +63,7 @@ def diff(baseline: TurnContextItem | None, context: TurnContext) -> list[Change]
     baseline = require_baseline(baseline)
     beliefs = get_beliefs(baseline)
     changes = []
-    for section, _, kind, wanted, _ in find_updates(beliefs, render_context(context)):
+    for section, _, kind, wanted, *_ in find_updates(beliefs, render_context(context)):
         old_value = get_last_value(baseline, section)
         if wanted is None:
             change = Change(section, kind)

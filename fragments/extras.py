@@ -72,7 +72,8 @@ class State(Setting, frozen=True, dict=True):
             `{"orders": "id", "orders.lines": "sku"}`. The order of such a list is no change. Any
             other list is one value. A path that the data lacks is ignored.
         description: Tells the model what the data is.
-        role: The role of the message that it goes in, "developer" or "user".
+        role: The role of the message that it goes in. It is "user", since data often holds what a
+            user wrote. Pass "developer" only for data that no user can write.
         own_message: True if it must not share a message with other sections.
 
     Raises:
@@ -85,7 +86,7 @@ class State(Setting, frozen=True, dict=True):
     value: Annotated[Any, checked_by(take_snapshot)]
     keys: Annotated[Mapping[str, str] | None, checked_by(_check_keys)] = None
     description: OptionalText = None
-    role: _Role = "developer"  # type: ignore[misc]
+    role: _Role = "user"  # type: ignore[misc]
     own_message: Flag = False  # type: ignore[misc]
 
     def __post_init__(self) -> None:

@@ -149,6 +149,12 @@ def render_withdrawal(section: str, wording: Wording) -> str:
     return head + _get_sentence("withdrawal", section, wording) + tail
 
 
+def render_move(section: str, wording: Wording) -> str:
+    """Return the withdrawal of a developer's section that goes on in the user's role."""
+    head, tail = frame_withdrawal(section)
+    return head + _get_sentence("moved", section, wording) + tail
+
+
 def is_withdrawal(section: str, text: str) -> bool:
     """Return whether a block of that section is its withdrawal, in any wording."""
     return text.startswith(frame_withdrawal(section).head)

@@ -19,7 +19,7 @@ from turncontext.fragments.base import Item, Role, group_into_messages
 from turncontext.fragments.catalog import SECTIONS, send_order
 from turncontext.fragments.wording import Wording
 from turncontext.rules.beliefs import Belief, fold_belief, has_role, is_current, outranks
-from turncontext.rules.statements import Statement, Statements, render_withdrawal
+from turncontext.rules.statements import Statement, Statements, render_move, render_withdrawal
 
 ChangeKind = Literal["added", "changed", "restated", "withdrawn"]
 
@@ -36,9 +36,12 @@ class Update(NamedTuple):
     kind: ChangeKind
     statement: Statement | None  # None for a withdrawal.
     amendment: str | None = None  # If there is one, it is sent in place of the statement.
+    moves: bool = False  # Whether a withdrawal makes way for a statement in the user's role.
 
     def render(self, wording: Wording) -> str:
         """Return the block that the model reads."""
+        if self.moves:
+            return render_move(self.section, wording)
         if self.statement is None:
             return render_withdrawal(self.section, wording)
         if self.amendment is not None:
@@ -71,7 +74,7 @@ def find_updates(beliefs: Mapping[str, Belief], wanted: Statements) -> list[Upda
             updates.append(Update(section, statement.role, kind, statement, amendment))
     for section, belief in beliefs.items():
         if _needs_withdrawal(belief, wanted.get(section)):
-            updates.append(Update(section, belief.role, "withdrawn", None))
+            updates.append(Update(section, belief.role, "withdrawn", None, moves=section in wanted))
     return sorted(updates, key=lambda update: send_order(update.section, update.role))
 
 

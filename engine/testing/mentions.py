@@ -20,6 +20,7 @@ whether it is safe to stay silent, and the kit whether a harness can be blamed.
 import html
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -31,7 +32,7 @@ from turncontext.fragments.blocks import Block, find_section_blocks, remove_bloc
 from turncontext.fragments.wording import BUILT_IN_WORDING
 from turncontext.rules.amendments import fold, is_amendment
 from turncontext.rules.reading import scan_blocks
-from turncontext.rules.statements import Statement, is_withdrawal, render_notice
+from turncontext.rules.statements import Statement, is_withdrawal, render_move, render_notice
 from turncontext.testing.requests import SentRequest
 from turncontext.wire.message import Message
 from turncontext.wire.shape import is_update
@@ -156,7 +157,9 @@ class MarkerReader(Reader):
 
     def __init__(self, contexts: Iterable[TurnContext] = ()) -> None:
         self._statements_by_text: dict[str, Statement] = {}
+        self._wordings = {BUILT_IN_WORDING}
         for context in contexts:
+            self._wordings.add(context.wording)
             for statement in render_context(context).values():
                 self._statements_by_text.setdefault(statement.text, statement)
                 self._statements_by_text.setdefault(statement.replacing, statement)
@@ -171,6 +174,15 @@ class MarkerReader(Reader):
                 continue  # a compaction, which `read` has added
             last = reading.latest.get(str(block.section))
             role = _find_role(request, message.speaker, block)
+            if request.has_one_system_turn and _outranks(last, role):
+                # A section's move to the user's role takes effect before the turn that it follows.
+                move = self._find_move(request, index, str(block.section))
+                if move is not None:
+                    last = self._interpret(move, index, "developer", last)
+                    reading.latest[last.section] = last
+            has_moved = last is not None and last.role == "user" and role == "developer"
+            if request.has_one_system_turn and has_moved and self._is_move(block):
+                continue
             mention = self._interpret(block, index, role, last)
             if request.is_inline:
                 reading.add(mention)
@@ -183,6 +195,18 @@ class MarkerReader(Reader):
                 reading.add_unsure(mention)
             else:
                 reading.add_misplaced(mention)
+
+    def _find_move(self, request: SentRequest, index: int, section: str) -> Block | None:
+        """Return the block that moves `section` in the system turn after message `index`."""
+        run = takewhile(lambda message: message.speaker != "model", request.messages[index:])
+        for _, message, _, block in scan_blocks(run):
+            if message.speaker == "system" and block and block.section == section:
+                return block if self._is_move(block) else None
+        return None
+
+    def _is_move(self, block: Block) -> bool:
+        section = str(block.section)
+        return any(block.text == render_move(section, wording) for wording in self._wordings)
 
     def _interpret(
         self, block: Block, index: int, role: Role | None, last: Mention | None

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.items import all_texts, compaction, developer, user
+from tests.items import all_texts, compaction, user
 from tests.samples import FIRST, SECOND
 from turncontext import (
     CollaborationMode,
@@ -60,7 +60,7 @@ def test_a_section_is_stated_whole_when_the_model_could_only_guess():
     now = shop(a={"b": 2})
     base, added, changed = history(shop(), shop(a={"b": 1}), now)
     [withdrawal] = history(shop(), TurnContext())[1:]
-    clipped_base, clipped = (developer(all_texts([item])[0][:-5]) for item in (base, added))
+    clipped_base, clipped = (user(all_texts([item])[0][:-5]) for item in (base, added))
     for messages in (
         [added, changed],
         [base, changed],
@@ -127,12 +127,16 @@ def test_what_matters_most_is_always_stated_whole(section, before, change):
 
 def test_a_change_of_role_is_stated_whole():
     as_user = TurnContext(extra={"shop": State(FILLER | {"a": 1}, role="user")})
-    assert sent(history(as_user), shop(a=2)) == "whole"
+    as_developer = TurnContext(extra={"shop": State(FILLER | {"a": 2}, role="developer")})
+    assert sent(history(as_user), as_developer) == "whole"
 
 
 def test_a_user_cannot_amend_a_developers_section():
-    base, amendment = history(shop(), shop(a=1))
-    assert sent([base, user(*all_texts([amendment]))], shop(a=1)) is not None
+    old, new = (
+        TurnContext(extra={"shop": State(FILLER | {"a": a}, role="developer")}) for a in (0, 1)
+    )
+    base, amendment = history(old, new)
+    assert sent([base, user(*all_texts([amendment]))], new) is not None
 
 
 def test_no_text_can_pass_for_an_amendment():

@@ -230,14 +230,14 @@ def test_changed_paths():
     old = value({"cart": [{"sku": "A", "n": 1}, {"sku": "B"}], "a": {"b": None}, "__x": [1, 2]})
     new = value(
         {"cart": [{"sku": "B"}, {"sku": "A", "n": True}], "a": {}, "a.b": None, "__x": [2, 1]},
-        role="user",
+        role="developer",
     )
     assert [msgspec.structs.astuple(field) for field in find_changed_fields(old, new)] == [
         ("__x", [1, 2], [2, 1], "changed"),
         ("a.b", None, None, "removed"),
         ('["a.b"]', None, None, "added"),
         ("cart.A.n", 1, True, "changed"),
-        ("(role)", "developer", "user", "changed"),
+        ("(role)", "user", "developer", "changed"),
     ]
 
 

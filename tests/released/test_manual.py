@@ -32,6 +32,7 @@ UPGRADES: list[Upgrade] = [
         Upgrade(page, "ChatCompletions()", 'ChatCompletions(role="developer")')
         for page in ("README.md", "docs/adopting.md", "docs/dialects.md")
     ),
+    Upgrade("README.md", "State(cart)", 'State(cart, role="developer")'),
     # A new log has the header of format 2. One that is created with `HEADER` keeps format 1's.
     Upgrade(
         "docs/log-format.md",
