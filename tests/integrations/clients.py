@@ -68,3 +68,13 @@ def _unused_tls_context():
 def gemini_options(url):
     tls = {"verify": _unused_tls_context()}
     return {"base_url": url, "api_key": KEY, "vertexai": False, "client_args": tls}
+
+
+@functools.cache
+def bedrock_client(url):
+    import boto3
+    from botocore.config import Config
+
+    session = boto3.Session(KEY, KEY, region_name="us-east-1")
+    config = Config(retries={"total_max_attempts": 1}, proxies={})
+    return session.client("bedrock-runtime", endpoint_url=url, config=config)
