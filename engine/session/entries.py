@@ -86,7 +86,7 @@ def parse_user_input(shape: Shape, given: object, wording: Wording) -> list[LogE
     """
     if given is None:
         return []
-    pieces = _list_pieces(given)
+    pieces = list_pieces(given)
     if not any(isinstance(piece, Fragment) for piece in pieces):
         return _parse_user_pieces(shape, pieces)
     # In a list with fragments, each piece is a message of its own.
@@ -115,11 +115,12 @@ def parse_items(shape: Shape, given: object) -> list[LogEntry]:
     Raises:
         InvalidValue: Something is malformed, is in another format, or cannot be stored.
     """
-    messages = shape.read(parse_input(shape, _list_pieces(given), "model"))
+    messages = shape.read(parse_input(shape, list_pieces(given), "model"))
     return [build_entry(_infer_author(shape, message), message.raw) for message in messages]
 
 
-def _list_pieces(given: Any) -> list[Any]:
+def list_pieces(given: Any) -> list[Any]:
+    """Return a list of what a caller gave: one string, fragment or record, or several."""
     if isinstance(given, str | Fragment) or is_record(given):
         return [given]
     return list(require_items(given))

@@ -16,7 +16,6 @@ one, so keeping the history from before each turn is cheap, and a rollback just 
 """
 
 from collections.abc import (
-    Callable,
     Collection,
     Iterable,
     Iterator,
@@ -33,8 +32,9 @@ from pyrsistent import PList, PMap, plist, pmap
 from turncontext.fragments.base import Item
 from turncontext.rules.beliefs import Belief
 from turncontext.rules.reading import read_beliefs
-from turncontext.session.entries import build_entry, decode_items, get_entry, read_messages
+from turncontext.session.entries import build_entry, get_entry, read_messages
 from turncontext.session.records import LogEntry
+from turncontext.tokens import Tally
 from turncontext.wire.mending import abort_calls
 from turncontext.wire.message import Call, Message, Result
 from turncontext.wire.pairing import OpenCalls
@@ -48,6 +48,13 @@ _Queue = Sequence[tuple[int, Call]]
 _NO_ENTRIES: PList[LogEntry] = plist()
 
 
+class Reading(msgspec.Struct, frozen=True):
+    """The size of a history's first `entries` entries, by a provider's count."""
+
+    tally: Tally = Tally()
+    entries: int = 0
+
+
 class Ledger(msgspec.Struct, frozen=True):
     """What is derived from a history's entries. Ledgers share their parts, so never change one.
 
@@ -57,6 +64,7 @@ class Ledger(msgspec.Struct, frozen=True):
         held: The entries that wait for the result of a due call, newest first.
         durable: The latest entry of each durable context, such as a goal, by its source.
         endings_owed: The sources that were released, until the model is told that they ended.
+        reading: The provider's latest count. It covers no entries if there has been none.
     """
 
     beliefs: Mapping[str, Belief] = {}
@@ -64,6 +72,7 @@ class Ledger(msgspec.Struct, frozen=True):
     held: PList[LogEntry] = _NO_ENTRIES
     durable: PMap[str, LogEntry] = pmap()
     endings_owed: frozenset[str] = frozenset()
+    reading: Reading = Reading()
 
 
 class History(msgspec.Struct, frozen=True):
@@ -143,6 +152,7 @@ def extend_history(history: History, entries: Iterable[LogEntry]) -> History:
         held=held,
         durable=durable,
         endings_owed=endings_owed,
+        reading=old.reading,
     )
     newest_first = history.newest_first.mcons(map(get_entry, added))
     return History(shape, newest_first, history.size + len(added), ledger)
@@ -253,31 +263,3 @@ class _SharedQueues(MutableMapping[_QueueKey, _Queue]):
 
     def clear(self) -> None:
         self._map = pmap()
-
-
-class TokenMeter:
-    """Counts the tokens of a growing history without counting any entry twice."""
-
-    def __init__(self, count_tokens: Callable[[Item], int]) -> None:
-        self._count_tokens = count_tokens
-        self._counted = _NO_ENTRIES
-        self._counted_size = 0
-        self._tokens = 0
-
-    def count_entries(self, entries: Iterable[LogEntry]) -> int:
-        """Return the tokens of `entries`, and remember nothing."""
-        return sum(map(self._count_tokens, decode_items(entries)))
-
-    def count_history(self, history: History) -> int:
-        """Return the tokens of the history's entries, without the held ones."""
-        older = history.newest_first
-        for _ in range(history.size - self._counted_size):
-            older = older.rest
-        has_only_grown = older is self._counted
-        if has_only_grown:
-            self._tokens += self.count_entries(history.list_entries(self._counted_size))
-        else:
-            self._tokens = self.count_entries(history.list_entries())
-        self._counted = history.newest_first
-        self._counted_size = history.size
-        return self._tokens

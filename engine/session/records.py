@@ -21,11 +21,13 @@ from turncontext.fragments.errors import InvalidValue
 from turncontext.rules.statements import Options, Statement
 from turncontext.session.errors import ForeignRecord, UnreadableLog
 from turncontext.session.revisions import Revision
+from turncontext.tokens import Tally
 from turncontext.wire.format import WireRole
 from turncontext.wire.formats import FORMATS
 from turncontext.wire.items import as_dict
 from turncontext.wire.message import Entry
 from turncontext.wire.shape import Placement, Shape
+from turncontext.wire.usage import Usage
 
 VERSION = 2
 # The header of format 1, which stands for `Responses()`. A store writes it if it is given no other.
@@ -105,6 +107,9 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
         options: The context's options, if they changed.
         shape: The session's role and placement, if they are not the header's. Every such record
             repeats them, so that neither a checkpoint nor a lost line can hide a change.
+        usage: What the provider reported for the response that is recorded.
+        size: The size of the history once the record is applied, going by that usage.
+        size_covers: How many of a checkpoint's entries `size` is for, if not all.
     """
 
     op: Op
@@ -120,6 +125,9 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     revisions: dict[str, Revision] = {}
     options: Options | None = None
     shape: LoggedShape | None = None
+    usage: Usage | None = None
+    size: Tally | None = None
+    size_covers: int | None = None
 
     @property
     def kind(self) -> Op | Reason:

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable
 from itertools import chain, islice, takewhile
 from typing import Any, Literal, Self
 
+from msgspec.structs import replace
+
 from turncontext.baseline import TurnContextItem, build_baseline
 from turncontext.context import TurnContext, render_context, restore_context
 from turncontext.dialects import Dialect, build_dialect, get_shape, names_shape
@@ -21,12 +23,14 @@ from turncontext.session import compaction, replay, steps
 from turncontext.session.entries import (
     build_event_entry,
     decode_items,
+    list_pieces,
     list_visible_items,
     parse_items,
     parse_user_input,
 )
 from turncontext.session.errors import LogDamageWarning, NoSuchTurn, SessionError
-from turncontext.session.history import History, TokenMeter, find_stray_results
+from turncontext.session.history import History, find_stray_results
+from turncontext.session.meter import Report, TokenMeter, find_report
 from turncontext.session.records import (
     LogEntry,
     Origin,
@@ -201,28 +205,23 @@ class Session:
             if self._read_only:
                 return steps.preview_prompt(self._state, wanted, wording).build_request()
             self._commit(lambda state: steps.prompt(state, wanted, wording), context)
+            self._meter.note_request(self._state)
             return self._state.history.build_request()
 
     def record(self, items: Any) -> None:
         """Append the model's output or tool results.
 
         A result that answers no call is logged and reported to the "turncontext" logger, but never
-        sent. A provider's compaction item among the output compacts the history.
+        sent. A provider's compaction item among the output compacts the history. A
+        response's usage is logged too, for `estimate_tokens` and the timeline.
 
         Args:
             items: The client's response, a message, or a list of messages.
         """
-        output = parse_items(self._shape, items)
-        with self._hold:
-            if not compaction.count_compacted_entries(self._shape, output):
-                self._commit(lambda state: steps.append(state, "record", output))
-                return
-            _report_stray_results(self._state.history, output)
-            self._commit(
-                lambda state: compaction.compact_by_provider(
-                    state, output, self._retention, self._wording
-                )
-            )
+        pieces = list_pieces(items)
+        output = parse_items(self._shape, pieces)
+        report = find_report(self._shape, pieces)
+        self._commit(lambda state: self._build_output_record(state, output, report))
 
     def add_input(self, input: Input) -> None:
         """Append more from the user to the current turn. It waits for an open call's result.
@@ -450,7 +449,11 @@ class Session:
         return list_visible_items(self._shape, self._state.history.list_all_entries())
 
     def estimate_tokens(self, input: Input = None) -> int:
-        """Return the size of the next request by `count_tokens`, with the updates that it needs.
+        """Return the size of the next request, with the updates that it needs.
+
+        It is the provider's count in the last response recorded, which includes the system prompt
+        and the tools, plus `count_tokens` of what came since. After a compaction, or with no
+        count to go by, it is `count_tokens` of the history.
 
         Args:
             input: Input that is about to be added, as for `start_turn`. It is only counted.
@@ -459,7 +462,7 @@ class Session:
             history = self._state.history
             coming = self._preview_prompt(self._state).list_entries(start=history.size)
             coming += parse_user_input(self._shape, input, self._wording)
-            return self._meter.count_history(history) + self._meter.count_entries(coming)
+            return self._meter.measure(history, coming).tokens
 
     def should_compact(
         self, context_window: int, input: Input = None, *, share: float = 0.9
@@ -501,6 +504,19 @@ class Session:
                 entries = parse_items(self._shape, summary)
                 record = compaction.compact_to_entries(state, shown, entries, mid_turn, wording)
             self._commit(lambda _: record)
+
+    def _build_output_record(
+        self, state: SessionState, output: list[LogEntry], report: Report | None
+    ) -> Record | None:
+        """Return what `record` logs."""
+        if compaction.count_compacted_entries(self._shape, output):
+            _report_stray_results(state.history, output)
+            record = compaction.compact_by_provider(state, output, self._retention, self._wording)
+            return replace(record, usage=report.footprint.usage if report else None)
+        if report is None:
+            return steps.append(state, "record", output)
+        size = self._meter.measure_response(state, report)
+        return steps.record_response(state, output, report.footprint.usage, size)
 
     def _commit(
         self, step: Callable[[SessionState], Record | None], context: TurnContext | None = None

@@ -23,6 +23,7 @@ from turncontext.rules.statements import Options, Statements, freeze_value
 from turncontext.session.errors import ForeignRecord
 from turncontext.session.history import (
     History,
+    Reading,
     abandon_due_calls,
     build_aborted_results,
     extend_history,
@@ -145,6 +146,11 @@ def _apply_to_history(history: History, record: Record) -> History:
             history = abandon_due_calls(history)
     history = extend_history(history, entries)
 
+    if record.size is not None:
+        covered = history.size if record.size_covers is None else record.size_covers
+        if not 0 <= covered <= history.size:
+            raise ForeignRecord(f"record {record.seq} of the log has a size for entries it lacks")
+        history = history.replace_ledger(reading=Reading(record.size, covered))
     if record.released:
         sources = set(record.released)
         if record.op != "checkpoint":

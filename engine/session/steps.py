@@ -43,7 +43,9 @@ from turncontext.session.records import (
 )
 from turncontext.session.revisions import build_revision
 from turncontext.session.state import NO_SETTINGS, SessionState, apply_record, build_empty_state
+from turncontext.tokens import Tally
 from turncontext.wire.mending import drop_open_calls
+from turncontext.wire.usage import Usage
 
 
 def start_turn(
@@ -99,6 +101,13 @@ def append(state: SessionState, op: Op, entries: Sequence[LogEntry]) -> Record |
     return _build_record(state, op, entries=tuple(entries))
 
 
+def record_response(
+    state: SessionState, entries: Sequence[LogEntry], usage: Usage, size: Tally
+) -> Record:
+    """Append output that reports its usage. That is logged even if the reply is empty."""
+    return _build_record(state, "record", entries=tuple(entries), usage=usage, size=size)
+
+
 def interrupt(state: SessionState, wording: Wording) -> Record:
     """Abort the due calls, and tell the model that the user stopped the turn."""
     aborted = build_aborted_results(state.history)
@@ -137,6 +146,9 @@ def roll_back_across_checkpoint(state: SessionState, turns: int, earlier: Histor
     entries = answer_abandoned_calls(earlier.shape, earlier.list_all_entries())
     ledger = earlier.ledger
     checkpoint = build_checkpoint(state, "rollback", entries, ledger.beliefs, ledger.endings_owed)
+    if ledger.reading.entries:
+        reading = ledger.reading
+        checkpoint = replace(checkpoint, size=reading.tally, size_covers=reading.entries)
     return replace(checkpoint, turns=turns)
 
 
