@@ -1,18 +1,23 @@
 """Middleware for LangChain's `create_agent`.
 
-An update is stored in the metadata of the reply that it preceded, and put back in front of that
-reply in each later request. So it is saved, trimmed and rolled back with the reply, a failed call
-leaves nothing behind, and no UI or other middleware takes it for something that the user wrote.
+An update belongs to the reply that it preceded, and is put back in front of that reply in each
+later request. So it is trimmed and rolled back with the reply, a failed call leaves nothing behind,
+and no UI or other middleware takes it for something that the user wrote.
+
+If a checkpointer keeps the agent's state between runs, updates are stored in a private key of that
+state, by the id of their reply. Otherwise only the messages reach the next run, so each reply
+carries its updates in its metadata.
 """
 
+import uuid
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Annotated, Any, NamedTuple, NotRequired
 
 from turncontext.context import TurnContext
-from turncontext.fragments.base import Role
+from turncontext.fragments.base import Item, Role
 from turncontext.integrations import servers
-from turncontext.integrations.adapter import ContextSource, GetContext, needs_extra
+from turncontext.integrations.adapter import TAG, ContextSource, GetContext, needs_extra
 from turncontext.integrations.history import (
     LabelledUpdate,
     find_due_updates,
@@ -37,6 +42,7 @@ with needs_extra("langchain"):
     from langchain_core.runnables import Runnable, RunnableWithFallbacks, ensure_config
     from langchain_core.runnables.base import RunnableBindingBase
     from langchain_core.runnables.configurable import DynamicRunnable
+    from langgraph.constants import CONFIG_KEY_CHECKPOINTER
     from langgraph.types import Command
 
     from turncontext.integrations.langchain_messages import (
@@ -44,8 +50,8 @@ with needs_extra("langchain"):
         LANGCHAIN_WITH_SYSTEM_TURNS,
         is_paused,
         restore_message,
-        store_updates,
         view_messages,
+        write_updates,
     )
 
 __all__ = ["TurnContextMiddleware"]
@@ -55,9 +61,13 @@ _Response = ModelResponse[Any]
 # LangChain's names for its integrations.
 _OPENAI_INTEGRATIONS = ("openai-chat", "azure-openai-chat")
 _GEMINI_INTEGRATION = "chat-google-generative-ai"
+# The updates that one step has yet to save. It is a key of the step's own copy of the state only.
+_UNSAVED = "turncontext_unsaved"
 
 
-class _AgentStateInForce(AgentState[Any]):
+class _State(AgentState[Any]):
+    # The updates that preceded each reply, by the reply's id.
+    turncontext_updates: NotRequired[Annotated[dict[str, list[Item]], PrivateStateAttr]]
     # It outlives the messages, so that a section is withdrawn even if only a summary speaks of it.
     turncontext_in_force: NotRequired[Annotated[dict[str, Role], PrivateStateAttr]]
 
@@ -70,20 +80,34 @@ class _Prepared(NamedTuple):
     in_force: dict[str, Role]
 
     def store_in(self, response: _Response) -> _Response | ExtendedModelResponse[Any]:
+        """Return the response with all that the step has to store.
+
+        A paused turn takes several calls in one step, and LangChain applies only the last one's
+        command. So a command has the changes of the earlier calls too.
+        """
         if not response.result:
             return response
+        state: Any = self.request.state
+        is_state_kept = _is_state_kept()
         if self.updates:
             reply, *rest = response.result
-            response = replace(response, result=[store_updates(reply, self.updates), *rest])
-        # This may differ even with no updates. A paused turn takes several calls, and LangChain
-        # applies only the last one's command.
-        if self.in_force == _get_stored_in_force(self.request):
+            items = write_updates(self.updates)
+            # It is copied, since a cache may hand out the same reply again.
+            reply = reply.model_copy(update={"id": reply.id or str(uuid.uuid4())})
+            if is_state_kept:
+                state.setdefault(_UNSAVED, {})[reply.id] = items
+            else:
+                reply.response_metadata = reply.response_metadata | {TAG: items}
+            response = replace(response, result=[reply, *rest])
+        changes = _save_updates(state) if is_state_kept else {}
+        if self.in_force != _get_stored_in_force(self.request):
+            changes["turncontext_in_force"] = self.in_force
+        if not changes:
             return response
-        command: Command[Any] = Command(update={"turncontext_in_force": self.in_force})
-        return ExtendedModelResponse(response, command)
+        return ExtendedModelResponse(response, Command(update=changes))
 
 
-class TurnContextMiddleware(AgentMiddleware[_AgentStateInForce, Any, Any]):
+class TurnContextMiddleware(AgentMiddleware[_State, Any, Any]):
     """Tells the model what has changed before each call. List it last, to see the final request.
 
     Args:
@@ -98,7 +122,7 @@ class TurnContextMiddleware(AgentMiddleware[_AgentStateInForce, Any, Any]):
         InvalidValue: An argument is none of these.
     """
 
-    state_schema = _AgentStateInForce
+    state_schema = _State
 
     def __init__(
         self,
@@ -126,7 +150,7 @@ class TurnContextMiddleware(AgentMiddleware[_AgentStateInForce, Any, Any]):
 
     def _prepare(self, request: _Request, context: TurnContext) -> _Prepared:
         shape = self._choose_shape(request.model)
-        history = view_messages(request.messages, shape)
+        history = view_messages(request.messages, _get_stored_updates(request.state), shape)
         beliefs = read_history(shape, history, _get_stored_in_force(request))
         updates = find_due_updates(shape, history, beliefs, context)
         if is_paused(request.messages):
@@ -153,6 +177,40 @@ class TurnContextMiddleware(AgentMiddleware[_AgentStateInForce, Any, Any]):
         if options.role == "system" and options.placement != "inline" and "other" in kinds:
             return options.choose_shape(LANGCHAIN_WITH_SYSTEM_TURNS, server, "developer")
         return options.choose_shape(LANGCHAIN, server, "developer")
+
+
+def _is_state_kept() -> bool:
+    """Return whether a checkpointer keeps the running agent's state for its next run."""
+    settings = ensure_config().get("configurable", {})
+    if not settings.get(CONFIG_KEY_CHECKPOINTER):
+        return False
+    # The namespace is like "outer:task|model:task". Under an outer task's id, state lasts one call.
+    outer, _, _ = settings.get("checkpoint_ns", "").rpartition("|")
+    return ":" not in outer
+
+
+def _save_updates(state: Any) -> dict[str, Any]:
+    """Return the changes that leave every update in the private key, and none in a message."""
+    messages = state["messages"]
+    carriers = [message for message in messages if TAG in message.response_metadata]
+    if not carriers and _UNSAVED not in state:
+        return {}
+    present = {message.id for message in messages}
+    stored = state.get("turncontext_updates") or {}
+    updates = {reply_id: items for reply_id, items in stored.items() if reply_id in present}
+    cleared = []
+    for reply in carriers:
+        metadata = dict(reply.response_metadata)
+        updates[reply.id] = metadata.pop(TAG)
+        cleared.append(reply.model_copy(update={"response_metadata": metadata}))
+    changes: dict[str, Any] = {"turncontext_updates": updates | state.get(_UNSAVED, {})}
+    if cleared:
+        changes["messages"] = cleared  # Each replaces the message that has its id.
+    return changes
+
+
+def _get_stored_updates(state: Any) -> dict[str, list[Item]]:
+    return {**(state.get("turncontext_updates") or {}), **state.get(_UNSAVED, {})}
 
 
 def _get_stored_in_force(request: _Request) -> Any:

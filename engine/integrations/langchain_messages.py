@@ -1,10 +1,9 @@
 """Turns LangChain's messages into views, and views back into LangChain's messages.
 
-A reply's view is the `AIMessage` itself. The updates that preceded a reply are stored in its
-`response_metadata`, each as a Responses item with a "placement".
+A reply's view is the `AIMessage` itself. A stored update is a Responses item with a "placement".
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage, ToolMessage
@@ -59,14 +58,20 @@ LANGCHAIN = LangChainFormat()
 LANGCHAIN_WITH_SYSTEM_TURNS = SystemTurnFormat()
 
 
-def view_messages(messages: Sequence[AnyMessage], shape: Shape) -> list[Message]:
-    """Return a view of each message, with each reply's stored updates in front of that reply."""
+def view_messages(
+    messages: Sequence[AnyMessage], stored: Mapping[Any, Sequence[Item]], shape: Shape
+) -> list[Message]:
+    """Return a view of each message, with each reply's updates in front of that reply.
+
+    Args:
+        stored: The updates by the id of their reply, apart from those in a reply's metadata.
+    """
     views: list[Message] = []
     for message in messages:
         kind = message.type  # `isinstance` is slow on pydantic's classes.
         if kind in _REPLY_TYPES:
-            if TAG in message.response_metadata:
-                views += _load_updates(message.response_metadata[TAG], shape, views)
+            if items := message.response_metadata.get(TAG) or stored.get(message.id):
+                views += _load_updates(items, shape, views)
             views.append(shape.format.read(message))
         elif kind == "human":
             is_summary = message.additional_kwargs.get("lc_source") == "summarization"
@@ -103,13 +108,12 @@ def restore_message(view: Any) -> AnyMessage:
     return SystemMessage(content, id=TAG)
 
 
-def store_updates(reply: Any, updates: Sequence[LabelledUpdate]) -> Any:
-    """Return a copy of `reply` that holds `updates`. A cache may hand out `reply` itself again."""
-    items = [
+def write_updates(updates: Sequence[LabelledUpdate]) -> list[Item]:
+    """Return updates as they are stored."""
+    return [
         RESPONSES.build_text_message(update.role, update.texts) | {"placement": update.side}
         for update in updates
     ]
-    return reply.model_copy(update={"response_metadata": reply.response_metadata | {TAG: items}})
 
 
 def is_paused(messages: Sequence[AnyMessage]) -> bool:

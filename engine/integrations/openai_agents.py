@@ -11,14 +11,13 @@ Input guardrails and the user's own filter are shown the conversation without th
 """
 
 import asyncio
-import copy
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
 
 from turncontext.context import TurnContext
 from turncontext.dialects import Responses
@@ -26,14 +25,10 @@ from turncontext.fragments.errors import InvalidValue
 from turncontext.integrations import history, servers
 from turncontext.integrations.adapter import ContextSource, GetContext, needs_extra
 from turncontext.integrations.openai_agents_history import (
-    SessionView,
     carry_updates,
     convert_roles,
-    count_updates,
-    extends,
-    identify,
     insert_updates,
-    overlaps,
+    is_look_alike,
     read_input,
     read_stored,
     without_updates,
@@ -48,31 +43,31 @@ from turncontext.wire.shape import Placement, Shape
 with needs_extra("openai-agents"):
     from agents import (
         Agent,
-        InputGuardrail,
-        InputGuardrailResult,
         Model,
         MultiProvider,
         RunConfig,
-        RunHooks,
+        RunContextWrapper,
         Runner,
         RunResult,
         RunResultStreaming,
-        RunState,
     )
-    from agents.lifecycle import RunHooksBase
     from agents.run_config import CallModelData, CallModelInputFilter, ModelInputData
+
+    from turncontext.integrations.openai_agents_run import (
+        CURRENT_RUN,
+        Input,
+        Request,
+        Run,
+        chain_hooks,
+    )
+    from turncontext.integrations.openai_agents_session import SessionView, unpack_updates
 
 __all__ = ["TurnContextRunner"]
 
-_Input = str | list[Any] | RunState[Any]
 _Config = RunConfig | dict[str, Any]
-_ResultT = TypeVar("_ResultT", RunResult, RunResultStreaming)
 
 _SERVER_HELD = ("previous_response_id", "auto_previous_response_id", "conversation_id")
 _ROUTERS = ("LitellmModel", "AnyLLMModel")  # by name, since each needs an extra of the SDK's
-
-# Guardrails and the configs of agent tools are shared between runs. This tells them theirs.
-_current_run: ContextVar["_Run | None"] = ContextVar("turncontext_run", default=None)
 
 
 class TurnContextRunner:
@@ -96,7 +91,7 @@ class TurnContextRunner:
         self._source = ContextSource[CallModelData[Any]](get_context)
         self._options = servers.parse_options(role, placement, RESPONSES.roles)
 
-    async def run(self, starting_agent: Agent[Any], input: _Input, **options: Any) -> RunResult:
+    async def run(self, starting_agent: Agent[Any], input: Input, **options: Any) -> RunResult:
         """Call `Runner.run` with these options.
 
         Raises:
@@ -109,7 +104,7 @@ class TurnContextRunner:
                 if run.session is not None:
                     await run.session.flush()
 
-    def run_sync(self, starting_agent: Agent[Any], input: _Input, **options: Any) -> RunResult:
+    def run_sync(self, starting_agent: Agent[Any], input: Input, **options: Any) -> RunResult:
         """Like `run`, for `Runner.run_sync`."""
         with self._start(starting_agent, input, options, is_streamed=False) as run:
             try:
@@ -120,11 +115,14 @@ class TurnContextRunner:
                     asyncio.get_event_loop().run_until_complete(run.session.flush())
 
     def run_streamed(
-        self, starting_agent: Agent[Any], input: _Input, **options: Any
+        self, starting_agent: Agent[Any], input: Input, **options: Any
     ) -> RunResultStreaming:
         """Like `run`, for `Runner.run_streamed`."""
         with self._start(starting_agent, input, options, is_streamed=True) as run:
-            return run.adapt_result(Runner.run_streamed(starting_agent, input, **options))
+            result = Runner.run_streamed(starting_agent, input, **options)
+            if result.run_loop_task is not None:
+                result.run_loop_task.add_done_callback(lambda _: run.unwrap_guardrails())
+            return run.adapt_result(result)
 
     def run_config(self, config: _Config | None = None) -> _Config:
         """Return a copy of `config` under which an agent tool gets its updates.
@@ -132,27 +130,25 @@ class TurnContextRunner:
         An agent tool with a config of its own inherits nothing from the run, so give it
         `agent.as_tool(..., run_config=runner.run_config(RunConfig(...)))`.
         """
-        return self._add_filter(config, None)
+        return _set_filter(config, _Filter(self._source, self._options, _get_fields(config), None))
 
     def visible(self, items: Iterable[Any]) -> list[Any]:
         """Return a session's items, or a result's input list, without injected context."""
         with refusing_malformed():
-            messages = read_stored(list(require_items(items)))
+            messages = read_stored(unpack_updates(list(require_items(items))))
         # Another server may have got developer sections as user text, even if no role was given.
         role = self._options.choose_shape(RESPONSES, "templated", "developer").role
-        return Responses(role=role).visible(without_updates(messages))
-
-    def _add_filter(self, config: _Config | None, run: "_Run | None") -> _Config:
-        ours = _Filter(self._source, self._options, _get_fields(config), run)
-        if isinstance(config, RunConfig):
-            return replace(config, call_model_input_filter=ours)
-        # It stays a dict, since only then does the SDK close the model provider after the run.
-        return _get_fields(config) | {"call_model_input_filter": ours}
+        dialect = Responses(role=role)
+        shown: list[Any] = []
+        for is_typed, group in groupby(messages, is_look_alike):
+            own = without_updates(list(group))
+            shown += own if is_typed else dialect.visible(own)
+        return shown
 
     @contextmanager
     def _start(
-        self, agent: Agent[Any], input: _Input, options: dict[str, Any], *, is_streamed: bool
-    ) -> Iterator["_Run"]:
+        self, agent: Agent[Any], input: Input, options: dict[str, Any], *, is_streamed: bool
+    ) -> Iterator["Run"]:
         """Begin a run, and put its filter, hooks and session into `options`."""
         for name in _SERVER_HELD:
             if options.get(name):
@@ -160,126 +156,32 @@ class TurnContextRunner:
                     f"{name}: the server would hold the history, so the runner could not read "
                     "what the model was told. Use a session or to_input_list() instead"
                 )
-        run = _Run(input, options.get("session"), is_streamed=is_streamed)
-        config = self._add_filter(options.get("run_config"), run)
-        options["run_config"] = config
-        options["hooks"] = _chain_hooks(options.get("hooks"), run)
+        run = Run(input)
+        fields = _get_fields(options.get("run_config"))
+        ours = _Filter(self._source, self._options, fields, run)
+        if options.get("session") is not None:
+            find_early = functools.partial(ours.find_updates_early, agent, options.get("context"))
+            run.session = SessionView(
+                options["session"],
+                has_input=run.has_input,
+                find_updates=None if is_streamed else find_early,
+            )
+        options["run_config"] = _set_filter(options.get("run_config"), ours)
+        options["hooks"] = chain_hooks(options.get("hooks"), run)
         options["session"] = run.session
 
-        _wrap_guardrails(agent.input_guardrails)
-        _wrap_guardrails(_get_fields(config).get("input_guardrails") or ())
-        token = _current_run.set(run)
+        token = CURRENT_RUN.set(run)
+        goes_on_in_a_task = False
         try:
+            if not isinstance(input, str):  # It may hold updates, from `to_input_list`.
+                run.wrap_guardrails(agent.input_guardrails)
+                run.wrap_guardrails(fields.get("input_guardrails") or ())
             yield run
+            goes_on_in_a_task = is_streamed
         finally:
-            _current_run.reset(token)
-
-
-@dataclass(eq=False)
-class _Request:
-    """A request that the filter has built."""
-
-    agent: Agent[Any]
-    shape: Shape
-    kept: list[Message]  # the conversation with all its updates, before the user's filter
-    new_updates: list[Message]
-    ahead_of: int  # how many messages follow the new updates in `kept`
-    plain: list[Any]  # what `Runner` would have sent
-    sent: list[Any]
-
-
-class _Run:
-    """What one run remembers between its requests."""
-
-    def __init__(self, input: _Input, session: Any, *, is_streamed: bool) -> None:
-        self._is_resumed = isinstance(input, RunState)
-        self._input_length = len(input) if isinstance(input, list) else 1
-        self.session: SessionView | None = None
-        if session is not None:
-            has_input = not self._is_resumed and self._input_length > 0
-            self.session = SessionView(session, has_input=has_input, holds_input=not is_streamed)
-        self._own: _Request | None = None  # the last request of the run itself
-        self._others: list[_Request] = []  # the last request of each run of an agent tool
-        self._has_replied = False
-        self._has_handed_off = False
-
-    async def recall(self, agent: Agent[Any], given: list[Message]) -> tuple[list[Message], int]:
-        """Find the conversation that `given` continues.
-
-        Returns:
-            Its messages with their updates, and how many of the last messages of `given` a new
-            update may go ahead of. An update cannot go ahead of what a session has stored.
-        """
-        own = self._own
-        if own is not None:
-            if self._has_handed_off or (agent is own.agent and overlaps(own.kept, given)):
-                movable = len(given) if self.session is None else 0
-                return own.kept, movable
-        elif self.session is not None and self._is_resumed:
-            # A resumed run does not read its session, and may begin inside an agent tool.
-            stored = await self.session.read_again(len(given))
-            if overlaps(stored, given):
-                return stored, 0
-        elif self.session is not None:
-            movable = self._input_length if self.session.is_input_unwritten else 0
-            return self.session.last_read, movable
-
-        for other in reversed(self._others):
-            if agent is other.agent and extends(other.kept, given):
-                self._others.remove(other)
-                return other.kept, len(given)
-        return [], len(given)
-
-    def remember(self, request: _Request) -> None:
-        """Keep a request. It counts as an agent tool's, unless `on_llm_start` follows."""
-        self._others.append(request)
-
-    async def on_llm_start(self, context: Any, agent: Agent[Any], *_: Any) -> None:
-        """Take the agent's latest request for the run's own, and store its new updates."""
-        self._own = next(other for other in reversed(self._others) if other.agent is agent)
-        self._others.remove(self._own)
-        self._has_handed_off = False
-        if self.session is not None:
-            is_inline = self._own.shape.placement == "inline"
-            self.session.note_request(self._own.plain, is_inline=is_inline)
-            updates = [update.raw for update in self._own.new_updates]
-            await self.session.add_updates(updates, self._own.ahead_of)
-
-    async def on_llm_end(self, *_: Any) -> None:
-        self._has_replied = True
-        if self.session is not None:
-            self.session.stop_expecting_input()
-
-    async def on_handoff(self, *_: Any, **__: Any) -> None:
-        self._has_handed_off = True
-
-    def hide_updates(self, agent: Agent[Any], items: list[Any]) -> list[Any]:
-        """Return what an input guardrail would get under `Runner`, in place of `items`."""
-        messages = read_input(items)
-        may_follow_handoff = self._has_replied or self._is_resumed
-        if may_follow_handoff:
-            # After a handoff, the SDK checks a copy of the request, less any repeated items.
-            identities = set(map(identify, messages))
-            for request in reversed([self._own, *self._others]):
-                if request is None or request.agent is not agent:
-                    continue
-                if identities == set(map(identify, read_input(request.sent))):
-                    return copy.deepcopy(request.plain)
-        return without_updates(messages)
-
-    def adapt_result(self, result: _ResultT) -> _ResultT:
-        """Make `to_input_list` include the updates, for callers who keep the history themselves."""
-        plain = result.to_input_list
-
-        @functools.wraps(plain)
-        def to_input_list(**options: Any) -> list[Any]:
-            if self._own is None:
-                return plain(**options)
-            messages = carry_updates(self._own.kept, read_input(plain(**options)))
-            return [message.raw for message in convert_roles(messages, self._own.shape)]
-
-        result.to_input_list = to_input_list  # type: ignore[method-assign]
-        return result
+            CURRENT_RUN.reset(token)
+            if not goes_on_in_a_task:
+                run.unwrap_guardrails()
 
 
 class _Filter:
@@ -293,7 +195,7 @@ class _Filter:
         source: ContextSource[CallModelData[Any]],
         options: servers.ShapeOptions,
         fields: dict[str, Any],
-        run: _Run | None,
+        run: Run | None,
     ) -> None:
         self._run = run
         self._source = source
@@ -305,7 +207,7 @@ class _Filter:
             self._users_filter = self._users_filter._users_filter
 
     async def __call__(self, data: CallModelData[Any]) -> ModelInputData:
-        run = self._run or _current_run.get()
+        run = self._run or CURRENT_RUN.get()
         if run is None:
             raise InvalidValue(
                 "run_config: a config from TurnContextRunner.run_config works only inside a run "
@@ -332,9 +234,22 @@ class _Filter:
         kept, ahead_of = insert_updates(kept, updates, movable)
         sent = build_request(shape, filtered, kept="labelled")
 
-        run.remember(_Request(data.agent, shape, kept, updates, ahead_of, plain.input, sent))
-        _wrap_guardrails(data.agent.input_guardrails)
+        run.remember(Request(data.agent, shape, kept, updates, ahead_of, plain.input, sent))
+        if self._fields.get("run_handoff_input_guardrails"):
+            run.wrap_guardrails(data.agent.input_guardrails)
         return ModelInputData(sent, plain.instructions)
+
+    async def find_updates_early(
+        self, agent: Agent[Any], users_context: Any, messages: list[Message]
+    ) -> list[Message]:
+        """Return the updates that `messages` lack, before the SDK has prepared any request."""
+        if isinstance(users_context, RunContextWrapper):
+            users_context = users_context.context
+        instructions = agent.instructions if isinstance(agent.instructions, str) else None
+        plain = ModelInputData(without_updates(messages), instructions)
+        context = await self._source.aget(CallModelData(plain, agent, users_context))
+        shape = self._choose_shape(agent)
+        return _find_updates(shape, convert_roles(messages, shape), context, earlier_forms=())
 
     def _choose_shape(self, agent: Agent[Any]) -> Shape:
         """The SDK's items are OpenAI's, so a model that cannot be told counts as one of those."""
@@ -360,6 +275,17 @@ def _get_fields(config: _Config | None) -> dict[str, Any]:
     return config or {}
 
 
+def _set_filter(config: _Config | None, ours: _Filter) -> _Config:
+    if isinstance(config, RunConfig):
+        return replace(config, call_model_input_filter=ours)
+    # It stays a dict, since only then does the SDK close the model provider after the run.
+    return _get_fields(config) | {"call_model_input_filter": ours}
+
+
+def _count_updates(messages: list[Message]) -> int:
+    return len(messages) - len(without_updates(messages))
+
+
 def _find_updates(
     shape: Shape,
     messages: list[Message],
@@ -373,7 +299,7 @@ def _find_updates(
     """
     earlier: list[Message] = []
     for form in earlier_forms:
-        if count_updates(form) > count_updates(messages):
+        if _count_updates(form) > _count_updates(messages):
             earlier += convert_roles(form, shape)
     in_force = history.find_in_force(history.read_history(shape, earlier))
     beliefs = history.read_history(shape, messages, in_force)
@@ -399,52 +325,3 @@ def _find_server_behind(model: Any, outer: tuple[int, ...] = ()) -> servers.Serv
             elif isinstance(member, Model) and id(member) not in outer:
                 found.append(_find_server_behind(member, outer))
     return servers.find_common_kind(found)
-
-
-def _wrap_guardrails(guardrails: Iterable[InputGuardrail[Any]]) -> None:
-    """Make each guardrail's `run` hide the updates of the current run, if there is one.
-
-    The SDK takes guardrails from the agent itself, and a copy of the agent would show in results
-    and hooks. So the guardrail is wrapped in place, once. Outside a run it behaves as before.
-    """
-    for guardrail in guardrails:
-        is_wrapped = getattr(guardrail.run, "func", None) is _run_guardrail
-        if not is_wrapped:
-            guardrail.run = functools.partial(_run_guardrail, guardrail.run)  # type: ignore[method-assign]
-
-
-async def _run_guardrail(
-    check: Callable[..., Awaitable[InputGuardrailResult]],
-    agent: Agent[Any],
-    input: str | list[Any],
-    context: Any,
-) -> InputGuardrailResult:
-    run = _current_run.get()
-    if run is not None and isinstance(input, list):
-        input = run.hide_updates(agent, input)
-    return await check(agent, input, context)
-
-
-def _chain_hooks(users: RunHooks[Any] | None, run: _Run) -> RunHooks[Any]:
-    """Return hooks that call the run's, and then the user's."""
-    if users is not None and not isinstance(users, RunHooksBase):
-        return users  # for the SDK to refuse
-    hooks: RunHooks[Any] = RunHooks()
-    if users is not None:
-        for name in dir(hooks):
-            if name.startswith("on_"):
-                setattr(hooks, name, getattr(users, name))
-
-    def precede(name: str, ours: Callable[..., Awaitable[None]]) -> None:
-        theirs = getattr(hooks, name)
-
-        async def both(*arguments: Any, **keywords: Any) -> None:
-            await ours(*arguments, **keywords)
-            await theirs(*arguments, **keywords)
-
-        setattr(hooks, name, both)
-
-    precede("on_llm_start", run.on_llm_start)
-    precede("on_llm_end", run.on_llm_end)
-    precede("on_handoff", run.on_handoff)
-    return hooks

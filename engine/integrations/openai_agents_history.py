@@ -7,6 +7,7 @@ The rules:
   An inline update is stored as a message of its own, in its section's role.
 - The SDK reads a session without the updates, so its guardrails, limits, handoffs and recovery of
   writes all work on the items that they would have under `Runner`.
+- A message of the user's that looks like an update is stored with a label after it.
 - `carry_updates` puts the updates back, next to the messages that they were sent with.
 
     stored      update, "Hi.", "Hello!"
@@ -17,8 +18,6 @@ Here a `Message` is an update if its `side` is set. That side is "after", which 
 update stays where it is in the list.
 """
 
-import asyncio
-import functools
 import re
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import groupby
@@ -35,15 +34,21 @@ from turncontext.wire.shape import Shape, is_update, mark_typed_blocks
 
 # Release 0.1 stored each update after its input, as a developer message that opens with a label.
 _LABEL = re.compile(r'<context_section role="(developer|user)" placement="(before|after)"/>')
-_NO_LIMIT = 2**31 - 1  # `limit=None` would mean the session's own default
+# This label opens no update. It says that the message before it is the user's own.
+_INPUT_LABEL = '<context_section follows="input"/>'
 
 
 def read_stored(items: Sequence[Any]) -> list[Message]:
     """Read stored items in the order in which they were sent, and mark the updates."""
-    messages = mark_typed_blocks([RESPONSES.read(item) for item in items])
-    labelled = {index for index, message in enumerate(messages) if _has_label(message)}
+    messages = [RESPONSES.read(item) for item in items]
+    labelled = {index for index, message in enumerate(messages) if has_label(message)}
+    for index in labelled:
+        if index > 0 and messages[index - 1].speaker == "user":
+            messages[index - 1] = replace(messages[index - 1], by_user=True)
+    mark_typed_blocks(messages)
     # Between two labelled updates, a message that has no label is no update.
-    labelled_span = range(min(labelled, default=0), max(labelled, default=0))
+    updates = [index for index in labelled if _INPUT_LABEL not in messages[index].texts[0]]
+    labelled_span = range(min(updates, default=0), max(updates, default=0))
 
     read: list[Message] = []
     for index, message in enumerate(messages):
@@ -71,13 +76,31 @@ def read_input(items: Sequence[Any]) -> list[Message]:
     return messages
 
 
+def write_items(messages: Sequence[Message]) -> list[Any]:
+    """Return the items to store, from which `read_stored` can tell who wrote each message."""
+    items = []
+    for message in messages:
+        items.append(message.raw)
+        if is_look_alike(message):
+            items.append(RESPONSES.build_message("developer", _INPUT_LABEL))
+    return items
+
+
+def is_look_alike(message: Message) -> bool:
+    """Return whether the user wrote a message that could be taken for an update."""
+    return message.by_user and is_update(RESPONSES, replace(message, by_user=False))
+
+
+def has_label(message: Message) -> bool:
+    """Return whether a stored message has a label, which no request has."""
+    if message.speaker == "user":
+        return False
+    return any(_INPUT_LABEL in text or _LABEL.search(text) for text in message.texts)
+
+
 def without_updates(messages: Sequence[Message]) -> list[Any]:
     """Return the items of the messages that are no updates."""
     return [message.raw for message in messages if not message.side]
-
-
-def count_updates(messages: Sequence[Message]) -> int:
-    return len(messages) - len(without_updates(messages))
 
 
 def insert_updates(
@@ -116,15 +139,11 @@ def _place_updates(messages: list[Message]) -> list[Message]:
     ]
 
 
-def _has_label(message: Message) -> bool:
-    return message.speaker != "user" and any(map(_LABEL.search, message.texts))
-
-
 def _split_at_labels(message: Message) -> Iterator[Message]:
     """Yield the updates in a message. A store may have joined its parts, or merged neighbours."""
     groups: list[tuple[Any, Any, list[str]]] = [(None, None, [])]  # role, side and texts
     for text in message.texts:
-        before_label, *rest = _LABEL.split(text)
+        before_label, *rest = _LABEL.split(text.replace(_INPUT_LABEL, ""))
         groups[-1][2].append(before_label)
         for role, side, after_label in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
             groups.append((role, side, [after_label]))
@@ -132,7 +151,8 @@ def _split_at_labels(message: Message) -> Iterator[Message]:
     for role, side, pieces in groups:
         texts = [piece.strip() for piece in pieces if piece.strip()]
         if texts and role is None:
-            yield RESPONSES.read(RESPONSES.build_text_message(message.speaker, texts))
+            unlabelled = RESPONSES.read(RESPONSES.build_text_message(message.speaker, texts))
+            yield replace(unlabelled, side="after" if is_update(RESPONSES, unlabelled) else None)
         elif texts:
             yield LabelledUpdate(role, texts, side).to_message(Shape())
 
@@ -240,191 +260,3 @@ def _match_prefix(source: Sequence[Message], target: Sequence[Message]) -> dict[
 
 def _is_same(one: Message, other: Message) -> bool:
     return bool(one.raw == other.raw) or identify(one) == identify(other)
-
-
-class SessionView:
-    """One run's view of a session. It stores the updates, and hides them from the SDK.
-
-    Updates may have to be stored ahead of the run's input. `Runner.run_streamed` writes that input
-    after it has prepared the first request, so the updates join that write. `Runner.run` writes it
-    earlier, so the view holds it back until the request is ready.
-
-    A session that compacts gives up if it counts more or fewer writes than the SDK made. There,
-    held input and updates wait for the SDK's next write, or for `flush` if the run fails first.
-
-    Args:
-        session: The user's session.
-        has_input: Whether the SDK's first write is the run's input.
-        holds_input: Whether to hold that write back. The caller must then call `flush`.
-    """
-
-    def __init__(self, session: Any, *, has_input: bool, holds_input: bool) -> None:
-        self._session = session
-        self._compacts = callable(getattr(session, "run_compaction", None))
-        self._expects_input = has_input
-        self._holds_input = holds_input
-        self._options: dict[str, Any] | None = None  # the keywords that the SDK last passed
-        self.last_read: list[Message] = []  # what the SDK last read, with the updates
-        self._has_read_labels = False
-        self._unmatchable: list[Any] | None = None  # see `note_request`
-        self._held_input: list[Any] = []
-        self._updates: list[Any] = []  # not yet written
-        self._ahead_of = 0  # how many items of the input follow those updates
-        self._failed_write: list[Any] = []  # it had the held input, and may have been stored
-        self._own_write: asyncio.Future[None] | None = None
-
-        # The SDK reads the signatures, to see whether the session takes the run's context.
-        self.get_items = functools.wraps(session.get_items)(functools.partial(self._get_items))
-        self.add_items = functools.wraps(session.add_items)(functools.partial(self._add_items))
-        if self._compacts:
-            compact = functools.partial(self._run_compaction)
-            self.run_compaction = functools.wraps(session.run_compaction)(compact)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._session, name)
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """The SDK treats some classes of session differently."""
-        return type(self._session)
-
-    @property
-    def session_settings(self) -> Any:
-        """The session's settings, or its store's, so that the SDK names any limit that applies."""
-        store = getattr(self._session, "underlying_session", None)
-        own = getattr(self._session, "session_settings", None)
-        return own or getattr(store, "session_settings", None)
-
-    @property
-    def is_input_unwritten(self) -> bool:
-        """Whether updates can still be stored ahead of the run's input."""
-        return self._expects_input or bool(self._held_input)
-
-    @property
-    def needs_flush(self) -> bool:
-        """Whether anything is still to be written."""
-        is_writing = self._own_write is not None and not self._own_write.done()
-        return bool(self._held_input or self._updates) or is_writing
-
-    def stop_expecting_input(self) -> None:
-        """Note that the model has replied, so that no later write is taken for the input."""
-        self._expects_input = False
-
-    async def read_again(self, length: int) -> list[Message]:
-        """Read the session with its updates, far enough back for a request of `length` items."""
-        limit = getattr(self.session_settings, "limit", None)
-        if limit is not None:
-            limit += length
-        await self._get_items(limit, **(self._options or {}))
-        return self.last_read
-
-    def note_request(self, plain: list[Any], *, is_inline: bool) -> None:
-        """Note the items of a request, updates aside, if the SDK cannot match it to the store."""
-        is_as_stored = not is_inline and not self._has_read_labels
-        self._unmatchable = None if is_as_stored else plain
-
-    async def add_updates(self, updates: list[Any], ahead_of: int) -> None:
-        """Store a request's new updates, ahead of that many items at the end of the run's input."""
-        if not self._updates:
-            self._ahead_of = ahead_of
-        self._updates += updates
-        must_wait = self._compacts or self._expects_input or self._options is None
-        if must_wait or not (self._held_input or self._updates):
-            return
-        items = self._join_updates(self._held_input)
-        self._held_input = []
-        # A guardrail that trips cancels the request, and must not cancel the write of the input.
-        self._own_write = asyncio.ensure_future(self._write(items))
-        await asyncio.shield(self._own_write)
-
-    async def flush(self) -> None:
-        """Store what is still unwritten when the run has ended."""
-        if self._own_write is not None and not self._own_write.done():
-            await self._own_write
-        if self._held_input and await self._ends_with(self._failed_write):
-            return
-        if self._held_input or self._updates:
-            await self._write(self._join_updates(self._held_input))
-
-    async def _get_items(self, limit: int | None = None, **options: Any) -> list[Any]:
-        self._options = options
-        if limit is None:
-            stored = await self._session.get_items(**options)
-            messages = read_stored(stored)
-            if self._compacts:
-                self._has_read_labels = any(_has_label(RESPONSES.read(item)) for item in stored)
-        else:
-            messages = await self._read_last(limit, options)
-        if not self._held_input:
-            self.last_read = messages
-        items = without_updates(messages) + self._held_input
-        return items[-limit:] if limit and limit > 0 else items
-
-    async def _read_last(self, count: int, options: dict[str, Any]) -> list[Message]:
-        """Read the last `count` items that are no updates, and the updates sent with them."""
-        if count <= 0:
-            return read_stored(await self._session.get_items(limit=count, **options))
-        limit = count
-        while True:
-            limit *= 2
-            items = await self._session.get_items(limit=limit, **options)
-            messages = read_stored(items)
-            own = [index for index, message in enumerate(messages) if not message.side]
-            if len(own) > count:
-                return messages[own[-count - 1] + 1 :]
-            if len(items) < limit:
-                return messages
-
-    async def _add_items(self, items: list[Any], **options: Any) -> None:
-        self._options = options
-        is_input = self._expects_input
-        self._expects_input = False
-        if is_input and self._holds_input and not self._updates:
-            self._held_input = list(items)
-            if self._compacts:
-                await self._write([])
-        elif is_input:
-            await self._write(self._join_updates(items))
-        else:
-            batch = self._join_updates(self._held_input) + items
-            self._failed_write = batch
-            await self._write(batch)
-            self._held_input = []
-
-    async def _run_compaction(self, args: Any = None, **options: Any) -> None:
-        """Let the session compact, even if inline or labelled updates were not sent as stored.
-
-        The SDK would skip that, so as to compact nothing that the model was not shown. If the
-        request had all that is stored, a manual compaction is as safe, and has the same trigger.
-        """
-        if self._unmatchable is not None and await self._has_only(self._unmatchable):
-            await self._session.run_compaction({**(args or {}), "compaction_mode": "input"})
-        else:
-            await self._session.run_compaction(args, **options)
-
-    async def _has_only(self, plain: list[Any]) -> bool:
-        """Whether the session holds these items, updates, the model's reply and nothing else."""
-        stored = await self._session.get_items(limit=_NO_LIMIT, **(self._options or {}))
-        own = [message for message in read_stored(stored) if not message.side]
-        # A compaction refuses some items that are no messages, such as a change of configuration.
-        if any(message.speaker == "developer" and not message.texts for message in own):
-            return False
-        is_reply = all(message.speaker == "model" for message in own[len(plain) :])
-        return is_reply and without_updates(own[: len(plain)]) == plain
-
-    def _join_updates(self, input: list[Any]) -> list[Any]:
-        """Return `input` with the unwritten updates in their place, and forget those."""
-        position = max(len(input) - self._ahead_of, 0)
-        joined = [*input[:position], *self._updates, *input[position:]]
-        self._updates = []
-        return joined
-
-    async def _write(self, items: list[Any]) -> None:
-        await self._session.add_items(items, **(self._options or {}))
-
-    async def _ends_with(self, items: list[Any]) -> bool:
-        if not items:
-            return False
-        tail = await self._session.get_items(limit=len(items), **(self._options or {}))
-        stored = [identify(RESPONSES.read(item)) for item in tail]
-        return stored == [identify(RESPONSES.read(item)) for item in items]

@@ -1,8 +1,8 @@
 """A capability for pydantic-ai.
 
 Updates are worked out as the request goes to the model, after history processors and compaction.
-They are stored as tagged user text, and developer sections become system prompt parts only on the
-way out: a stored one would make `ReinjectSystemPrompt` believe that the agent's prompt is there.
+They are stored as parts of our own kind, and become user or system prompts only on the way out. A
+UI would show a stored prompt, and `ReinjectSystemPrompt` would take a system one for the agent's.
 """
 
 from collections.abc import AsyncGenerator, Iterable
@@ -81,9 +81,18 @@ class _Step:
         # copies the list before the request is over, and a compaction keeps only this message.
         stored = self.history[-1] if self.history else None
         if isinstance(stored, ModelRequest):
-            stored.parts = [*self._get_own_parts(stored), *added]
+            stored.parts = [*parts.hide_tagged_prompts(self._get_own_parts(stored)), *added]
         self.added = added
+        self._hide_tagged_prompts()
         return messages
+
+    def _hide_tagged_prompts(self) -> None:
+        """Convert the updates that the history has as user text, so that no UI shows them."""
+        for at, message in enumerate(self.history):
+            if message.kind == "request":
+                hidden = parts.hide_tagged_prompts(message.parts)
+                if hidden is not message.parts:
+                    self.history[at] = replace(message, parts=hidden)
 
     def _find_updates(self, messages: list[ModelMessage], shape: Shape) -> list[LabelledUpdate]:
         parts_now = parts.list_parts(messages)

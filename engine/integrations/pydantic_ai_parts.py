@@ -1,20 +1,23 @@
 """Stores updates among pydantic-ai's parts, and makes a request of those parts through views.
 
-A stored update is a `UserPromptPart` whose `TextContent` items carry our tag in their metadata.
+A stored update is an `UpdatePart`, which no UI adapter dumps. In a request it is a `UserPromptPart`
+whose `TextContent` items carry our tag in their metadata. Release 0.1 stored that form.
 
 pydantic-ai pairs calls with results by itself, so the views hold neither. This module tests
 `part_kind` where it could test `isinstance`, which is slower.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
 from pydantic_ai.messages import (
+    DataCapabilityPart,
     ModelMessage,
     ModelRequest,
     ModelRequestPart,
+    OperatorSource,
     SystemPromptPart,
     TextContent,
     UserPromptPart,
@@ -34,10 +37,31 @@ from turncontext.wire.shape import Shape
 _SPACER_TAG = {"spacer": TAG}
 
 
+@dataclass(kw_only=True, repr=False)
+class UpdatePart(
+    DataCapabilityPart[list[str]], namespace=TAG, name="update", tag="settings_update"
+):
+    """A stored update. Its `metadata` has the role and the placement.
+
+    An agent without our capability sends it as data, with no authority.
+    """
+
+
 def store_update(update: LabelledUpdate) -> ModelRequestPart:
     """Return the part that keeps `update` in a run's history."""
     tag = {TAG: update.role, "placement": update.side}
-    return UserPromptPart([TextContent(text, metadata=tag) for text in update.texts])
+    return UpdatePart(content=list(update.texts), source=OperatorSource(), metadata=tag)
+
+
+def hide_tagged_prompts(parts: Sequence[Any]) -> Sequence[Any]:
+    """Return `parts` with an `UpdatePart` for each update that is user text, or else themselves."""
+    if not any(map(_is_tagged_prompt, parts)):
+        return parts
+    hidden = []
+    for whole in parts:
+        for tag, part in _split_by_tag(whole):
+            hidden.append(part if tag is None else store_update(_read_update(tag, part)))
+    return hidden
 
 
 def list_parts(messages: Iterable[ModelMessage]) -> list[Any]:
@@ -52,7 +76,7 @@ def read_parts(parts: Iterable[Any], shape: Shape) -> list[Message]:
         kind = part.part_kind
         if kind == "user-prompt" and isinstance(part.content, str):
             history.append(Message(None, "user", (part.content,), by_user=True))
-        elif kind == "user-prompt" or kind == "system-prompt":
+        elif kind == "user-prompt" or kind == "system-prompt" or _is_update_part(part):
             history += _view_parts([part], shape)
         elif kind == "compaction" and (part.content or part.encrypted_content):
             history.append(Message(None, "model", compacts=True))
@@ -151,18 +175,22 @@ def strip_updates(message: ModelMessage) -> ModelMessage:
 
 
 def _view_parts(parts: Iterable[Any], shape: Shape) -> list[Message]:
-    """The view of an update has its stored part under "update", and no original."""
+    """The view of an update has its user prompt under "update", and no original."""
     views = []
     for whole in parts:
         for tag, part in _split_by_tag(whole):
             if tag is None:
                 views.append(_view_part(part))
                 continue
-            texts = [item.content for item in part.content]
-            view = LabelledUpdate(tag[TAG], texts, tag.get("placement", "after")).to_message(shape)
+            view = _read_update(tag, part).to_message(shape)
             view.raw["update"] = Original(part, None)
             views.append(view)
     return views
+
+
+def _read_update(tag: Any, prompt: Any) -> LabelledUpdate:
+    texts = [item.content for item in prompt.content]
+    return LabelledUpdate(tag[TAG], texts, tag.get("placement", "after"))
 
 
 def _view_part(part: Any) -> Message:
@@ -227,8 +255,15 @@ def _to_system_parts(update: Any) -> list[SystemPromptPart]:
 
 
 def _split_by_tag(part: Any) -> Iterator[tuple[Any, Any]]:
-    """Yield `part` with its tag, or its pieces if a store has merged updates with other items."""
-    if not _holds_update(part):
+    """Yield `part` with its tag, or its pieces if a store has merged updates with other items.
+
+    An update is yielded as a user prompt.
+    """
+    if _is_update_part(part):
+        texts = [TextContent(text, metadata=part.metadata) for text in part.content]
+        yield part.metadata, UserPromptPart(texts, timestamp=part.timestamp)
+        return
+    if not _is_tagged_prompt(part):
         yield None, part
         return
     for tag, group in groupby(part.content, _get_tag):
@@ -242,6 +277,15 @@ def _holds_updates(message: ModelMessage) -> bool:
 
 
 def _holds_update(part: Any) -> bool:
+    return _is_update_part(part) or _is_tagged_prompt(part)
+
+
+def _is_update_part(part: Any) -> bool:
+    """It goes by the kind, since a part that was loaded before our import has another class."""
+    return bool(part.part_kind == "capability" and part.kind == UpdatePart.kind)
+
+
+def _is_tagged_prompt(part: Any) -> bool:
     return _has_items(part) and any(map(_get_tag, part.content))
 
 

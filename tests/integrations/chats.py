@@ -61,7 +61,7 @@ class LangChainChat(Chat):
 
     def run(self, text):
         ours = TurnContextMiddleware(lambda: self.context, **self.shape)
-        agent = create_agent(
+        self.agent = create_agent(
             self.model,
             [self.work],
             system_prompt=SYSTEM_PROMPT,
@@ -70,7 +70,7 @@ class LangChainChat(Chat):
         )
         said = text if isinstance(text, list) else [HumanMessage(text)]
         messages = [RemoveMessage(REMOVE_ALL_MESSAGES), *self.items, *said]
-        self.items = agent.invoke({"messages": messages}, self.thread)["messages"]
+        self.items = self.agent.invoke({"messages": messages}, self.thread)["messages"]
 
     def with_system_turn(self, text, instruction):
         return [HumanMessage(text), SystemMessage(instruction)]
@@ -88,9 +88,11 @@ class LangChainChat(Chat):
         ]
 
     def join_parts(self):
-        for message in self.items:
-            for update in message.response_metadata.get("turncontext", ()):
+        stored = self.agent.get_state(self.thread).values["turncontext_updates"]
+        for updates in stored.values():
+            for update in updates:
                 update["content"] = _joined(update["content"])
+        self.agent.update_state(self.thread, {"turncontext_updates": stored})
 
 
 class AgentsChat(Chat):
@@ -163,7 +165,7 @@ class PydanticAIChat(Chat):
     def join_parts(self):
         """As one string, which loses the tags."""
         for message in self.items:
-            prompts = [part for part in message.parts if part.part_kind == "user-prompt"]
+            prompts = [p for p in message.parts if p.part_kind in ("user-prompt", "capability")]
             if prompts:
                 lists = ([p.content] if isinstance(p.content, str) else p.content for p in prompts)
                 text = "\n".join(getattr(one, "content", one) for each in lists for one in each)

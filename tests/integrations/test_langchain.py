@@ -150,11 +150,12 @@ def test_history_held_by_the_server(provider):
     check(provider.requests, [PLANNING, WORKING, WORKING])
 
 
-def test_history_kept_by_the_caller(provider):
+@pytest.mark.parametrize("config", [None, THREAD], ids=["no thread", "a thread that is not saved"])
+def test_history_kept_by_the_caller(provider, config):
     contexts = iter([PLANNING, WORKING])
     ours = TurnContextMiddleware(lambda: next(contexts))
     agent = create_agent(model_for("chat", provider.url), middleware=[ours])
-    agent.invoke({"messages": [*agent.invoke(HELLO)["messages"], ("user", "Go on.")]})
+    agent.invoke({"messages": [*agent.invoke(HELLO, config)["messages"], ("user", "Go.")]}, config)
     check(provider.requests, [PLANNING, WORKING])
 
 
@@ -162,12 +163,44 @@ def test_a_ui_sees_nothing_of_the_updates(provider):
     agent = agent_on(model_for("chat", provider.url))
     modes = ["messages", "updates"]
     events = list(agent.stream(HELLO, THREAD, context=PLANNING, stream_mode=modes))
-    assert "".join(data[0].text for mode, data in events if mode == "messages") == "Done."
+    chunks = [data for mode, data in events if mode == "messages"]
+    assert "".join(chunk.text for chunk, _ in chunks) == "Done."
     [update] = [data["model"] for mode, data in events if mode == "updates"]
     assert [message.text for message in update["messages"]] == ["Done."]
     state = talk(agent, WORKING)
     assert list(state) == ["messages"]
     assert [message.text for message in state["messages"]] == ["Hello.", "Done."] * 2
+    assert "Sandbox mode" not in str([chunks, update["messages"], state])
+
+
+def test_a_checkpointer_takes_the_updates_out_of_earlier_replies(provider):
+    model = model_for("chat", provider.url)
+    earlier = talk(agent_on(model, checkpointer=None), PLANNING)["messages"]
+    assert "Sandbox mode" in str(earlier)
+    agent = agent_on(model)
+    agent.update_state(THREAD, {"messages": earlier})
+    chunks = agent.stream(HELLO, THREAD, context=WORKING, stream_mode="messages")
+    assert "".join(chunk.text for chunk, _ in chunks) == "Done."
+    messages = talk(agent, WORKING)["messages"]
+    assert [message.text for message in messages] == ["Hello.", "Done."] * 3
+    assert "Sandbox mode" not in str(messages)
+    check(provider.requests, [PLANNING, WORKING, WORKING])
+
+
+def test_a_subgraph_that_keeps_its_state_returns_no_updates(provider):
+    agent = agent_on(model_for("chat", provider.url), checkpointer=True)
+    graph = StateGraph(MessagesState).add_node("agent", agent).add_edge(START, "agent")
+    state = talk(graph.compile(InMemorySaver()), PLANNING, WORKING)
+    assert "Sandbox mode" not in str(state)
+    check(provider.requests, [PLANNING, WORKING])
+
+
+def test_the_updates_of_a_paused_reply_are_kept(provider):
+    agent = agent_on(model_for("anthropic", provider.url), AnthropicPauseTurnMiddleware())
+    provider.script += [Reply(searches=True), Reply(finds=True)]
+    assert "Sandbox mode" not in str(talk(agent, PLANNING, WORKING))
+    first, *later = (request.body["messages"] for request in provider.requests)
+    assert [messages[:1] for messages in later] == [first, first]
 
 
 def test_a_system_turn_never_follows_the_models_own(provider):

@@ -230,16 +230,33 @@ def test_always_state_after_a_compaction_between_runs(provider, run, agent, sess
         assert ("<collaboration_mode>" in earlier, later.count("<withdrawn/>")) == (False, 1)
 
 
-def test_a_branch_of_a_session(provider, run, agent):
+def test_updates_are_no_turns_of_a_session_with_branches(provider, run, agent):
     session = AdvancedSQLiteSession(session_id="1", create_tables=True)
-    for text, context in (("One.", PLANNING), ("Two.", WORKING)):
+    moved = WORKING.replace(environment=Environment("/srv", "sh"))
+    for text, context in (("One.", PLANNING), ("Two.", moved)):
         run(BY_RUN, agent, text, session=session, context=context)
-    (turn,) = asyncio.run(session.find_turns_by_content("Two."))
-    asyncio.run(session.create_branch_from_turn(turn["turn"]))
+    turns = asyncio.run(session.get_conversation_turns())
+    assert [(turn["turn"], turn["content"]) for turn in turns] == [(1, "One."), (2, "Two.")]
+    stored = asyncio.run(session.get_items())
+    assert "/srv" not in str(stored)  # It would be in a developer message.
+    assert [item["role"] for item in BY_RUN.visible(stored)] == ["user", "assistant"] * 2
+    check(provider.requests, [PLANNING, moved])
+
+    asyncio.run(session.create_branch_from_turn(2))
     run(BY_RUN, agent, "Again.", session=session, context=PLANNING)
     session.close()
     assert "Two." not in texts(provider.requests[-1])
     check(provider.requests[::2], [PLANNING] * 2)
+
+
+def test_a_session_with_branches_still_compacts(provider, run, agent):
+    store = AdvancedSQLiteSession(session_id="1", create_tables=True)
+    session = compacting(store, provider, lambda state: len(provider.requests) == 2)
+    for context in (PLANNING, WORKING, WORKING):
+        run(BY_RUN, agent, session=session, context=context)
+    store.close()
+    assert any(item["type"] == "compaction" for item in provider.requests[-1].items)
+    check(provider.requests, [PLANNING, WORKING, WORKING], appends=False)
 
 
 @pytest.mark.parametrize("stored", [True, False], ids=["session", "no session"])
@@ -589,7 +606,7 @@ def test_the_sdk_recovers_a_failed_write(provider, agent, compacts, stores):
 
 
 @pytest.mark.parametrize("stores", [True, False])
-def test_a_failed_write_neither_loses_nor_repeats_held_input(provider, agent, stores):
+def test_a_failed_write_neither_loses_nor_repeats_the_input(provider, agent, stores):
     store = FailsOnce(stores=stores)
     options = {
         "session": compacting(store, provider, lambda state: False),
@@ -622,12 +639,75 @@ def test_a_run_that_fails_still_stores_its_input(provider, agent, session, mode,
     assert runner.visible(stored) == [{"role": "user", "content": "Hello."}]
 
 
-def test_the_input_is_stored_before_the_model_is_called(run, agent, session):
+@pytest.mark.parametrize("compacts", [True, False])
+def test_the_input_is_stored_before_the_model_is_called(provider, run, agent, session, compacts):
     seen = []
 
     class Reading(RunHooks):
         async def on_llm_end(self, *_):
             seen.extend(BY_RUN.visible(await session.get_items()))
 
-    run(BY_RUN, agent, session=session, context=PLANNING, hooks=Reading())
+    wrapped = compacting(session, provider, lambda state: False) if compacts else session
+    run(BY_RUN, agent, session=wrapped, context=PLANNING, hooks=Reading())
     assert seen == [{"role": "user", "content": "Hello."}]
+
+
+@pytest.mark.parametrize("first", [None, PLANNING], ids=["unset", "stale"])
+def test_settings_that_a_hook_sets_reach_the_first_request(provider, run, agent, session, first):
+    now = [first]
+
+    class Setting(RunHooks):
+        async def on_agent_start(self, *_):
+            now[0] = WORKING
+
+    session = compacting(session, provider, lambda state: False)
+    for _ in range(2):
+        run(TurnContextRunner(lambda: now[0]), agent, session=session, hooks=Setting())
+    earlier, later = (request.items for request in provider.requests)
+    assert_current(earlier, WORKING)
+    assert later[: len(earlier)] == earlier
+
+
+@pytest.mark.parametrize("shape", [{}, {"role": "user"}, {"placement": "inline"}], ids=str)
+@pytest.mark.parametrize("stored", [True, False], ids=["session", "no session"])
+def test_a_typed_look_alike_stays_the_users(provider, run, agent, session, stored, shape):
+    runner = TurnContextRunner(lambda: WORKING, **shape)
+    typed = [
+        Environment("/typed", "sh").render(),
+        '<context_section id="a">\nB\n</context_section>',
+    ]
+    said = [{"role": "user", "content": text} for text in ("See:", *typed)]
+    options = {"session": session} if stored else {}
+    history = run(runner, agent, said, **options).to_input_list()
+    result = run(runner, agent, "Go on." if stored else [*history, said[0]], **options)
+    for items in (result.to_input_list(), asyncio.run(session.get_items()) or history):
+        assert runner.visible(items)[:3] == said
+    earlier, later = (request.items for request in provider.requests)
+    assert later[: len(earlier)] == earlier
+    assert "follows=" not in str(later)
+    if shape.get("placement") != "inline":  # Inline, it is defused.
+        assert '<context_section id="a">\n<withdrawn/>' in "".join(texts(provider.requests[0]))
+
+
+@pytest.mark.parametrize("mode", ["async", "stream"])
+@pytest.mark.parametrize("trips", [False, True])
+def test_guardrails_are_left_as_they_were(provider, agent, mode, trips):
+    seen = []
+    history = asyncio.run(run_to_the_end(BY_RUN, mode, agent, "One.", context=PLANNING))
+    items = [*history.to_input_list(), {"role": "user", "content": "Two."}]
+
+    def record(context, agent, items):
+        seen.append(len(items))
+        return GuardrailFunctionOutput(None, trips)
+
+    guardrail = InputGuardrail(record, run_in_parallel=False)
+    before = dict(vars(guardrail))
+    guarded = agent.clone(input_guardrails=[guardrail])
+
+    async def run_two_at_once():
+        runs = [run_to_the_end(BY_RUN, mode, guarded, items, context=PLANNING) for _ in range(2)]
+        await asyncio.gather(*runs, return_exceptions=True)
+
+    asyncio.run(run_two_at_once())
+    assert seen == [3, 3]
+    assert vars(guardrail) == before

@@ -15,7 +15,7 @@ from pydantic_ai.capabilities import (
     WebSearch,
 )
 from pydantic_ai.conversation_store import InMemoryConversationStore
-from pydantic_ai.messages import CompactionPart, ModelRequest
+from pydantic_ai.messages import CompactionPart, ModelRequest, TextContent
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.ui.vercel_ai import VercelAIAdapter
 
@@ -174,15 +174,19 @@ def test_a_retry_takes_an_inline_update(provider):
     check(provider.requests, [PLANNING, WORKING], "inline")
 
 
-def test_updates_that_were_merged_into_the_users_part(provider):
+def test_updates_that_were_stored_in_the_users_part(provider):
     agent = agent_on(model_for("chat", provider.url))
     history = talk(agent, PLANNING)
     own, *ours = history[0].parts
-    merged = [own.content, *(item for part in ours for item in part.content)]
+    merged = [own.content]
+    for part in ours:
+        merged += [TextContent(text, metadata=part.metadata) for text in part.content]
     history[0].parts = [replace(own, content=merged)]
     assert [part.content for part in visible(history)[0].parts] == [["Hello."]]
-    talk(agent, WORKING, history=history)
-    check(provider.requests, [PLANNING, WORKING], "system")
+    later = talk(agent, WORKING, WORKING, history=history)
+    check(provider.requests, [PLANNING, WORKING, WORKING], "system")
+    assert "Sandbox mode" not in str(VercelAIAdapter.dump_messages(later))
+    assert history[0].parts[0].content == merged
 
 
 def test_a_fallback_to_another_provider_gets_that_providers_role(provider):
@@ -268,7 +272,8 @@ def test_visible_hides_updates_and_shows_a_users_look_alike(provider):
 
 def test_a_history_that_a_browser_keeps_is_told_afresh(provider):
     agent = agent_on(model_for("chat", provider.url))
-    shown = VercelAIAdapter.dump_messages(visible(talk(agent, PLANNING)))
+    shown = VercelAIAdapter.dump_messages(talk(agent, PLANNING))
+    assert "Sandbox mode" not in str(shown)
     assert [part.text for message in shown for part in message.parts] == ["Hello.", "Done."]
     talk(agent, WORKING, history=VercelAIAdapter.load_messages(shown))
     check(provider.requests, [PLANNING, WORKING], "system", appends=False)
