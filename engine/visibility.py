@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from turncontext.fragments.base import Fragment, Item
 from turncontext.fragments.events import HookPrompt
+from turncontext.fragments.summaries import find_summaries
 from turncontext.wire.format import Format
 from turncontext.wire.formats import guess_format
 from turncontext.wire.items import as_dict
@@ -37,7 +38,7 @@ def parse_turn_item(item: object, also: Iterable[type[Fragment]] = ()) -> TurnIt
     """Return one message of any format as a UI shows it, or None if it is not for showing.
 
     Instructions, tool calls and tool results give None. So does a user message in which any part
-    is nothing but injected context.
+    is nothing but injected context. A compaction's summary gives a `Summary`.
 
     Args:
         item: A dict, or an object of the provider's client.
@@ -57,6 +58,10 @@ def parse_turn_item(item: object, also: Iterable[type[Fragment]] = ()) -> TurnIt
     ]
     if not injected:
         return build_user_message(format, strip_context(shape, message) or message.raw)
+    summaries = [found.text for text in injected for found in find_summaries(text)]
+    if summaries:
+        words = strip_context(shape, message)
+        return Summary(summaries[-1]) if words is None else build_user_message(format, words)
     prompts = tuple(filter(None, map(HookPrompt.parse, injected)))
     is_all_injected = len(injected) == len(format.get_parts(message.raw))
     if prompts and is_all_injected:

@@ -20,6 +20,9 @@ from turncontext.wire.usage import Footprint, Usage, get_count, get_record
 
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 _THINKING = ("thinking", "redacted_thinking")
+_SIGNED_FIELDS = ("signature", "data")  # the second is redacted thinking's
+_TOOL_CHANGES = ("tool_addition", "tool_removal")
+_FAILED_STOPS = ("max_tokens", "model_context_window_exceeded", "pause_turn", "refusal")
 # A result that holds a block of one of these types may hold no text.
 _EXCLUSIVE_OUTPUTS = ("tool_reference", "search_result")
 _STREAM_EVENTS = (
@@ -205,6 +208,30 @@ class AnthropicFormat(Format):
         extended = as_dict(last.part) | {"content": self.append_text(last.output, text)}
         return self.replace_parts(message.raw, [(last.part, extended)])
 
+    def find_signed_thinking(self, raw: Any) -> list[Any]:
+        thinking = filter(self.is_thinking, self.get_parts(raw))
+        return [block for block in thinking if any(map(get_fields(block).get, _SIGNED_FIELDS))]
+
+    def split_tool_changes(self, raw: Any) -> tuple[Item | None, Any]:
+        """A compaction block repeats the changes that it replaces, and has to stay as it is."""
+        blocks = self.get_parts(raw)
+        own = [block for block in blocks if get_fields(block).get("type") in _TOOL_CHANGES]
+        if own:
+            return self.build_message("system", own), self.drop_parts(raw, own)
+        for block in blocks:
+            if repeated := get_fields(block).get("tool_changes"):
+                return self.build_message("system", list(repeated)), raw
+        return None, raw
+
+    def must_open_request(self, message: Message) -> bool:
+        if not message.compacts:
+            return False
+        blocks = map(get_fields, self.get_parts(message.raw))
+        return any(one.get("type") == "compaction" and one.get("signature") for one in blocks)
+
+    def has_failed(self, response: Item) -> bool:
+        return response.get("stop_reason") in _FAILED_STOPS
+
     def clean(self, message: Message) -> Any:
         raw = message.raw
         if message.speaker == "model":
@@ -275,17 +302,13 @@ class AnthropicFormat(Format):
         for at in reversed(range(len(exchanges))):
             replies = exchanges[at].replies
             for position in reversed(range(len(replies))):
-                if not (replies[position].compacts and self._is_signed(replies[position])):
+                if not self.must_open_request(replies[position]):
                     continue
                 if at or position:
                     log_mend("dropped the messages that a signed compaction block replaces")
                 exchanges[at].replies = replies[position:]
                 return exchanges[at:]
         return exchanges
-
-    def _is_signed(self, compaction: Message) -> bool:
-        blocks = map(get_fields, self.get_parts(compaction.raw))
-        return any(one.get("type") == "compaction" and one.get("signature") for one in blocks)
 
     def build_calls(self, tool: str, ids: Sequence[str]) -> list[Item]:
         calls = [{"type": "tool_use", "id": call_id, "name": tool, "input": {}} for call_id in ids]

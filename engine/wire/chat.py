@@ -26,6 +26,8 @@ from turncontext.wire.usage import Footprint, Usage, get_count, get_record
 # Each of these types of part keeps its data in a field of the same name.
 _ATTACHMENTS = ("image_url", "input_audio", "file")
 _CALL_FIELDS = ("tool_calls", "function_call")
+# LiteLLM returns Claude's signed thinking as `thinking_blocks`.
+_PART_FIELDS = (*_CALL_FIELDS, "thinking_blocks")
 # Servers other than OpenAI return a reply's reasoning in one of these.
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 # Where DeepSeek and Mistral report the tokens that were read from the cache.
@@ -129,15 +131,18 @@ class ChatFormat(Format):
         return self.build_result(call, ABORTED)
 
     def drop_parts(self, raw: Any, unwanted: Iterable[Any]) -> Item | None:
-        """The only parts that are ever dropped here are calls, which are fields of a reply."""
+        """The only parts that are ever dropped here are calls and thinking, a reply's fields."""
         to_drop = set(map(id, unwanted))
         if id(raw) in to_drop:
             return None
-        reply = {key: value for key, value in as_dict(raw).items() if key not in _CALL_FIELDS}
-        calls = get_fields(raw).get("tool_calls") or ()
-        kept = [call for call in calls if id(call) not in to_drop]
-        if kept:
-            reply["tool_calls"] = kept
+        fields = get_fields(raw)
+        reply = {key: value for key, value in as_dict(raw).items() if key not in _PART_FIELDS}
+        for key in ("tool_calls", "thinking_blocks"):
+            if kept := [part for part in fields.get(key) or () if id(part) not in to_drop]:
+                reply[key] = kept
+        call = fields.get("function_call")
+        if call and id(call) not in to_drop:
+            reply["function_call"] = call
         return reply
 
     def replace_parts(self, raw: Any, changes: Iterable[tuple[Any, Item]]) -> Item:
@@ -198,6 +203,17 @@ class ChatFormat(Format):
         if "tool_calls" in joined:
             joined["tool_calls"] = [call for item in items for call in item.get("tool_calls") or ()]
         return joined
+
+    def find_signed_thinking(self, raw: Any) -> list[Any]:
+        return list(get_fields(raw).get("thinking_blocks") or ())
+
+    def has_failed(self, response: Item) -> bool:
+        for choice in map(get_fields, response["choices"][:1]):
+            if choice.get("finish_reason") in ("length", "content_filter", "error"):
+                return True
+            if get_fields(choice.get("message") or {}).get("refusal"):
+                return True
+        return False
 
     def build_reply(self, text: str) -> Item:
         return self.build_message("assistant", text)

@@ -36,6 +36,7 @@ from turncontext.wire.shown import TurnItem
 
 _ATTACHMENTS = ("image", "document", "video", "audio")
 _TEXT_DOCUMENTS = ("txt", "md", "csv", "html")
+_TOOL_CHANGES = frozenset(("toolAddition", "toolRemoval"))
 # Every kind of block but text, which Gemini spells in the same way.
 _OWN_BLOCKS = frozenset(
     (
@@ -47,8 +48,7 @@ _OWN_BLOCKS = frozenset(
         "reasoningContent",
         "citationsContent",
         "searchResult",
-        "toolAddition",
-        "toolRemoval",
+        *_TOOL_CHANGES,
     )
 )
 # The fields on the way from a message to its bytes, and those that hold the bytes.
@@ -258,6 +258,26 @@ class ConverseFormat(Format):
         output.append(self.build_text_part(text))
         extended = _replace_field(last.part, "toolResult", "content", output)
         return self.replace_parts(message.raw, [(last.part, extended)])
+
+    def find_signed_thinking(self, raw: Any) -> list[Any]:
+        """Models other than Claude reason without a signature."""
+        signed = []
+        for block in filter(self.is_thinking, self.get_parts(raw)):
+            reasoning = get_fields(block)["reasoningContent"] or {}
+            has_signature = (reasoning.get("reasoningText") or {}).get("signature")
+            if has_signature or "redactedContent" in reasoning:
+                signed.append(block)
+        return signed
+
+    def split_tool_changes(self, raw: Any) -> tuple[Item | None, Any]:
+        blocks = self.get_parts(raw)
+        changes = [one for one in blocks if not _TOOL_CHANGES.isdisjoint(get_fields(one))]
+        if not changes:
+            return None, raw
+        return self.replace_content(raw, changes), self.drop_parts(raw, changes)
+
+    def has_failed(self, response: Item) -> bool:
+        return response.get("stopReason") not in (None, "end_turn", "stop_sequence", "tool_use")
 
     def clean(self, message: Message) -> Any:
         raw = message.raw

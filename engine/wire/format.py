@@ -333,6 +333,27 @@ class Format(ABC):
             return output + BETWEEN_TEXTS + text
         return [*self.to_parts(output), self.build_text_part(text)]
 
+    # Compacting, and other changes of what precedes a reply
+
+    def find_signed_thinking(self, raw: Any) -> list[Any]:
+        """Return the parts of a reply that are valid only behind what they were made after."""
+        return []
+
+    def split_tool_changes(self, raw: Any) -> tuple[Item | None, Any]:
+        """Return a message with only the changes of tools in `raw`, and one with the rest.
+
+        Either is None if it would be empty. The second is `raw` itself if nothing has to go.
+        """
+        return None, raw
+
+    def must_open_request(self, message: Message) -> bool:
+        """Return whether it is a compaction item that the provider takes only as the first."""
+        return False
+
+    def has_failed(self, response: Item) -> bool:
+        """Return whether a response that `unpack_response` takes was refused or cut off."""
+        return False
+
     # Mending. `mending.mend` calls these in this order, and has the rules that formats share.
 
     def continues_a_call(self, message: Message) -> bool:

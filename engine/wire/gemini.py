@@ -249,6 +249,13 @@ class GeminiFormat(Format):
         marked = self.to_json(first) | {field: _NO_SIGNATURE}
         return self.read(self.replace_parts(reply.raw, [(first, marked)]))
 
+    def has_failed(self, response: Item) -> bool:
+        candidates = response.get("candidates")
+        if not candidates:
+            return True
+        first = get_fields(candidates[0])
+        return (first.get("finish_reason") or first.get("finishReason")) not in (None, "STOP")
+
     def build_calls(self, tool: str, ids: Sequence[str]) -> list[Item]:
         calls = [{"function_call": {"id": call_id, "name": tool, "args": {}}} for call_id in ids]
         return [self.build_message("model", calls)]

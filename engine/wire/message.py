@@ -78,6 +78,8 @@ class Message(msgspec.Struct, frozen=True, gc=False):
         is_odd: It has something that a provider may refuse, such as blank text or an unknown role.
             Only such messages get a closer look, which keeps long histories quick.
         by_user: It is known to be the user's own, even if it looks like an update.
+        is_unbound: Something before it has changed since the model made it, so it is sent without
+            its signed thinking. `binding.py` has the rule.
         entry: In a session, the log entry that it was read from.
         side: In an adapter, marks an update, and says on which side of the user's message it goes.
     """
@@ -92,6 +94,7 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     must_be_last: bool = False
     is_odd: bool = False
     by_user: bool = False
+    is_unbound: bool = False
     entry: Entry | None = None
     side: Side | None = None
 

@@ -1,6 +1,6 @@
 """The one function that makes a request of a kept history, for lists, sessions and adapters.
 
-    history --> mend --> place the updates --> limit the cache marks --> request
+    history --> drop unbound thinking --> mend --> place updates --> limit cache marks --> request
 
 The request is a pure function of the history and its shape, and is never kept. Each stage treats a
 run by what it holds and what came before. So once the model has answered a run, later requests
@@ -10,6 +10,7 @@ repeat it byte for byte (P3).
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
+from turncontext.wire.binding import drop_unbound_thinking
 from turncontext.wire.cache_marks import limit_cache_marks
 from turncontext.wire.inlining import inline_updates
 from turncontext.wire.mending import mend
@@ -38,7 +39,7 @@ def build_request(shape: Shape, history: Sequence[Message], kept: Kept) -> list[
     history, closing_item = _split_closing_item(history)
     if kept == "labelled":
         history = move_to_labelled_sides(history)
-    exchanges = mend(shape, history)
+    exchanges = mend(shape, drop_unbound_thinking(shape.format, history))
     request: list[Any] = []
     for exchange in exchanges:
         for reply in exchange.replies:

@@ -52,8 +52,10 @@ _ID_FIELDS: Mapping[str, str] = MappingProxyType(
 )
 # The calls that only the server runs, and their results.
 _ALWAYS_HOSTED = ("clock_call", "clock_call_output", "program", "program_output")
+# These change the tools, or other options of the request, for the rest of the conversation.
+_TOOL_CHANGES = ("additional_tools", "configuration_update")
 # The items, other than messages and results, that the caller writes.
-_FROM_THE_CALLER = ("additional_tools", "configuration_update", "compaction_trigger")
+_FROM_THE_CALLER = (*_TOOL_CHANGES, "compaction_trigger")
 # The results whose `output` can be free text.
 _RESULTS_WITH_TEXT = (
     "function_call_output",
@@ -139,7 +141,7 @@ class ResponsesFormat(Format):
             return Message(raw, "model", calls=(Call(UNSEEN, None, None, raw, "hosted"),))
         if kind in _FROM_THE_CALLER:
             return Message(raw, "developer", must_be_last=kind == "compaction_trigger")
-        return Message(raw, "model", compacts=kind in COMPACTION_TYPES)
+        return Message(raw, "model", compacts=kind in COMPACTION_TYPES and _is_the_roots(item))
 
     def unpack_response(self, response: Item) -> list[Any] | None:
         if response.get("object") not in ("response", "response.compaction"):
@@ -273,6 +275,17 @@ class ResponsesFormat(Format):
                 opening.replies[at] = self.read(rest)
         return exchanges
 
+    def split_tool_changes(self, raw: Any) -> tuple[Item | None, Any]:
+        if get_fields(raw).get("type") in _TOOL_CHANGES:
+            return as_dict(raw), None
+        return None, raw
+
+    def has_failed(self, response: Item) -> bool:
+        if response.get("status") not in (None, "completed"):
+            return True
+        output = map(get_fields, response.get("output") or ())
+        return any(part.get("refusal") for item in output for part in get_parts(item))
+
     def build_reply(self, text: str) -> Item:
         return self.build_message("assistant", [{"type": "output_text", "text": text}])
 
@@ -324,6 +337,12 @@ def _is_server_tool(item: Item) -> bool:
     if kind in _KIND_OF_CALL or kind in _KIND_OF_RESULT:
         return _tell_when_answered(item) == "hosted"
     return kind.endswith("_call")  # such as a web search, which is its own result
+
+
+def _is_the_roots(item: Item) -> bool:
+    """Each of the server's agents is compacted on its own, and the history is the root agent's."""
+    agent = item.get("agent")
+    return not is_record(agent) or get_fields(agent).get("agent_name") in (None, "/root")
 
 
 def _read_call(raw: Any, item: Item, kind: str) -> Message:

@@ -91,7 +91,7 @@ class ImageGeneration(_Visible, frozen=True, tag="image_generation"):
 
 
 class Summary(_Visible, frozen=True, tag="summary"):
-    """A compaction's summary. Only a `Session` can tell one from a user's message."""
+    """A compaction's summary, without the words that introduce it."""
 
     text: str
 

@@ -10,6 +10,8 @@ from turncontext.fragments.blocks import (
     remove_blocks,
     select_edge_blocks,
 )
+from turncontext.fragments.summaries import split_around_summaries
+from turncontext.wire.format import BETWEEN_TEXTS
 from turncontext.wire.items import as_dict
 from turncontext.wire.message import Message
 from turncontext.wire.shape import Shape
@@ -40,7 +42,7 @@ def strip_context(shape: Shape, message: Message) -> Any:
 
 
 def strip_context_from_text(shape: Shape, text: str, also: Iterable[type[Fragment]] = ()) -> str:
-    """Return user text without its injected blocks, or `text` itself if it has none.
+    """Return user text without injected blocks and summaries, or `text` itself if it has none.
 
     A store may have joined our blocks to the start or the end of the user's words. A block in the
     middle of the words is the user's own quotation, and stays.
@@ -48,6 +50,14 @@ def strip_context_from_text(shape: Shape, text: str, also: Iterable[type[Fragmen
     Args:
         also: Fragment classes of the caller's own that count as injected.
     """
+    around_summaries = split_around_summaries(text)
+    if len(around_summaries) > 1:
+        pieces = (_strip_blocks(shape, piece, also).strip() for piece in around_summaries)
+        return BETWEEN_TEXTS.join(filter(None, pieces))
+    return _strip_blocks(shape, text, also)
+
+
+def _strip_blocks(shape: Shape, text: str, also: Iterable[type[Fragment]]) -> str:
     blocks = find_whole_blocks(text)
     # Where user text is the default role, any of our blocks may travel in it, whatever the shape.
     if shape.format.roles[0] != "user":
