@@ -2,6 +2,20 @@
 `pydantic_ai`, each of which needs its extra.
 """
 
-from turncontext.dialects import AnthropicMessages, ChatCompletions, Dialect, Gemini, Responses
+from turncontext.dialects import (
+    AnthropicMessages,
+    BedrockConverse,
+    ChatCompletions,
+    Dialect,
+    Gemini,
+    Responses,
+)
 
-__all__ = ["AnthropicMessages", "ChatCompletions", "Dialect", "Gemini", "Responses"]
+__all__ = [
+    "AnthropicMessages",
+    "BedrockConverse",
+    "ChatCompletions",
+    "Dialect",
+    "Gemini",
+    "Responses",
+]
