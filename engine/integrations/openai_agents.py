@@ -78,7 +78,8 @@ class TurnContextRunner:
             `CallModelData`, which has the `agent` about to run and your `context`.
         role: The role of developer sections. By default "developer".
         placement: "before" the user's message, "after" it, or "inline". By default "before", but
-            "inline" for a server of open-weight models, unless you give a `role`.
+            "inline" for a server of open-weight models, or a route of LiteLLM's that does not name
+            OpenAI, unless you give a `role`.
     """
 
     def __init__(
@@ -313,7 +314,10 @@ def _find_server_behind(model: Any, outer: tuple[int, ...] = ()) -> servers.Serv
     `outer` has the ids of the models that hold this one, in case it refers back to them.
     """
     if any(kind.__name__ in _ROUTERS for kind in type(model).__mro__):
-        return servers.identify_by_route(model.model, model.base_url)
+        # For any other provider, a router moves an opening developer message into the system
+        # prompt, where it would outrank its own withdrawal. So those get updates inline too.
+        is_openai = servers.identify_by_route(model.model, model.base_url) == "openai"
+        return "openai" if is_openai else "templated"
     outer = (*outer, id(model))
     found = []
     for value in getattr(model, "__dict__", {}).values():

@@ -33,6 +33,7 @@ from turncontext.wire.format import (
 from turncontext.wire.items import as_dict, get_fields, is_record
 from turncontext.wire.message import Call, Exchange, Message, Result, Speaker
 from turncontext.wire.shown import TurnItem
+from turncontext.wire.usage import Footprint, Usage, get_count, get_record
 
 _ATTACHMENTS = ("image", "document", "video", "audio")
 _TEXT_DOCUMENTS = ("txt", "md", "csv", "html")
@@ -171,6 +172,15 @@ class ConverseFormat(Format):
             return None
         message = get_fields(output).get("message")
         return None if message is None else [message]
+
+    def read_usage(self, response: Item) -> Footprint:
+        """`inputTokens` leaves out what was read from the cache or written to it."""
+        fields = get_record(response, "usage")
+        read = get_count(fields, "cacheReadInputTokens")
+        written = get_count(fields, "cacheWriteInputTokens")
+        whole_input = get_count(fields, "inputTokens") + read + written
+        usage = Usage(whole_input, read, written, get_count(fields, "outputTokens"))
+        return Footprint(usage, usage.input, usage.output)
 
     def get_data_fields(self, part: Item) -> tuple[str, ...]:
         if not _is_own_block(part):
