@@ -12,13 +12,12 @@ from pyrsistent import PMap, freeze, pmap, thaw
 
 from turncontext.context import TurnContext, render_context
 from turncontext.fragments.base import Item, Role
-from turncontext.fragments.blocks import find_section_blocks
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.markers import EXTRA_ID
 from turncontext.rules.beliefs import Belief, apply_block, doubt_all, fold_belief, is_current
-from turncontext.rules.reading import read_beliefs
+from turncontext.rules.reading import read_beliefs, scan_blocks
 from turncontext.rules.statements import Statement, freeze_value
 from turncontext.rules.updates import find_missing_items, find_updates
 from turncontext.wire.formats import find_formats, read_any
@@ -202,8 +201,8 @@ def build_baseline(
             if statement.implied:
                 implied[section] = statement.value
         elif is_current(belief, statement):
-            sections[section] = Belief(
-                "stated", statement.role, belief.text, statement.value, amended=belief.amended
+            sections[section] = replace(
+                belief, role=statement.role, value=statement.value, in_either_role=False
             )
     return _make(pmap(sections), implied)
 
@@ -256,14 +255,11 @@ def _read_items(
         if not hasattr(dialect, "_shape"):
             raise invalid("dialect", dialect, "a dialect, such as AnthropicMessages()")
         return read_beliefs(earlier, dialect._shape.read(items), dialect._shape)
-    telling = [
-        message
-        for message in map(read_any, items)
-        if message.compacts or any(map(find_section_blocks, message.texts))
-    ]
+    messages = list(map(read_any, items))
+    telling = (sighting.message for sighting in scan_blocks(messages))
     # With no dialect, a whole history shows by itself whether its sections travel as user text.
     as_user_text = not earlier and all(map(_fits_the_user_role, telling))
-    return read_beliefs(earlier, telling, Shape(role="user" if as_user_text else "developer"))
+    return read_beliefs(earlier, messages, Shape(role="user" if as_user_text else "developer"))
 
 
 def _fits_the_user_role(message: Message) -> bool:

@@ -19,7 +19,7 @@ from turncontext.wire.shown import (
     UserMessage,
     WebSearch,
 )
-from turncontext.wire.words import strip_context, strip_context_from_text
+from turncontext.wire.words import looks_injected, strip_context
 
 __all__ = [
     "AgentMessage",
@@ -53,9 +53,7 @@ def parse_turn_item(item: object, also: Iterable[type[Fragment]] = ()) -> TurnIt
         return None
     shape = Shape(format, format.roles[0])
     also = tuple(also)
-    injected = [
-        text for text in message.texts if text and not strip_context_from_text(shape, text, also)
-    ]
+    injected = [text for text in message.texts if text and looks_injected(shape, text, also)]
     if not injected:
         return build_user_message(format, strip_context(shape, message) or message.raw)
     summaries = [found.text for text in injected for found in find_summaries(text)]

@@ -82,6 +82,12 @@ class Fragment(Checked, frozen=True):
         """Return whether `text`, apart from outer white space, is one fragment of this class."""
         return is_enclosed(text.strip(), cls.markers)
 
+    @classmethod
+    def _could_render(cls, text: str) -> bool:
+        """Return whether a text that `matches` is also laid out as `render` lays one out."""
+        start, end = cls.markers
+        return text.startswith(start) and text.endswith(f"\n{end}")
+
     def _frame(self) -> Frame:
         """Return the text around the body. By default each marker has a line to itself."""
         start, end = self.markers

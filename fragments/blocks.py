@@ -24,10 +24,12 @@ content part, by the looser rules that Codex has.
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from turncontext.fragments.base import ROLES, Fragment, Role, read_input_text
 from turncontext.fragments.catalog import EVENTS, SECTIONS
+from turncontext.fragments.events import DeveloperEvent
 from turncontext.fragments.markers import (
     EXTRA_ID,
     EXTRA_MARKERS,
@@ -85,9 +87,11 @@ _SECTION_START = _compile_any_of(_SECTION_KINDS)
 _TAG_START = _compile_any_of(start for start in _SECTION_KINDS if start.startswith("<"))
 _HEADING_START = _compile_any_of(start for start in _SECTION_KINDS if start.startswith("#"))
 
-_EVENT_KINDS = {event.markers[0]: event for event in EVENTS if event.markers[0]}
+_ALL_EVENTS: tuple[type[Fragment], ...] = (*EVENTS, DeveloperEvent)
+_EVENT_KINDS = {event.markers[0]: event for event in _ALL_EVENTS if event.markers[0]}
 _EVENT_START = _compile_any_of(_EVENT_KINDS)
 _EXTERNAL_START_TAG = re.compile(r"<(?P<name>external_[\w-]*+)>")
+_CODE_FENCE = re.compile(r"`{3,}|~{3,}")
 
 # What follows a start marker to the end of its line, in a block as we write it.
 _REST_OF_OPENING_LINE = re.compile(
@@ -159,6 +163,30 @@ def select_edge_blocks(text: str, blocks: Sequence[Block]) -> list[Block]:
     gaps = _split_around(text, candidates)
     gaps_with_words = [index for index, gap in enumerate(gaps) if gap]
     return candidates[: gaps_with_words[0]] + candidates[gaps_with_words[-1] :]
+
+
+def find_injected_blocks(text: str) -> list[Block]:
+    """Return the blocks in a user's text that we may have written, and a store joined to it.
+
+    Any other block is part of the user's own words:
+
+    - one that is not laid out as we write it;
+    - one that is quoted in a code fence;
+    - one on a single line, unless the text is nothing but blocks;
+    - a user's section or event in the middle of a sentence.
+    """
+    blocks = [block for block in find_whole_blocks(text) if _could_be_ours(block)]
+    gaps = _split_around(text, blocks)
+    if not any(gaps):
+        return blocks
+    injected = []
+    fences = 0
+    for block, (before, after) in zip(blocks, pairwise(gaps), strict=True):
+        fences += len(_CODE_FENCE.findall(before))
+        is_in_a_sentence = block.role == "user" and before[-1:].isalpha() and after[:1].islower()
+        if fences % 2 == 0 and _has_end_tag_on_own_line(block) and not is_in_a_sentence:
+            injected.append(block)
+    return injected
 
 
 def remove_blocks(text: str, blocks: Sequence[Block]) -> str:
@@ -274,6 +302,13 @@ def _split_around(text: str, blocks: Sequence[Block]) -> list[str]:
         position = block.start + len(block.text)
     gaps.append(text[position:].strip())
     return gaps
+
+
+def _could_be_ours(block: Block) -> bool:
+    if block.section is not None:
+        return _has_end_tag_on_own_line(block)
+    marker = _EVENT_START.match(block.text)
+    return marker is not None and _EVENT_KINDS[marker[0].lower()]._could_render(block.text)
 
 
 def _has_end_tag_on_own_line(block: Block) -> bool:

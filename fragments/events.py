@@ -83,6 +83,11 @@ class InvokedSkill(Fragment, frozen=True):
             "contents": defuse(self.contents, "skill"),
         }
 
+    @classmethod
+    def _could_render(cls, text: str) -> bool:
+        # People write `<skill>` too, so the markers alone are not enough.
+        return super()._could_render(text) and "<name>" in text and "<path>" in text
+
 
 class UserShellCommand(Fragment, frozen=True):
     """A command that the user ran by hand, with its result.
@@ -172,6 +177,10 @@ class HookPrompt(Fragment, frozen=True):
     def matches(cls, text: str) -> bool:
         return cls.parse(text) is not None
 
+    @classmethod
+    def _could_render(cls, text: str) -> bool:
+        return True  # `matches` has parsed it.
+
     def _frame(self) -> Frame:
         start, end = self.markers
         return Frame(f'{start} hook_run_id="{escape_field(self.hook_run_id)}">', end)
@@ -193,6 +202,21 @@ class HookContext(Fragment, frozen=True):
     _template_name = "hook_context"
 
     text: Text
+
+
+class DeveloperEvent(Fragment, frozen=True):
+    """The markers around a developer's unmarked event, where that has to travel as user text.
+
+    Without them, neither the model nor a UI could tell the event from the user's words.
+    """
+
+    markers = make_tags("developer_event")
+
+    @classmethod
+    def enclose(cls, text: str) -> str:
+        """Return the rendered event `text` within the markers."""
+        head, tail = cls()._frame()
+        return head + defuse(text) + tail
 
 
 class ExternalContext(Fragment, frozen=True):
@@ -217,6 +241,12 @@ class ExternalContext(Fragment, frozen=True):
         if start_tag is None:
             return False
         return text.endswith(f"</{start_tag['name']}>", start_tag.end())
+
+    @classmethod
+    def _could_render(cls, text: str) -> bool:
+        # The value's own tags of that name would have been escaped.
+        start_tag = _EXTERNAL_START_TAG.match(text)
+        return start_tag is not None and text.count(f"</{start_tag['name']}>") == 1
 
     def _frame(self) -> Frame:
         return Frame(f"<external_{self.key}>", f"</external_{self.key}>")

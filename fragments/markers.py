@@ -58,6 +58,7 @@ _RESERVED_TAGS = (
     "withdrawn",
     r"amended(?=\s*+/)",  # only the token, since `<amended>` is a tag in legal XML
     "user_shell_command",
+    "developer_event",
     "turn_aborted",
     "subagent_notification",
     "hook_prompt",

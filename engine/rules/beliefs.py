@@ -36,6 +36,8 @@ class Belief(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
         value: The setting behind `text`. None if only the text is known.
         in_either_role: Whether `role` is a guess. An extra section has one marker for both roles,
             so its role does not show where both travel as user text.
+        may_be_quoted: Whether the user may have written `text`. No amendment is then built on it,
+            since the model may not have taken it for a statement.
         amended: The total length of the amendments since the last whole statement.
         amendments: Those that `fold_belief` has yet to apply to `text`. They wait because applying
             one costs the length of the section, and a later whole statement often spares that.
@@ -48,6 +50,7 @@ class Belief(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     in_either_role: bool = False
     amended: int = 0
     amendments: PVector[str] = _NO_AMENDMENTS
+    may_be_quoted: bool = False
 
 
 def apply_block(last: Belief | None, section: str, heard: Belief) -> Belief:
@@ -69,6 +72,7 @@ def apply_block(last: Belief | None, section: str, heard: Belief) -> Belief:
     return replace(
         heard,
         text=last.text,
+        may_be_quoted=last.may_be_quoted or heard.may_be_quoted,
         amended=last.amended + len(text),
         amendments=last.amendments.append(text),
     )

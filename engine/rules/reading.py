@@ -7,18 +7,31 @@ always a statement of ours. Each block gets one of three verdicts:
 - *Ignored.* The user is known to have typed it, and the model can see that it is no statement.
 - *Doubted.* Anything else. The section becomes "unknown", so the truth is stated once after it.
 
+A user may also quote a block, where sections travel as user text. One in the middle of other words
+is doubted. One at their start or end is trusted, since stores join messages in that way, but no
+amendment is built on it.
+
 For example, a developer message with a whole permissions block is trusted. The same block in a user
 message is ignored in a session, which knows its author, and doubted in a list, which does not.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from turncontext.fragments.blocks import Block, find_section_blocks, stands_apart
+from msgspec.structs import replace
+
+from turncontext.fragments.blocks import (
+    Block,
+    find_section_blocks,
+    find_whole_blocks,
+    select_edge_blocks,
+    split_into_blocks,
+    stands_apart,
+)
 from turncontext.rules.beliefs import Belief, apply_block, apply_compaction, doubt, outranks
 from turncontext.wire.message import Message
-from turncontext.wire.shape import Shape
+from turncontext.wire.shape import Shape, is_update
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -44,7 +57,7 @@ def scan_blocks(messages: Iterable[Message]) -> Iterator[Sighting]:
 
 def read_beliefs(
     earlier: Mapping[str, Belief],
-    messages: Iterable[Message],
+    messages: Sequence[Message],
     shape: Shape,
     *,
     authors_known: bool = False,
@@ -56,7 +69,7 @@ def read_beliefs(
         authors_known: Whether `by_user` is a record, and not a guess.
     """
     beliefs = dict(earlier.items())
-    for _, message, text, block in scan_blocks(messages):
+    for position, message, text, block in scan_blocks(messages):
         if block is None:
             beliefs = apply_compaction(beliefs)
             continue
@@ -72,6 +85,8 @@ def read_beliefs(
             if not is_ignorable:
                 beliefs[section] = doubt(heard)
         elif _is_reliable(shape, message, text, block):
+            if message.speaker == "user" and _may_be_the_users(shape, messages, position):
+                heard = replace(heard, may_be_quoted=True)
             beliefs[section] = apply_block(last, section, heard)
         else:
             beliefs[section] = doubt(heard)
@@ -103,8 +118,34 @@ def _is_reliable(shape: Shape, message: Message, text: str, block: Block) -> boo
     is_quoted_in_a_sentence = message.speaker != "user" and not stands_apart(text, block.start)
     if is_quoted_in_a_sentence:
         return False
+    if message.speaker == "user" and _is_amid_words(text, block):
+        return False
     # What the user typed counts only if it is a user's section, with no other words around it.
     if message.by_user and (shape.role == "user" or block.text != text.strip()):
         return False
     # A baseline could not store a lone surrogate.
     return block.text.isascii() or not _SURROGATE.search(block.text)
+
+
+def _is_amid_words(text: str, block: Block) -> bool:
+    if len(block.text) == len(text):
+        return False
+    return block not in select_edge_blocks(text, find_whole_blocks(text))
+
+
+def _may_be_the_users(shape: Shape, messages: Sequence[Message], position: int) -> bool:
+    """Whether the user may have written the blocks in a message that has the user's role."""
+    message = messages[position]
+    if message.by_user or not all(map(split_into_blocks, message.texts)):
+        return True
+    if message.entry is not None or message.side is not None:
+        return False  # A session or an adapter knows that it is ours.
+    # After a reply, an update usually goes with some input. With none, it may be the user's input.
+    if position == 0 or messages[position - 1].speaker != "model":
+        return False
+    for at in range(position + 1, len(messages)):
+        if messages[at].speaker == "model":
+            break
+        if not is_update(shape.format, messages[at]):
+            return False
+    return True

@@ -105,7 +105,7 @@ def _needs_withdrawal(belief: Belief, successor: Statement | None) -> bool:
 
 def _choose_amendment(belief: Belief, statement: Statement) -> str | None:
     """Return an amendment from `belief` to `statement`, or None if a whole statement is better."""
-    if belief.text is None or not has_role(belief, statement.role):
+    if belief.text is None or belief.may_be_quoted or not has_role(belief, statement.role):
         return None
     amendment = statement.write_amendment(belief.text)
     if amendment is None or len(amendment) >= len(statement.text):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from turncontext.fragments.base import Item
 from turncontext.fragments.blocks import Block, split_into_blocks
+from turncontext.fragments.events import DeveloperEvent
 from turncontext.wire.format import Format, WireRole
 from turncontext.wire.items import refusing_malformed
 from turncontext.wire.message import Message
@@ -36,8 +37,11 @@ class Shape(msgspec.Struct, frozen=True):
         if self.format is RESPONSES and self.role == "developer":
             return item
         message = RESPONSES.read(item)
-        role = self.role if message.speaker == "developer" else "user"
-        return self.format.build_text_message(role, message.texts)
+        if message.speaker == "user":
+            return self.format.build_text_message("user", message.texts)
+        if self.role != "user":
+            return self.format.build_text_message(self.role, message.texts)
+        return self.format.build_text_message("user", map(_mark_as_developers, message.texts))
 
     def read(self, raws: Iterable[Any]) -> list[Message]:
         """Read a caller's list, in which nothing says whether we or the user wrote a message.
@@ -96,6 +100,10 @@ def mark_typed_blocks(messages: list[Message]) -> list[Message]:
         if end == len(messages) or messages[end].speaker == "model":
             messages[start] = replace(first, by_user=True)
     return messages
+
+
+def _mark_as_developers(text: str) -> str:
+    return text if split_into_blocks(text) else DeveloperEvent.enclose(text)
 
 
 def _has_only_sections_as_text(message: Message) -> bool:

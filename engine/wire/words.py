@@ -5,6 +5,8 @@ from typing import Any
 
 from turncontext.fragments.base import Fragment
 from turncontext.fragments.blocks import (
+    Block,
+    find_injected_blocks,
     find_whole_blocks,
     is_contextual_user_fragment,
     remove_blocks,
@@ -18,18 +20,21 @@ from turncontext.wire.shape import Shape
 
 
 def strip_context(shape: Shape, message: Message) -> Any:
-    """Return the message as a UI may show it: itself, a copy without injected context, or None."""
+    """Return the message as a UI may show it: itself, a copy without injected context, or None.
+
+    Only what we could have written is taken out, so that none of the user's own words are lost.
+    """
     if message.speaker == "developer" or message.speaker == "system":
         return None
     if message.by_user:
         return message.raw
-    if all(strip_context_from_text(shape, text) is text for text in message.texts):
+    if all(_strip_blocks(shape, text) is text for text in message.texts):
         return message.raw
     format = shape.format
     kept = []
     for part in format.get_parts(message.raw):
         text = format.get_text(part)
-        words = None if text is None else strip_context_from_text(shape, text)
+        words = None if text is None else _strip_blocks(shape, text)
         if words is text:
             kept.append(part)
         elif words:
@@ -41,28 +46,38 @@ def strip_context(shape: Shape, message: Message) -> Any:
     return format.replace_content(message.raw, kept)
 
 
-def strip_context_from_text(shape: Shape, text: str, also: Iterable[type[Fragment]] = ()) -> str:
-    """Return user text without injected blocks and summaries, or `text` itself if it has none.
+def looks_injected(shape: Shape, text: str, also: Iterable[type[Fragment]] = ()) -> bool:
+    """Return whether a text in the user's role is all injected context, by Codex's looser rules.
 
-    A store may have joined our blocks to the start or the end of the user's words. A block in the
-    middle of the words is the user's own quotation, and stays.
+    They go by markers alone, and know forms that only Codex writes.
 
     Args:
         also: Fragment classes of the caller's own that count as injected.
     """
+    if text.isspace():
+        return False
+    text = BETWEEN_TEXTS.join(split_around_summaries(text)).strip()
+    blocks = _select_user_text_blocks(shape, find_whole_blocks(text))
+    if blocks:
+        text = remove_blocks(text, select_edge_blocks(text, blocks))
+    return not text or is_contextual_user_fragment(text, also)
+
+
+def _strip_blocks(shape: Shape, text: str) -> str:
+    """Return user text without our blocks and summaries, or `text` itself if it has none."""
+    if "<" not in text:
+        return text
     around_summaries = split_around_summaries(text)
     if len(around_summaries) > 1:
-        pieces = (_strip_blocks(shape, piece, also).strip() for piece in around_summaries)
+        pieces = (_strip_blocks(shape, piece).strip() for piece in around_summaries)
         return BETWEEN_TEXTS.join(filter(None, pieces))
-    return _strip_blocks(shape, text, also)
+    blocks = _select_user_text_blocks(shape, find_injected_blocks(text))
+    return remove_blocks(text, blocks) if blocks else text
 
 
-def _strip_blocks(shape: Shape, text: str, also: Iterable[type[Fragment]]) -> str:
-    blocks = find_whole_blocks(text)
+def _select_user_text_blocks(shape: Shape, blocks: list[Block]) -> list[Block]:
+    """Return the blocks that we can have sent in the user's role."""
     # Where user text is the default role, any of our blocks may travel in it, whatever the shape.
-    if shape.format.roles[0] != "user":
-        blocks = [block for block in blocks if shape.can_state("user", block)]
-    if blocks:
-        blocks = select_edge_blocks(text, blocks)
-    words = remove_blocks(text, blocks) if blocks else text
-    return "" if is_contextual_user_fragment(words, also) else words
+    if shape.format.roles[0] == "user":
+        return blocks
+    return [block for block in blocks if shape.can_state("user", block)]
