@@ -3,7 +3,7 @@
 import argparse
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import asdict
 
@@ -20,7 +20,7 @@ from turncontext.reports.labels import (
 )
 from turncontext.reports.page import render_page
 from turncontext.reports.sources import timeline
-from turncontext.reports.timeline import Mark, Timeline, TimelineTurn
+from turncontext.reports.timeline import Mark, RequestUsage, Timeline, TimelineTurn
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -91,11 +91,37 @@ def _format_timeline(result: Timeline) -> Iterator[str]:
         yield "Findings"
         yield from format_findings(result.findings)
 
+    if result.usage:
+        yield ""
+        yield "Tokens by request, as the provider reported them"
+        yield from _format_usage(result.usage)
+
     yield ""
     yield "Bytes by record type"
     total = sum(result.bytes_by_type.values())
     for kind, size in result.bytes_by_type.items():
         yield f"  {describe_size(size):>9} {size / total:>4.0%}  {kind}"
+
+
+def _format_usage(requests: Sequence[RequestUsage]) -> Iterator[str]:
+    rows = [["turn", "line", "input", "from cache", "share", "to cache", "output"]]
+    for request in requests:
+        rows.append([str(request.turn), str(request.line), *_format_counts([request])])
+    rows.append(["all", "", *_format_counts(requests)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  " + "  ".join(map(str.rjust, row, widths))
+
+
+def _format_counts(requests: Sequence[RequestUsage]) -> list[str]:
+    """Return the cells for the sums of some requests' counts."""
+    whole_input = sum(request.input for request in requests)
+    read = sum(request.cache_read for request in requests)
+    written = sum(request.cache_write for request in requests)
+    output = sum(request.output for request in requests)
+    # Some servers report more cached tokens than input. Rounding down keeps 100% for a whole hit.
+    percent = min(100 * read // max(whole_input, 1), 100)
+    return [f"{whole_input:,}", f"{read:,}", f"{percent}%", f"{written:,}", f"{output:,}"]
 
 
 def _format_turns_and_marks(result: Timeline) -> Iterator[str]:

@@ -23,6 +23,7 @@ from turncontext.reports.timeline import (
     Citation,
     Mark,
     RequestFault,
+    RequestUsage,
     SectionFields,
     SettingChange,
     SettingValue,
@@ -31,6 +32,7 @@ from turncontext.reports.timeline import (
     TimelineTurn,
 )
 from turncontext.rules.statements import is_value_of
+from turncontext.wire.usage import Usage
 
 SettingsBySection = Mapping[str, SectionFields]
 
@@ -65,6 +67,7 @@ class Chart:
         self.turns: list[TimelineTurn] = []
         self.marks: list[Mark] = []
         self.bytes: Counter[str] = Counter()
+        self._usage: list[RequestUsage] = []
         self._values: list[SettingValue] = []
         self._settings: SettingsBySection = {}  # those of the last request
         self._starts_afresh = False
@@ -103,6 +106,10 @@ class Chart:
         turn.requests.append(request)
         turn.changes += changes
 
+    def add_usage(self, turn: int, line: int, usage: Usage) -> None:
+        """Add what the provider reported for a request, whether or not that request is kept."""
+        self._usage.append(RequestUsage(turn, line, **msgspec.structs.asdict(usage)))
+
     def timeline(self, report: FileReport) -> Timeline:
         """Finish the timeline with the file's audit. Faults that it does not report are dropped."""
         reported = {id(finding) for finding in report.findings}
@@ -121,6 +128,7 @@ class Chart:
             settings=self._values,
             not_judged=report.not_judged,
             dialect=report.dialect,
+            usage=self._usage,
         )
 
     def _advance_settings(self, seen: SeenRequest, turn: TimelineTurn) -> list[SettingChange]:

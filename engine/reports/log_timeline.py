@@ -75,6 +75,8 @@ class LogTimelineBuilder:
                 self._chart.inherit(self._settings)
         elif record.kind in _COMPLETE_A_REQUEST:
             self._add_request(line, faults)
+        if record.usage:
+            self._chart.add_usage(line.turn_number, line.number, record.usage)
         if record.origin:
             self._mark_origin(line, record.origin)
         else:

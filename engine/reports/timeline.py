@@ -102,6 +102,20 @@ class Mark(msgspec.Struct):
     parent: str | None = None  # the thread or session that a fork or a sub-agent came from
 
 
+class RequestUsage(msgspec.Struct, frozen=True, gc=False):
+    """The tokens that the provider reported for a request during or after `turn`.
+
+    `cache_read` and `cache_write` are parts of `input`.
+    """
+
+    turn: int
+    line: int  # the one that holds the report
+    input: int
+    cache_read: int
+    cache_write: int
+    output: int
+
+
 class Timeline(msgspec.Struct):
     """The settings of one rollout or session log over time.
 
@@ -112,6 +126,7 @@ class Timeline(msgspec.Struct):
         marks: Compactions, rollbacks, forks and other events.
         bytes_by_type: The bytes that each type of record takes, the largest first.
         settings: Every value that a section took, in order.
+        usage: Each request whose usage the file holds, in order, rolled-back ones included.
     """
 
     path: str
@@ -123,3 +138,4 @@ class Timeline(msgspec.Struct):
     settings: list[SettingValue] = []
     not_judged: list[str] = []
     dialect: str | None = None
+    usage: list[RequestUsage] = []

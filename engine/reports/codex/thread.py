@@ -16,7 +16,7 @@ A header with a new id starts all three parts afresh, and only the turn numbers 
 """
 
 from codecs import BOM_UTF8
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -77,10 +77,13 @@ class ThreadEvent(msgspec.Struct, gc=False):
 class Observer:
     """Is told what a `Thread` meets, while the thread is in the state of that moment."""
 
-    wants_every_line = False  # whether to call `on_line`, which slows the pass
+    wants_every_line = False  # whether to call `on_line` and `on_tokens`, which slows the pass
 
     def on_line(self, record: RolloutRecord | None, position: int, size: int) -> None:
         """A line has been read. It has no record if it is blank or cannot be decoded."""
+
+    def on_tokens(self, payload: dict[str, Any], position: int, line: int) -> None:
+        """A line holds a count of tokens, which may repeat an earlier one."""
 
     def on_header(self, position: int, line: int) -> None:
         """A line holds a header. That includes those that a fork has copied."""
@@ -122,6 +125,7 @@ class Thread:
         self.rollout = rollout
         self.unnumbered_last_record: tuple[int, int] | None = None
         self._observers: tuple[Observer, ...] = ()
+        self._line_observers: list[Observer] = []
         # Of the line that is being read.
         self._position = 0
         self._line = 0
@@ -163,6 +167,7 @@ class Thread:
             UnreadableRollout: A file is past a limit, or a parent is too short.
         """
         self._observers = observers
+        self._line_observers = [observer for observer in observers if observer.wants_every_line]
         try:
             for piece in self.rollout.pieces:
                 if start < piece.end:
@@ -172,7 +177,6 @@ class Thread:
             self._histories.close()
 
     def _read_piece(self, piece: Piece, position: int) -> None:
-        line_observers = [observer for observer in self._observers if observer.wants_every_line]
         is_paginated = piece.header.history_mode == "paginated"
         lines = piece.file.lines(position - piece.start, piece.length)
         for number, line in enumerate(lines, 1):
@@ -192,7 +196,7 @@ class Thread:
                 self._announce(ThreadEvent("damage", position, number, problem=str(damage)))
             except RecursionError:
                 raise nested_too_deeply(piece.file.path) from None
-            for observer in line_observers:
+            for observer in self._line_observers:
                 observer.on_line(record, position, len(line))
             position += len(line)
 
@@ -219,8 +223,12 @@ class Thread:
         elif kind == "response_item":
             self._add_entry(make_entry(payload, self._position, self._line, len(line)))
         elif kind == "event_msg":
-            if payload.type != "token_count":  # by far the commonest event, and of no use here
+            if payload.type == "token_count":
+                self._announce_tokens(line)
+            else:
                 self._read_event(payload)
+        elif kind == "token_usage_record":
+            self._announce_tokens(line)
         elif kind == "turn_context":
             self._read_context(payload.turn_id, line)
         elif kind == "world_state":
@@ -362,6 +370,11 @@ class Thread:
     def _announce(self, event: ThreadEvent) -> None:
         for observer in self._observers:
             observer.on_event(event)
+
+    def _announce_tokens(self, line: Line) -> None:
+        for observer in self._line_observers:
+            payload = as_table(decode_whole(line).get("payload"))
+            observer.on_tokens(payload, self._position, self._line)
 
     def _announce_tool_item(self, entry: CodexEntry) -> None:
         for observer in self._observers:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from typing import Any
 
 from turncontext.reports.chart import Chart, SeenRequest, SettingsBySection
 from turncontext.reports.codex.auditor import Auditor
@@ -10,6 +11,7 @@ from turncontext.reports.codex.reading.records import RolloutRecord
 from turncontext.reports.codex.reading.rollout import Rollout
 from turncontext.reports.codex.reading.settings import CodexSettings
 from turncontext.reports.codex.reading.statements import CodexStatement
+from turncontext.reports.codex.reading.usage import UsageReader
 from turncontext.reports.codex.thread import Observer, Thread, ThreadEvent
 from turncontext.reports.codex.turns import CodexTurn
 from turncontext.reports.findings import Finding
@@ -38,6 +40,7 @@ class TimelineBuilder(Observer):
         self._thread = Thread(rollout)
         self._auditor = Auditor(self._thread, on_fault=self._add_fault)
         self._chart = Chart()
+        self._usage_reader = UsageReader()
         self._requests: list[SeenRequest] = []  # of the turn in progress
         self._live_turns: list[tuple[int, TimelineTurn]] = []  # not rolled back, with positions
         self._last_change_line = 0  # of the last statement or compaction
@@ -67,6 +70,14 @@ class TimelineBuilder(Observer):
         if name not in sizes and len(sizes) >= _MOST_RECORD_TYPES:
             name = "other"
         sizes[name] += size
+
+    def on_tokens(self, payload: dict[str, Any], position: int, line: int) -> None:
+        usage = self._usage_reader.read(payload)  # A fork may repeat its parent's last count.
+        if usage is None or not self._rollout.is_own(position):
+            return
+        turn = self._thread.turns.current
+        number = turn.number if turn and turn.counts else self._thread.turns.count
+        self._chart.add_usage(number, line, usage)
 
     def on_header(self, position: int, line: int) -> None:
         if self._rollout.is_own(position) and line == self._auditor.header_line:

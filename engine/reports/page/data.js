@@ -50,6 +50,10 @@ function readData({ texts, ...packed }) {
     return { turnNumber, requestNumber, label, colour };
   }
 
+  function readUsage([turnNumber, line, input, cacheRead, cacheWrite, output]) {
+    return { turnNumber, line, input, cacheRead, cacheWrite, output };
+  }
+
   return {
     name: packed.name,
     source: packed.source,
@@ -58,6 +62,7 @@ function readData({ texts, ...packed }) {
     findings: packed.findings,
     turns: packed.turns.map(readTurn),
     lanes: packed.lanes.map(readLane),
+    usage: packed.usage.map(readUsage),
     sizes: packed.sizes.map(([kind, bytes, label]) => ({ kind, bytes, label })),
   };
 }

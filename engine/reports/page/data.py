@@ -15,6 +15,8 @@ import os
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from msgspec.structs import astuple
+
 from turncontext.fragments.catalog import send_order
 from turncontext.reports.labels import (
     MAX_VALUE_LENGTH,
@@ -103,6 +105,7 @@ def build_page_data(timeline: Timeline) -> dict[str, Any]:
         "marks": [_encode_mark(mark) for mark in timeline.marks],
         "findings": timeline.findings,
         "sizes": sizes,
+        "usage": [astuple(request) for request in timeline.usage],
     }
 
 

@@ -18,6 +18,11 @@ function showRequest(request, leadingFinding) {
   request.changes.forEach(addChange);
   const nearbyEvents = events.filter((event) => isAroundTurn(event, turn));
   addEventList("Events before, during and after it", nearbyEvents);
+  const usage = data.usage.filter((one) => one.turnNumber === turn.number);
+  if (usage.length > 0) {
+    add(detail, "h3", "", "Tokens reported in this turn");
+    addUsageTable(detail, usage, false);
+  }
   addSettings(request);
   addUncitedStatements(request);
 }
@@ -69,6 +74,36 @@ function addRequestButtons(shownRequest) {
     });
     button.ariaPressed = request === shownRequest;
   }
+}
+
+// Adds a row for each request, under a row of their sums if `hasSums` is set.
+function addUsageTable(parent, usage, hasSums) {
+  const table = add(parent, "table", "usage");
+  const headings = add(table, "tr");
+  for (const heading of ["Turn", "Line", "Input", "From cache", "To cache", "Output"]) {
+    add(headings, "th", "faint", heading).scope = "col";
+  }
+  if (hasSums) {
+    const sums = { turnNumber: "All", line: "" };
+    for (const name of ["input", "cacheRead", "cacheWrite", "output"]) {
+      sums[name] = usage.reduce((sum, one) => sum + one[name], 0);
+    }
+    addUsageRow(table, sums).className = "sums";
+  }
+  for (const one of usage) addUsageRow(table, one);
+}
+
+function addUsageRow(table, { turnNumber, line, input, cacheRead, cacheWrite, output }) {
+  const row = add(table, "tr");
+  // Some servers report more cached tokens than input. Rounding down keeps 100% for a whole hit.
+  const percent = Math.min(Math.floor((100 * cacheRead) / Math.max(input, 1)), 100);
+  const cached = `${cacheRead.toLocaleString("en")} (${percent}%)`;
+  add(row, "td", "", turnNumber);
+  add(row, "td", "", line);
+  for (const cell of [input, cached, cacheWrite, output]) {
+    add(row, "td", "", cell.toLocaleString("en"));
+  }
+  return row;
 }
 
 // Findings

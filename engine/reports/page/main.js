@@ -1,5 +1,7 @@
 // Fills the parts of the page that never change, and starts it.
 
+const MOST_REQUESTS_SHOWN_AT_ONCE = 500;
+
 function fillHeader() {
   const facts = [
     ...data.source,
@@ -40,6 +42,17 @@ function fillChanges() {
   }
 }
 
+// There can be tens of thousands of requests, so a long table is built when it is first opened.
+function fillUsage() {
+  const box = byId("usage");
+  box.parentElement.hidden = data.usage.length === 0;
+  add(box, "summary", "faint", `${describeCount(data.usage.length, "request")}, as reported`);
+  const fill = () => addUsageTable(add(box, "div", "list"), data.usage, true);
+  box.open = data.usage.length <= MOST_REQUESTS_SHOWN_AT_ONCE;
+  if (box.open) fill();
+  else box.addEventListener("toggle", fill, { once: true });
+}
+
 function fillSizes() {
   const total = data.sizes.reduce((sum, size) => sum + size.bytes, 0);
   for (const { kind, bytes, label } of data.sizes) {
@@ -64,6 +77,7 @@ function start() {
   fillFindings();
   fillEvents();
   fillChanges();
+  fillUsage();
   fillSizes();
   for (const list of document.querySelectorAll(".list:empty")) add(list, "p", "faint", "None.");
   byId("controls").hidden = turns.length === 0;
