@@ -35,8 +35,8 @@ class Report(NamedTuple):
     """What the last response among some output says about tokens."""
 
     footprint: Footprint
-    reply: Sequence[LogEntry]  # the response's own entries
-    later: Sequence[LogEntry]  # those that were recorded behind it, such as results
+    response: Any
+    later: Sequence[LogEntry]  # the entries that were recorded behind it, such as results
 
 
 def find_report(shape: Shape, pieces: Sequence[Any]) -> Report | None:
@@ -51,7 +51,7 @@ def find_report(shape: Shape, pieces: Sequence[Any]) -> Report | None:
         footprint = shape.format.read_usage(get_fields(piece))
         if footprint is not None and footprint.request:
             later = parse_items(shape, pieces[index + 1 :])
-            return Report(footprint, parse_items(shape, [piece]), later)
+            return Report(footprint, piece, later)
     return None
 
 
@@ -108,7 +108,8 @@ class TokenMeter:
             # The count adds up the passes, so it is only an upper bound. Their mean is near the
             # request, and so is our own figure, which may lack the system prompt and the tools.
             request = max(footprint.request // footprint.passes, self.measure(history).tokens)
-            reply = self._add(Tally(), history.shape, report.reply).tokens
+            reply_entries = parse_items(history.shape, report.response)
+            reply = self._add(Tally(), history.shape, reply_entries).tokens
             tokens = min(tokens, request + max(reply, footprint.reply))
 
         # What the request held and the provider will clear is still part of the count.

@@ -17,10 +17,7 @@ from turncontext.wire.formats import FORMATS
 from turncontext.wire.items import as_dict, get_fields, is_record, iter_strings, map_strings
 from turncontext.wire.message import Message
 
-# These fields hold a tool's own data, which is JSON to the model even if it looks like an image.
-_FREE_FORM_FIELDS = frozenset(
-    ["input", "args", "arguments", "response", "json", "tools", "definition"]
-)
+_FREE_FORM_FIELDS = frozenset(name for format in FORMATS for name in format.free_form_fields)
 _ENCRYPTED_FIELDS = frozenset(
     [
         "signature",
@@ -117,8 +114,8 @@ def _add_part(content: Content, part: Item) -> None:
     for name, value in part.items():
         if name in data_fields:
             continue
-        if isinstance(value, str | bytes) and _is_encrypted(part, name):
-            content.encrypted_length += len(value)
+        if _is_encrypted(part, name):
+            content.encrypted_length += len(_encode_json(value))
         elif name in _FREE_FORM_FIELDS and not isinstance(value, str):
             content.texts.append(_encode_json(value))
         else:

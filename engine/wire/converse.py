@@ -191,8 +191,10 @@ class ConverseFormat(Format):
             return ()
         if "s3Location" in get_fields(source):
             return (kind,)
-        is_text = "bytes" not in get_fields(source) or block.get("format") in _TEXT_DOCUMENTS
-        return () if is_text else (kind,)
+        data = get_fields(source).get("bytes")
+        # boto3 takes a string as the document itself, and not as its base64.
+        is_own_text = isinstance(data, str) and block.get("format") in _TEXT_DOCUMENTS
+        return () if data is None or is_own_text else (kind,)
 
     def get_thought(self, part: Item) -> str | None:
         reasoning = part.get("reasoningContent") or {}

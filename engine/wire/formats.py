@@ -1,6 +1,5 @@
 """The list of formats, and the reading of a message whose format nobody has named."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from turncontext.wire.anthropic import ANTHROPIC
@@ -8,14 +7,12 @@ from turncontext.wire.chat import CHAT
 from turncontext.wire.converse import CONVERSE
 from turncontext.wire.format import Format
 from turncontext.wire.gemini import GEMINI
-from turncontext.wire.items import as_dict, get_fields, is_record
+from turncontext.wire.items import get_fields
 from turncontext.wire.message import Message
 from turncontext.wire.responses import RESPONSES
 
 # A message that fits several formats is guessed to be in the first.
 FORMATS: tuple[Format, ...] = (RESPONSES, CHAT, ANTHROPIC, GEMINI, CONVERSE)
-
-_FREE_FORM_FIELDS = frozenset(name for format in FORMATS for name in format.free_form_fields)
 
 
 def find_formats(raw: Any) -> tuple[Format, ...]:
@@ -63,18 +60,3 @@ def read_any(raw: Any) -> Message:
 
 def _is_untyped(part: object) -> bool:
     return type(part) is dict and "type" not in part
-
-
-def find_attachments(value: object) -> Iterator[list[Any]]:
-    """Yield the values that hold the data of each image, file, sound and video within `value`."""
-    if isinstance(value, list | tuple):
-        for member in value:
-            yield from find_attachments(member)
-    elif not isinstance(value, str) and is_record(value):
-        part = as_dict(value)
-        data_fields = {name for format in FORMATS for name in format.get_data_fields(part)}
-        if data_fields:
-            yield [part[name] for name in data_fields if part.get(name)]
-        else:
-            inner = [field for name, field in part.items() if name not in _FREE_FORM_FIELDS]
-            yield from find_attachments(inner)

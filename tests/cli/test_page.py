@@ -384,3 +384,20 @@ def test_a_zoom_button_keeps_the_focus_at_its_limit(open_page):
         page.evaluate("new Promise(requestAnimationFrame)")
         assert page.get_attribute(f"#{button}", "aria-disabled") == "true"
         assert page.evaluate("document.activeElement.id") == button
+
+
+@pytest.mark.parametrize("turns", [2, 501])
+def test_the_reported_tokens_of_a_turn_and_of_all_requests(open_page, tmp_path, turns):
+    usage = {"input_tokens": 2000, "input_tokens_details": {"cached_tokens": 1500}}
+    with Session.open(tmp_path / "log.jsonl") as session:
+        for _ in range(turns):
+            session.start_turn(TurnContext(), "Hello.")
+            session.record({"object": "response", "output": [r.assistant("Hi.")], "usage": usage})
+    page = open_page(tmp_path / "log.jsonl")
+    cells = page.locator("#detail .usage td").all_inner_texts()
+    assert cells == ["1", "3", "2,000", "1,500 (75%)", "0", "0"]
+    if turns > 500:
+        page.click("#usage summary")
+    assert f"{1500 * turns:,} (75%)" in page.inner_text("#usage .sums")
+    assert page.locator("#usage tr").count() == 2 + turns
+    assert open_page(STUCK).locator("#usage").is_hidden()

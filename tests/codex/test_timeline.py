@@ -88,3 +88,24 @@ def test_a_turn_keeps_each_request_that_differs(tmp_path):
         (16, 1, 0),
     ]
     assert [said.line for said in turn.requests[1].faults[0].cited] == [3]
+
+
+def test_each_requests_usage_is_listed_once(tmp_path):
+    def count(tokens, total):
+        last = {"input_tokens": tokens, "cached_input_tokens": tokens // 2}
+        info = {"last_token_usage": last, "total_token_usage": {"input_tokens": total}}
+        writer.event("token_count", info=info)
+
+    writer = r.Writer().turn(*r.bundle())
+    writer.event("token_count", info=None)
+    count(100, total=100)
+    writer.start().context().ask()
+    count(100, total=100)  # a repeat
+    count(100, total=200)
+    writer.add("token_usage_record", {"usage": {"input_tokens": 300, "cached_input_tokens": 150}})
+    count(300, total=500)
+    count(0, total=500)  # as after a compaction
+    writer.event("token_count", info={"total_token_usage": "redacted"})
+    usage = timeline(writer.answer().end().save(tmp_path)).usage
+    counts = [(one.turn, one.input, one.cache_read) for one in usage]
+    assert counts == [(1, 100, 50), (2, 100, 50), (2, 300, 150)]
