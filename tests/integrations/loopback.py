@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.integrations import wire_replies, wire_requests
-from tests.integrations.wire_requests import Refused
+from tests.integrations.wire_rules import Refused
 
 KEY = "not-a-real-key"
 
@@ -79,7 +79,8 @@ class Provider:
         api = _api_at(path)
         try:
             earlier = self._history_behind(body.get("previous_response_id"))
-            request = Request(api, body, *wire_requests.read(api, body, earlier))
+            named = {"model": path} | body  # Gemini names the model in the path.
+            request = Request(api, body, *wire_requests.read(api, named, earlier))
         except Refused as refusal:
             self.refusals.append(f"{api}: {refusal}")
             return 400, _error(400, str(refusal))

@@ -1,5 +1,7 @@
 """Writes a scripted reply in each API's format, both whole and as a stream of events."""
 
+from tests.integrations.wire_rules import MADE_WITH
+
 _SIGNATURE = "c2lnbmVk"
 _SEARCH = {"name": "web_search", "input": {"query": "q"}}
 _RESPONSES_USAGE = {
@@ -47,6 +49,7 @@ def _responses(reply, calls, number, model):
     ] or [{"type": "message", "id": f"msg_{number}", "role": "assistant", "content": [part]} | done]
     if reply.thinks:
         thought = {"type": "reasoning", "id": f"rs_{number}", "encrypted_content": _SIGNATURE}
+        output = [item | {"id": item["id"] + MADE_WITH + thought["id"]} for item in output]
         output.insert(0, thought | {"summary": []})
     if reply.compacts:
         output.insert(0, _compaction_item(number))

@@ -1,20 +1,20 @@
 """Reads each API's request as Responses items, and applies its ordering rules.
 
-It imports nothing from turncontext, so that the dialects are not judged by their own code.
+`wire_rules` has the other rules. Neither imports anything from turncontext, so that the dialects
+are not judged by their own code.
 """
+
+from tests.integrations.wire_rules import Refused, check
 
 # Pictures are read as this text, so that their place in the conversation is checked too.
 PICTURE = "[picture]"
 _PICTURE_OF = {"input_text": "input_image", "text": "image_url"}
 
 
-class Refused(Exception):
-    """The provider would answer 400."""
-
-
 def read(api, body, earlier=()):
     """The system prompt and the conversation. `earlier` is history that the server holds."""
     readers = {"responses": _responses, "chat": _chat, "anthropic": _anthropic, "gemini": _gemini}
+    check(api, body)
     system, items = readers[api](body)
     items = [*earlier, *items]
     if not items:
@@ -90,9 +90,9 @@ def _responses(body):
                 raise Refused(f"a message has the id {item['id']}, which the server never gave out")
             kind = "output_text" if item["role"] == "assistant" else "input_text"
             items.append(message(item["role"], _texts(item["content"], kind)))
-        elif item["type"] == "function_call":
+        elif item["type"] in ("function_call", "custom_tool_call"):
             items.append(_call(item["call_id"], item["name"]))
-        elif item["type"] == "function_call_output":
+        elif item["type"] in ("function_call_output", "custom_tool_call_output"):
             items.append(_output(item["call_id"], item["output"]))
         else:
             items.append(item)
@@ -105,14 +105,14 @@ def _chat(body):
         _require_role(turn["role"], "user", "assistant", "developer", "system", "tool")
         if turn["role"] == "tool":
             items.append(_output(turn["tool_call_id"], turn["content"]))
-        elif turn.get("content"):
+        elif turn["role"] != "assistant" or turn.get("content"):
             items.append(message(turn["role"], _texts(turn["content"], "text")))
         items += [_call(c["id"], c["function"]["name"]) for c in turn.get("tool_calls") or ()]
     return None, items
 
 
 def _anthropic(body):
-    items, searching = [], False
+    items = []
     roles = [None, *(turn["role"] for turn in body["messages"]), None]
     for before, turn, after in zip(roles, body["messages"], roles[2:], strict=False):
         role = turn["role"]
@@ -125,10 +125,7 @@ def _anthropic(body):
             raise Refused("a turn is empty")
         start = len(items)
         for block in _blocks(turn["content"]):
-            if searching and role != "assistant" and block["type"] != "tool_result":
-                raise Refused("text is sent while the server's own call has no result")
             if block["type"] in ("server_tool_use", "web_search_tool_result"):
-                searching = block["type"] == "server_tool_use"
                 items.append({"type": "web_search_call"})
             elif block["type"] == "tool_use":
                 items.append(_call(block["id"], block["name"]))
@@ -140,7 +137,7 @@ def _anthropic(body):
                 items.append({"type": "reasoning"})
             elif block["type"] == "image":
                 _add_text(items, start, message(role, [PICTURE]))
-            else:
+            elif block["type"] != "fallback":
                 _add_text(items, start, message(role, _texts([block], "text")))
     return body.get("system"), items
 
@@ -156,13 +153,13 @@ def _gemini(body):
         start = len(items)
         for part in turn["parts"]:
             if "functionCall" in part:
-                if not items:
-                    raise Refused("a function call must follow a user turn")
                 calls += 1
                 waiting.append(f"call_{calls}")
                 items.append(_call(waiting[-1], part["functionCall"]["name"]))
             elif "functionResponse" in part:
                 items.append(_output(waiting.pop(0), part["functionResponse"]["response"]))
+            elif "executableCode" in part or "codeExecutionResult" in part:
+                items.append({"type": "code_interpreter_call"})
             elif part.get("thought"):
                 items.append({"type": "reasoning"})
             else:
