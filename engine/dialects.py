@@ -127,8 +127,7 @@ class Dialect:
 
     def visible(self, messages: Iterable[MessageT]) -> list[MessageT]:
         """Return `messages` without injected context, and without system and developer messages."""
-        history = self._shape.read(require_items(messages))
-        stripped = (strip_context(self._shape, message) for message in history)
+        stripped = (strip_context(self._shape, message) for message in self._read(messages))
         return [raw for raw in stripped if raw is not None]
 
     def __repr__(self) -> str:

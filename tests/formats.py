@@ -112,9 +112,10 @@ class GeminiWriter:
     def body(self, request):
         """In the spelling that the client sends."""
         text = json.dumps(request)
-        for name in ("function_call", "function_response", "inline_data"):
-            first, second = name.split("_")
-            text = text.replace(f'"{name}":', f'"{first}{second.title()}":')
+        names = ("function_call", "function_response", "inline_data", "thought_signature")
+        for name in (*names, "executable_code", "code_execution_result"):
+            first, *others = name.split("_")
+            text = text.replace(f'"{name}":', f'"{first}{"".join(map(str.title, others))}":')
         return {"contents": json.loads(text)}
 
 

@@ -97,7 +97,9 @@ class AnthropicFormat(Format):
                     is_odd = True
             elif isinstance(text := fields.get("text"), str):
                 texts.append(text)
-                is_odd = is_odd or is_blank(text) or "type" not in fields
+                is_odd = is_odd or is_blank(text) or fields.get("type") != "text"
+            else:
+                is_odd = True
         if results and len(results) == len(blocks):
             return Message(raw, "tool", (), (), results, is_odd=is_odd)
         return Message(raw, "user", texts, (), results, is_odd=is_odd)
@@ -124,7 +126,7 @@ class AnthropicFormat(Format):
                 is_odd = is_odd or is_blank(fields.get("text") or "")
             elif kind == "tool_use":
                 calls.append(Call("tool", fields.get("id") or None, None, block))
-                is_odd = is_odd or type(fields.get("input")) is str
+                is_odd = is_odd or type(fields.get("input")) is not dict
             elif kind in _SERVER_CALLS:
                 calls.append(Call("server", fields.get("id"), None, block, "paused"))
             elif call_id := fields.get("tool_use_id"):
@@ -135,6 +137,8 @@ class AnthropicFormat(Format):
                 # Another model took over here. The first one's open calls will never be run.
                 answered = {result.id for result in results}
                 calls = [call for call in calls if call.kind == "server" and call.id in answered]
+                is_odd = True
+            else:
                 is_odd = True
         return Message(raw, "model", (), calls, results, final_thinking, compacts, is_odd=is_odd)
 
@@ -262,6 +266,8 @@ class AnthropicFormat(Format):
         changes = []
         for call in message.calls:
             arguments = get_fields(call.part).get("input")
+            if arguments is None:
+                arguments = ""
             if isinstance(arguments, str):  # A stream's text, which nobody parsed.
                 parsed = json.loads(mend_arguments(arguments) or arguments)
                 changes.append((call.part, as_dict(call.part) | {"input": parsed}))

@@ -5,7 +5,8 @@ older `function_call`, and its role "function", have names and no ids.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from turncontext.fragments.base import Item
@@ -14,7 +15,9 @@ from turncontext.wire.format import (
     BETWEEN_TEXTS,
     BodyPaths,
     Format,
+    drop_last_uses,
     find_part_types,
+    has_unusual_parts,
     log_mend,
     mend_arguments,
     replace_in_order,
@@ -61,18 +64,21 @@ class ChatFormat(Format):
         item = raw if type(raw) is dict else get_fields(raw)
         role = item.get("role")
         content = item.get("content")
+        is_odd = type(content) is not str and has_unusual_parts(content, ("text",))
         if role == "user" or role == "developer" or role == "system":
-            return Message(raw, role, self.get_texts(content))
+            return Message(raw, role, self.get_texts(content), is_odd=is_odd)
         if role == "tool":
             call_id = item.get("tool_call_id") or None
             # Some servers give calls no id. The tool's name then finds the call.
             name = None if call_id else item.get("name")
-            return Message(raw, "tool", results=(Result("tool", call_id, name, raw, content),))
+            result = Result("tool", call_id, name, raw, content)
+            return Message(raw, "tool", results=(result,), is_odd=is_odd)
         if role == "function":
             result = Result("function", None, item.get("name"), raw, content)
             return Message(raw, "tool", results=(result,))
         if calls := item.get("tool_calls"):
-            return Message(raw, "model", calls=[_read_call(call) for call in calls])
+            is_odd = is_odd and bool(content)
+            return Message(raw, "model", calls=list(map(_read_call, calls)), is_odd=is_odd)
         if call := item.get("function_call"):
             name = get_fields(call).get("name")
             return Message(raw, "model", calls=(Call("function", None, name, call),))
@@ -80,7 +86,7 @@ class ChatFormat(Format):
             return Message(raw, "model", is_odd=True)
         if not (content or item.get("refusal") or item.get("audio")):
             return Message(raw, "model", unfinished=(raw,))
-        return Message(raw, "model", is_odd=calls is not None)
+        return Message(raw, "model", is_odd=is_odd or calls is not None)
 
     def unpack_response(self, response: Item) -> list[Any] | None:
         choices = response.get("choices")
@@ -132,13 +138,13 @@ class ChatFormat(Format):
 
     def drop_parts(self, raw: Any, unwanted: Iterable[Any]) -> Item | None:
         """The only parts that are ever dropped here are calls and thinking, a reply's fields."""
-        to_drop = set(map(id, unwanted))
+        to_drop = Counter(map(id, unwanted))
         if id(raw) in to_drop:
             return None
         fields = get_fields(raw)
         reply = {key: value for key, value in as_dict(raw).items() if key not in _PART_FIELDS}
         for key in ("tool_calls", "thinking_blocks"):
-            if kept := [part for part in fields.get(key) or () if id(part) not in to_drop]:
+            if kept := drop_last_uses(fields.get(key) or (), to_drop):
                 reply[key] = kept
         call = fields.get("function_call")
         if call and id(call) not in to_drop:
@@ -146,12 +152,15 @@ class ChatFormat(Format):
         return reply
 
     def replace_parts(self, raw: Any, changes: Iterable[tuple[Any, Item]]) -> Item:
-        """A reply's parts are its calls here, and a result's only part is the message itself."""
-        item = as_dict(raw)
-        if item["role"] == "tool":
-            ((_, result),) = changes
-            return result
-        return item | {"tool_calls": replace_in_order(get_fields(raw)["tool_calls"], changes)}
+        """A reply's parts are its calls here."""
+        changes = list(changes)
+        calls = replace_in_order(get_fields(raw)["tool_calls"], changes)
+        reply = as_dict(raw) | {"tool_calls": calls}
+        if details := reply.get("reasoning_details"):
+            # OpenRouter ties Gemini's signature to its call by the call's id.
+            new_ids = {get_fields(old).get("id"): get_fields(new).get("id") for old, new in changes}
+            reply["reasoning_details"] = [_rename_detail(one, new_ids) for one in details]
+        return reply
 
     def replace_call_id(self, part: Any, call_id: str) -> Item:
         fields = as_dict(part)
@@ -163,9 +172,8 @@ class ChatFormat(Format):
 
     def clean(self, message: Message) -> Any:
         raw = message.raw
-        if not message.calls and get_fields(raw).get("role") == "assistant":
-            log_mend("dropped an empty list of calls")
-            return self.drop_parts(raw, ())
+        if not message.calls:
+            return self._clean_without_calls(message)
         changes = []
         for call in message.calls:
             function = self.get_call_fields(call)
@@ -181,9 +189,22 @@ class ChatFormat(Format):
             changes.append((call.part, fields))
         return self.replace_parts(raw, changes) if changes else raw
 
+    def _clean_without_calls(self, message: Message) -> Any:
+        item = get_fields(message.raw)
+        if message.speaker == "user" and item.get("content") in (None, []):
+            log_mend("dropped a turn with no content")
+            return None
+        if item.get("tool_calls") == []:
+            log_mend("dropped an empty list of calls")
+            return self.drop_parts(message.raw, ())
+        return message.raw
+
     def needs_joining(self, replies: Sequence[Message], *, is_inline: bool) -> bool:
-        """Results must follow their calls at once. Many templates want turns to alternate."""
-        if any(reply.calls for reply in replies[:-1]):
+        """Results must follow their calls at once, and reasoning alone is no message.
+
+        Inline, all replies in a row are joined, since many templates want turns to alternate.
+        """
+        if any(reply.calls or reply.unfinished for reply in replies[:-1]):
             return True
         items = [get_fields(reply.raw) for reply in replies]
         speakers = {(item.get("role"), item.get("name")) for item in items}
@@ -200,8 +221,8 @@ class ChatFormat(Format):
                 joined[field] = BETWEEN_TEXTS.join(pieces)
             elif pieces and field == "content":
                 joined[field] = [part for piece in pieces for part in self.to_parts(piece)]
-        if "tool_calls" in joined:
-            joined["tool_calls"] = [call for item in items for call in item.get("tool_calls") or ()]
+        for field in joined.keys() & {"tool_calls", "thinking_blocks", "reasoning_details"}:
+            joined[field] = [member for item in items for member in item.get(field) or ()]
         return joined
 
     def find_signed_thinking(self, raw: Any) -> list[Any]:
@@ -237,6 +258,13 @@ CHAT = ChatFormat()
 def _read_call(call: Any) -> Call:
     fields = get_fields(call)
     return Call("tool", fields.get("id") or None, _get_function(fields).get("name"), call)
+
+
+def _rename_detail(detail: Any, new_ids: Mapping[Any, Any]) -> Any:
+    old_id = get_fields(detail).get("id")
+    if not old_id or old_id not in new_ids:
+        return detail
+    return as_dict(detail) | {"id": new_ids[old_id]}
 
 
 def _get_function(call: Item) -> Item:

@@ -79,6 +79,8 @@ class Format(ABC):
     arguments_are_text: ClassVar[bool] = False
     # The call ids that the provider takes. With None, ids are left as they are.
     call_id_pattern: ClassVar[re.Pattern[str] | None] = None
+    # The kinds of call whose ids may be replaced. A server's own calls keep theirs.
+    own_call_kinds: ClassVar[tuple[str, ...]] = ("tool",)
     # Whether a call's id must be unique in the whole request, and not just in its reply.
     call_ids_are_unique: ClassVar[bool] = False
     # The field that makes a part a cache mark, if the provider limits how many there are.
@@ -277,16 +279,10 @@ class Format(ABC):
         if id(raw) in to_drop:
             return None
         to_drop.update(map(id, self._find_joined_thinking(raw, to_drop)))
-        # A caller may use one part object twice. The later use is then the unwanted one.
-        kept = []
-        for part in reversed(self.get_parts(raw)):
-            if to_drop[id(part)]:
-                to_drop[id(part)] -= 1
-            else:
-                kept.append(part)
+        kept = drop_last_uses(self.get_parts(raw), to_drop)
         if all(map(self.is_bare_mark, kept)):
             return None
-        return self.replace_content(raw, kept[::-1])
+        return self.replace_content(raw, kept)
 
     def _find_joined_thinking(self, raw: Any, to_drop: Container[int]) -> list[Any]:
         """Return the thinking that would meet earlier thinking once the parts with those ids go."""
@@ -312,6 +308,13 @@ class Format(ABC):
         """Return a copy of a call's or a result's part with another id.
 
         Only a format with a `call_id_pattern` needs it.
+        """
+        raise NotImplementedError
+
+    def replace_result_kind(self, part: Any, kind: str) -> Item:
+        """Return a copy of a result's part as the answer to another kind of call.
+
+        Only a format whose results have `other_kinds` needs it.
         """
         raise NotImplementedError
 
@@ -406,9 +409,33 @@ def find_part_types(item: Item) -> set[str]:
     return {kind for kind in kinds if isinstance(kind, str)}
 
 
+def has_unusual_parts(content: object, usual_types: tuple[str, ...]) -> bool:
+    """Return whether content is neither a string nor some parts that have those types."""
+    if type(content) is not list:
+        return type(content) is not str
+    for part in content:
+        if type(part) is not dict or part.get("type") not in usual_types:
+            return True
+    return not content
+
+
 def is_blank(text: str) -> bool:
     """Return whether `text` is empty or only white space."""
     return not text or text.isspace()
+
+
+def drop_last_uses(parts: Sequence[Any], to_drop: Counter[int]) -> list[Any]:
+    """Return `parts` without the objects whose identities `to_drop` counts, and count those off.
+
+    A caller may use one part object twice. The later use is then the unwanted one.
+    """
+    kept = []
+    for part in reversed(parts):
+        if to_drop[id(part)]:
+            to_drop[id(part)] -= 1
+        else:
+            kept.append(part)
+    return kept[::-1]
 
 
 def replace_in_order(parts: Iterable[Any], changes: Iterable[tuple[Any, Item]]) -> list[Any]:

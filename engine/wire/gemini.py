@@ -8,7 +8,7 @@ In place of a turn it also takes a string, a part, a PIL image, an uploaded file
 
 import base64
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from turncontext.fragments.base import Item
@@ -21,6 +21,11 @@ from turncontext.wire.usage import Footprint, Usage, get_count, get_record
 
 _DATA_FIELDS = ("inline_data", "inlineData", "file_data", "fileData")
 _TOOL_FIELDS = ("function_call", "functionCall", "function_response", "functionResponse")
+# The results of the server's own tools, which are parts of a reply.
+_SERVER_RESULTS = ("code_execution_result", "codeExecutionResult", "tool_response", "toolResponse")
+_SIGNATURE_FIELDS = ("thought_signature", "thoughtSignature")
+# Every other field of a part holds a record or a flag.
+_STRING_FIELDS = ("text", "media_processing", "mediaProcessing", *_SIGNATURE_FIELDS)
 _RESPONSE_FIELDS = ("candidates", "prompt_feedback", "promptFeedback")
 # Gemini's documented stand-in for a missing signature. Signatures are bytes, so it goes as base64.
 _NO_SIGNATURE = base64.b64encode(b"skip_thought_signature_validator").decode()
@@ -58,13 +63,18 @@ class GeminiFormat(Format):
         return "role" not in item and any(map(item.get, _TOOL_FIELDS))
 
     def could_hold(self, item: Item) -> bool:
-        return "role" not in item and item.get("type") != "text"
+        if "role" in item:
+            return len(item) == 1  # The client leaves out `parts` where there are none.
+        return item.get("type") != "text"
 
     def is_part(self, item: Item) -> bool:
         return item.keys().isdisjoint(("parts", "role", "type", "content"))
 
     def knows_part(self, part: Item) -> bool:
-        return True
+        """A kind of part that we do not know passes too, since the API keeps adding them."""
+        is_upload = "uri" in part and "mime_type" in part
+        others = (value for name, value in part.items() if name not in _STRING_FIELDS)
+        return is_upload or all(isinstance(one, bool | None) or is_record(one) for one in others)
 
     def is_message(self, item: Item) -> bool:
         return "content" not in item and "type" not in item
@@ -83,19 +93,21 @@ class GeminiFormat(Format):
         final_thoughts = []  # The thoughts that nothing else has followed so far.
         for part in parts:
             fields = part if type(part) is dict else _get_part_fields(part)
-            if fields.get("thought"):
+            if fields.get("thought") and not any(map(fields.get, _TOOL_FIELDS + _SERVER_RESULTS)):
                 final_thoughts.append(part)
                 continue
             final_thoughts = []
             if isinstance(text := fields.get("text"), str):
                 texts.append(text)
-                is_odd = is_odd or not text
+                is_odd = is_odd or not text or "type" in fields
             elif (call := get_call(fields)) is not None:
                 if call.get("name"):
                     calls.append(Call("function", call.get("id") or None, call["name"], part))
                 is_odd = is_odd or is_streamed(call)
             elif result := fields.get("function_response") or fields.get("functionResponse"):
                 results.append(_read_result(part, get_fields(result)))
+            else:
+                is_odd = True
         if role == "model" or calls:
             unfinished = final_thoughts if parts else (raw,)
             return Message(raw, "model", (), calls, (), unfinished, is_odd=is_odd)
@@ -177,6 +189,21 @@ class GeminiFormat(Format):
             return content
         return self.build_message(_get_role(raw) or "user", content)
 
+    def drop_parts(self, raw: Any, unwanted: Iterable[Any]) -> Item | None:
+        """Only a reply's first call is signed. If that goes, the next needs the stand-in."""
+        rest = super().drop_parts(raw, unwanted)
+        if rest is None:
+            return None
+        before = self.read(raw).calls
+        reply = self.read(rest)
+        if (
+            reply.calls
+            and _has_signature(before[0].part)
+            and not _has_signature(reply.calls[0].part)
+        ):
+            rest = self._mark_as_unsigned(reply).raw
+        return rest
+
     def append_to_result(self, message: Message, text: str) -> Item:
         last = message.results[-1]
         part = as_dict(last.part)
@@ -192,16 +219,14 @@ class GeminiFormat(Format):
 
     def clean(self, message: Message) -> Any:
         parts = self.get_parts(message.raw)
-        if message.speaker == "model":
-            kept = assemble_calls(parts)
-            # An empty text is how a stream ends. It may carry the reply's signature.
-            if all(map(_is_empty_text, kept)):
-                kept = []
-        else:
-            kept = [part for part in parts if not _is_empty_text(part)]
+        assembled = assemble_calls(parts)
+        kept = [part for part in assembled if not _is_empty(part)]
+        if kept and message.speaker == "model":
+            # Gemini takes a reply's empty text back, beside other parts.
+            kept = [one for one in assembled if not _is_empty(one) or self.get_text(one) == ""]
         if len(kept) == len(parts) > 0 and all(map(operator.is_, kept, parts)):
             return message.raw
-        log_mend("dropped empty text, or assembled a call that was streamed in pieces")
+        log_mend("dropped an empty part, or assembled a call that was streamed in pieces")
         return self.replace_content(message.raw, kept) if kept else None
 
     def needs_joining(self, replies: Sequence[Message], *, is_inline: bool) -> bool:
@@ -288,8 +313,7 @@ def _append_to_response(response: object, text: str) -> Item:
 
 
 def _has_signature(part: object) -> bool:
-    fields = get_fields(part)
-    return bool(fields.get("thought_signature") or fields.get("thoughtSignature"))
+    return any(map(get_fields(part).get, _SIGNATURE_FIELDS))
 
 
 def _is_aborted(exchange: Exchange) -> bool:
@@ -297,10 +321,9 @@ def _is_aborted(exchange: Exchange) -> bool:
     return output == {"error": ABORTED}
 
 
-def _is_empty_text(part: object) -> bool:
-    """Whether it is an empty text, with no signature or other field beside that."""
-    fields = _get_part_fields(part)
-    return fields.get("text") == "" and not any(fields.values())
+def _is_empty(part: object) -> bool:
+    """Whether it holds nothing, not even a signature."""
+    return is_record(part) and not any(get_fields(part).values())
 
 
 def _get_role(raw: object) -> Any:

@@ -13,6 +13,7 @@ These become `{"name": "note", "args": {"text": "Buy flour"}}`.
 import copy
 import re
 from collections.abc import Iterable
+from itertools import groupby
 from typing import Any
 
 from turncontext.fragments.base import Item
@@ -41,6 +42,7 @@ def is_streamed(call: Item) -> bool:
 def assemble_calls(parts: Iterable[Any]) -> list[Any]:
     """Return `parts` with each streamed call as one part. Pieces with no start are dropped."""
     assembled: list[Any] = []
+    pieces: dict[int, list[Item]] = {}  # By where their call is in `assembled`.
     last_call_at = None
     for part in parts:
         call = get_call(get_fields(part)) if is_record(part) else None
@@ -51,25 +53,43 @@ def assemble_calls(parts: Iterable[Any]) -> list[Any]:
             last_call_at = len(assembled)
             assembled.append(part)
         if is_streamed(call) and last_call_at is not None:
-            assembled[last_call_at] = _add_piece(assembled[last_call_at], call)
+            pieces.setdefault(last_call_at, []).append(call)
+    for at, its_pieces in pieces.items():
+        assembled[at] = _add_pieces(assembled[at], its_pieces)
     return assembled
 
 
-def _add_piece(part: Any, piece: Item) -> Item:
+def _add_pieces(part: Any, pieces: Iterable[Item]) -> Item:
     fields = as_dict(part)
     field = "function_call" if fields.get("function_call") else "functionCall"
     call = {key: value for key, value in as_dict(fields[field]).items() if key not in _PIECE_FIELDS}
     call["args"] = copy.deepcopy(call.get("args") or {})
-    for argument in piece.get("partial_args") or piece.get("partialArgs") or ():
-        _set_argument(call["args"], get_fields(argument))
+    arguments: list[Item] = []
+    for piece in pieces:
+        arguments += map(get_fields, piece.get("partial_args") or piece.get("partialArgs") or ())
+    for path, same_path in groupby(arguments, _get_path):
+        steps = [int(at) if at else name or quoted for name, quoted, at in _STEP.findall(path)]
+        _set_value(call["args"], steps, _join_values(same_path))
     return fields | {field: call}
 
 
-def _set_argument(arguments: Item, argument: Item) -> None:
-    path = argument.get("json_path") or argument.get("jsonPath") or ""
-    steps = [int(index) if index else name or quoted for name, quoted, index in _STEP.findall(path)]
-    values = (value for key, value in argument.items() if key.startswith(_VALUE_FIELDS))
-    _set_value(arguments, steps, next((value for value in values if value is not None), None))
+def _get_path(argument: Item) -> str:
+    return argument.get("json_path") or argument.get("jsonPath") or ""
+
+
+def _join_values(arguments: Iterable[Item]) -> object:
+    """Return the value that some pieces with one path give. Those of a string are joined."""
+    values = [
+        value
+        for argument in arguments
+        for name, value in argument.items()
+        if name.startswith(_VALUE_FIELDS) and value is not None
+    ]
+    if not values:
+        return None
+    if all(isinstance(value, str) for value in values):
+        return "".join(values)
+    return values[-1]
 
 
 def _set_value(old: Any, steps: list[Any], value: object) -> Any:

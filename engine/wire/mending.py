@@ -5,11 +5,11 @@ After `mend`:
 1. No reply is empty, and none ends in reasoning.
 2. Every result has its call. Strays are dropped, and so are twins that got no result.
 3. Every call that was due has a result, right after its reply. A missing one says "aborted".
-4. A server's own call that text has interrupted is dropped, since it has no aborted form.
+4. A server's own call that is open when other input follows is dropped. It has no aborted form.
 5. Where results are parts of a user turn, one turn opens with all of a reply's results.
 6. No message holds what its format refuses, such as blank text or cut-off arguments.
 7. A reply in pieces is one message, where its format needs that.
-8. Every call has an id that its format takes.
+8. Every call has an id that its format takes, and its result has that id and the right type.
 
 A format may add rules of its own, in `Format.mend_exchanges`.
 
@@ -36,7 +36,7 @@ Removal = tuple[Message, Any]
 def mend(shape: Shape, messages: Sequence[Message]) -> list[Exchange]:
     """Return a history as exchanges that keep the module's rules."""
     format = shape.format
-    exchanges = _pair_up(format, _clean(format, messages))
+    exchanges = _pair_up(format, _clean(format, _join_streamed_calls(format, messages)))
     for exchange in exchanges:
         if len(exchange.replies) > 1:
             _join_replies(shape, exchange)
@@ -50,7 +50,11 @@ def abort_abandoned_calls(format: Format, messages: Sequence[Message]) -> list[M
     The calls at its end stay open, since their results may yet come.
     """
     pairing = pair_calls(format, messages)
-    removals = _find_interrupted_server_calls(pairing.exchanges)
+    # An aborted result between a call and its twin would make the twin a call of its own.
+    unsettled = (exchange for exchange in pairing.exchanges[:-1] if exchange.unanswered)
+    to_settle = {id(reply) for exchange in unsettled for reply in exchange.replies}
+    removals = [twin for twin in _find_twins(pairing) if id(twin[0]) in to_settle]
+    removals += _find_interrupted_server_calls(pairing.exchanges)
     if removals:
         return abort_abandoned_calls(format, drop_parts(format, messages, removals))
     waiting = set(map(id, pairing.waiting))
@@ -114,6 +118,20 @@ def _flatten(exchanges: Iterable[Exchange]) -> list[Message]:
     return [message for exchange in exchanges for message in exchange.messages()]
 
 
+def _join_streamed_calls(format: Format, messages: Sequence[Message]) -> Sequence[Message]:
+    """Join each message that holds more of a call to the reply that began the call."""
+    pieces = {id(one) for one in messages if one.is_odd and format.continues_a_call(one)}
+    if not pieces:
+        return messages
+    groups: list[list[Message]] = []
+    for message in messages:
+        if id(message) in pieces and groups and groups[-1][0].speaker == "model":
+            groups[-1].append(message)
+        else:
+            groups.append([message])
+    return [_join(format, group) if len(group) > 1 else group[0] for group in groups]
+
+
 def _clean(format: Format, messages: Sequence[Message]) -> list[Message]:
     """Rule 6. A blank turn of the user's is dropped, unless it is the only one in its run."""
     checks_calls = format.arguments_are_text
@@ -122,9 +140,6 @@ def _clean(format: Format, messages: Sequence[Message]) -> list[Message]:
         if not message.is_odd and not (checks_calls and message.calls):
             cleaned.append(message)
             continue
-        if cleaned and cleaned[-1].speaker == "model" and format.continues_a_call(message):
-            joined = format.join_messages(format.model_role, [cleaned.pop().raw, message.raw])
-            message = format.read(joined)
         raw = format.clean(message)
         if raw is None and message.speaker == "user" and _ends_a_silent_run(cleaned, messages, at):
             log_mend("replaced an empty turn of the user's")
@@ -146,7 +161,8 @@ def _ends_a_silent_run(cleaned: Sequence[Message], messages: Sequence[Message], 
             return False
     for earlier in reversed(cleaned):
         if earlier.speaker != "system" and earlier.speaker != "developer":
-            return earlier.speaker == "model"
+            gets_a_result = any(call.answered == "now" for call in earlier.calls)
+            return earlier.speaker == "model" and not gets_a_result
     return True
 
 
@@ -221,17 +237,18 @@ def _is_empty_turn(format: Format, reply: Message) -> bool:
     return not is_record(reply.raw) or not format.get_thought(get_fields(reply.raw))
 
 
-def _find_interrupted_server_calls(exchanges: Iterable[Exchange]) -> list[Removal]:
-    """Rule 4."""
+def _find_interrupted_server_calls(exchanges: Sequence[Exchange]) -> list[Removal]:
+    """Rule 4. Such a call may stay open through any number of rounds that hold only results."""
     removals: list[Removal] = []
-    for exchange in exchanges:
-        if not exchange.unanswered:
-            continue
-        if not any(message.texts for message in (*exchange.answers, *exchange.inputs)):
+    input_follows = False
+    for exchange in reversed(exchanges):
+        if not input_follows:
+            input_follows = any(one.speaker != "tool" for one in exchange.answers + exchange.inputs)
+        if not input_follows or not exchange.unanswered:
             continue
         paused = {id(call) for call in exchange.unanswered if call.answered == "paused"}
         if paused:
-            log_mend("dropped a server's own call that text interrupted")
+            log_mend("dropped a server's own call that was interrupted")
         for reply in exchange.replies:
             removals += [(reply, call.part) for call in reply.calls if id(call) in paused]
     return removals
@@ -252,6 +269,8 @@ def _complete(format: Format, exchange: Exchange) -> Iterator[Exchange]:
     for reply in exchange.replies:
         # Where a reply is a series of items, another call is still part of the same reply.
         opens_a_new_reply = format.whole_turns or not reply.calls
+        if reply.is_odd and format.continues_a_call(reply):
+            opens_a_new_reply = False
         if to_abort and none_was_answered and opens_a_new_reply:
             yield _gather_results(format, Exchange(replies, abort_calls(format, to_abort), []))
             replies = []
@@ -305,5 +324,8 @@ def _join_replies(shape: Shape, exchange: Exchange) -> None:
     format = shape.format
     if format.needs_joining(exchange.replies, is_inline=shape.placement == "inline"):
         log_mend("joined the pieces of a reply")
-        joined = format.join_messages(format.model_role, [one.raw for one in exchange.replies])
-        exchange.replies = [format.read(joined)]
+        exchange.replies = [_join(format, exchange.replies)]
+
+
+def _join(format: Format, replies: Iterable[Message]) -> Message:
+    return format.read(format.join_messages(format.model_role, [reply.raw for reply in replies]))

@@ -50,7 +50,7 @@ class Result(msgspec.Struct, frozen=True, gc=False):
     part: Any  # the part of the message that holds the result, or the message itself
     output: Any
     is_final: bool = True  # false if more results will follow for the same call
-    other_kind: str | None = None  # a second kind of call that it may answer
+    other_kinds: tuple[str, ...] = ()  # the other kinds of call that it may answer
 
     @property
     def label(self) -> str:
@@ -75,7 +75,7 @@ class Message(msgspec.Struct, frozen=True, gc=False):
             an empty reply.
         compacts: It is a provider's compaction item, and stands for everything before it.
         must_be_last: The provider takes it only at the very end of a request.
-        is_odd: It has something that a provider may refuse, such as blank text or an unknown role.
+        is_odd: It has what a provider may refuse, such as blank text or an unusual role or part.
             Only such messages get a closer look, which keeps long histories quick.
         by_user: It is known to be the user's own, even if it looks like an update.
         is_unbound: Something before it has changed since the model made it, so it is sent without

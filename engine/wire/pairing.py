@@ -4,7 +4,7 @@ The rules:
 
 1. A result answers the oldest open call of its kind that has its id. Some servers reuse ids.
 2. Where the call or the result has no id, the tool's name decides. With no name either, the result
-   answers the oldest open call of its kind.
+   answers the oldest open call of its kind, and one with no id before any other.
 3. A call is *due* if nothing else may be said until it is answered. Otherwise it is *deferred*, and
    its result may come at any time. `message.Answered` lists the cases.
 4. A due call is *abandoned* once the model has spoken again after someone else. A result that comes
@@ -16,8 +16,7 @@ For example, `[user, call a, call b, result a, user, reply]` has three exchanges
 `[call a, call b, result a, user]` and `[reply]`. The second has b as its unanswered call.
 """
 
-from collections import defaultdict, deque
-from collections.abc import Iterable, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,8 +32,10 @@ Numbered = tuple[int, Call]
 # The open calls that share a kind and a label, oldest first. Copies of `OpenCalls` share these, so
 # they are immutable. One call, which is usual, is a tuple. More are a `PDeque`.
 Queues = MutableMapping[tuple[str, str], Sequence[Numbered]]
-# Calls by kind and by name, oldest first. Each is also listed under the name None.
-_NameIndex = defaultdict[tuple[str, str | None], deque[Numbered]]
+# An index by name also lists every call under the first of these, and those with no id under the
+# second. No tool's name has a space.
+_ANY_NAME = "any name"
+_NO_ID = "no id"
 
 
 @dataclass(slots=True)
@@ -45,20 +46,38 @@ class OpenCalls:
     deferred: Queues = field(default_factory=dict)
     made: int = 0  # How many calls have been opened.
     has_twins: bool = False
-    # Built when a result first needs rule 2. It may list calls that have since been closed.
-    _by_name: _NameIndex | None = field(default=None, init=False, compare=False, repr=False)
+    # The due calls by kind and name, once a result has needed rule 2. It may list closed calls.
+    by_name: Queues | None = field(default=None, compare=False, repr=False)
+
+    def copy(self, copy_queues: Callable[[Queues], Queues]) -> "OpenCalls":
+        """Return a copy that can be changed on its own."""
+        copied = OpenCalls(copy_queues(self.due), copy_queues(self.deferred), self.made)
+        copied.has_twins = self.has_twins
+        if self.by_name is not None and self.due:
+            copied.by_name = copy_queues(self.by_name)
+        return copied
 
     def take(self, message: Message) -> list[Result]:
         """Open the calls of `message`, close those that it answers, and return its strays."""
         if self.has_twins and message.speaker == "model" and not self.due:
             self.drop_twins()
         for call in message.calls:
-            self._open(call)
+            self.open(call)
         strays = []
         for result in message.results:
             if self.answer(result) is None:
                 strays.append(result)
         return strays
+
+    def open(self, call: Call) -> None:
+        """Note a call, under the number `made`."""
+        if call.answered != "now" and call.answered != "paused":
+            self._add(self.deferred, call)
+        elif self.due and self._is_twin(call):
+            self.has_twins = True
+            self._add(self.deferred, replace(call, answered="twin"))
+        else:
+            self._add(self.due, call)
 
     def answer(self, result: Result) -> Numbered | None:
         """Close the call that `result` answers and return it, or return None for a stray."""
@@ -69,7 +88,7 @@ class OpenCalls:
             if key is not None:
                 number, call = _pop_oldest(queues, key)
                 if not result.is_final:
-                    self._open(replace(call, answered="later"))
+                    self.open(replace(call, answered="later"))
                 return number, call
         # An item that only the server holds may be the call.
         unseen = self.deferred.get((UNSEEN, ""))
@@ -87,7 +106,7 @@ class OpenCalls:
             if call.answered == "twin":
                 twins.append(call)
             else:
-                _append(self.deferred, (number, call))
+                _append(self.deferred, (call.kind, call.label), (number, call))
         return twins
 
     def waiting(self) -> list[Call]:
@@ -110,15 +129,6 @@ class OpenCalls:
                 self._add(self.deferred, call)
         return calls
 
-    def _open(self, call: Call) -> None:
-        if call.answered != "now" and call.answered != "paused":
-            self._add(self.deferred, call)
-        elif self.due and self._is_twin(call):
-            self.has_twins = True
-            self._add(self.deferred, replace(call, answered="twin"))
-        else:
-            self._add(self.due, call)
-
     def _is_twin(self, call: Call) -> bool:
         """Two equal calls with no id are both meant, since nothing else could tell them apart."""
         queue = self.due.get((call.kind, call.id)) if call.id else None
@@ -130,56 +140,59 @@ class OpenCalls:
         if call.kind == UNSEEN:  # These are never closed, so one stands for them all.
             queues[UNSEEN, ""] = (numbered,)
             return
-        _append(queues, numbered)
-        if self._by_name is not None and queues is self.due:
-            _index_by_name(self._by_name, numbered)
+        _append(queues, (call.kind, call.label), numbered)
+        if self.by_name is not None and queues is self.due:
+            _index_by_name(self.by_name, numbered)
 
     def _find_other_key(self, queues: Queues, result: Result) -> tuple[str, str] | None:
         """Return the key in `queues` of a call that `result` answers without having its label."""
         if not queues:
             return None
         if result.id is not None:
-            by_other_kind = (result.other_kind or "", result.id)
+            for kind in result.other_kinds:
+                if (kind, result.id) in queues:
+                    return kind, result.id
             by_name = (result.kind, result.name or "")
-            if by_other_kind in queues:
-                return by_other_kind
             return by_name if result.name is not None and by_name in queues else None
         # The result has no id, and the calls may have. Take the oldest whose name fits.
         if queues is not self.due:
             return _find_oldest_key(queues, _build_name_index(queues), result)
-        if self._by_name is None:
-            self._by_name = _build_name_index(queues)
-        return _find_oldest_key(queues, self._by_name, result)
+        if self.by_name is None:
+            self.by_name = _build_name_index(queues)
+        return _find_oldest_key(queues, self.by_name, result)
 
 
-def _build_name_index(queues: Queues) -> _NameIndex:
-    index: _NameIndex = defaultdict(deque)
+def _build_name_index(queues: Queues) -> Queues:
+    index: Queues = {}
     for numbered in _sort_numbered(queues):
         _index_by_name(index, numbered)
     return index
 
 
-def _index_by_name(index: _NameIndex, numbered: Numbered) -> None:
+def _index_by_name(index: Queues, numbered: Numbered) -> None:
     _, call = numbered
-    for name in {call.name, None}:
-        index[call.kind, name].append(numbered)
+    _append(index, (call.kind, _ANY_NAME), numbered)
+    if call.name:
+        _append(index, (call.kind, call.name), numbered)
+    if not call.id:
+        _append(index, (call.kind, _NO_ID), numbered)
 
 
-def _find_oldest_key(queues: Queues, index: _NameIndex, result: Result) -> tuple[str, str] | None:
-    candidates = index[result.kind, result.name]
-    while candidates:
-        number, call = candidates[0]
-        key = (call.kind, call.label)
-        is_still_open = key in queues and queues[key][0][0] <= number
-        if is_still_open:
-            return key
-        candidates.popleft()
+def _find_oldest_key(queues: Queues, index: Queues, result: Result) -> tuple[str, str] | None:
+    """Apply rule 2 to a result with no id. Closed calls are taken out of `index` on the way."""
+    names = [result.name] if result.name else [_NO_ID, _ANY_NAME]
+    for name in names:
+        while (result.kind, name) in index:
+            number, call = index[result.kind, name][0]
+            key = (call.kind, call.label)
+            is_still_open = key in queues and queues[key][0][0] <= number
+            if is_still_open:
+                return key
+            _pop_oldest(index, (result.kind, name))
     return None
 
 
-def _append(queues: Queues, numbered: Numbered) -> None:
-    _, call = numbered
-    key = (call.kind, call.label)
+def _append(queues: Queues, key: tuple[str, str], numbered: Numbered) -> None:
     earlier = queues.get(key)
     if earlier is None:
         queues[key] = (numbered,)
@@ -194,7 +207,8 @@ def _pop_oldest(queues: Queues, key: tuple[str, str]) -> Numbered:
     if len(queue) == 1:
         del queues[key]
     else:
-        queues[key] = queue[1:]
+        assert isinstance(queue, PDeque)
+        queues[key] = queue.popleft()
     return queue[0]
 
 

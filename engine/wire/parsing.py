@@ -13,12 +13,22 @@ from turncontext.wire.message import Message
 from turncontext.wire.responses import RESPONSES, is_message
 from turncontext.wire.shape import Shape
 
-# How many messages at each end of a list have their format checked.
-_SAMPLE_SIZE = 8
 # What LangChain's dumps have in place of a role.
 _FRAMEWORK_TYPES = ("human", "ai", "system", "tool")
+# What other APIs have in place of `content`. Such a message would be dropped as an empty one.
+_FOREIGN_CONTENT_FIELDS = ("text", "message", "contents", "blocks")
 # How other SDKs spell a call and a result. Taken for plain parts, they would get an update between.
-_FOREIGN_TOOL_PARTS = ("tool-call", "tool-result", "toolCall", "toolResult", "tool_call")
+_FOREIGN_TOOL_PARTS = (
+    "tool-call",
+    "tool-result",
+    "tool-invocation",
+    "toolCall",
+    "toolResult",
+    "tool_call",
+    "tool_call_response",
+    "function_call",
+    "function_result",
+)
 
 
 def parse_input(
@@ -65,14 +75,25 @@ def require_format(format: Format, history: Sequence[Message]) -> None:
     Another format's images or thinking pass, since some servers take them and they change nothing
     that we read. Calls, results, roles and layouts that are not this format's do not.
 
-    Checking every message would be slow. Foreign results show as odd messages, or as user turns
-    with no text. So those are checked, and the two ends of the list.
+    Checking every message would be slow. `Format.read` marks a message as odd if it has a role or
+    a part that is not usual. So those are checked, and one message for each set of fields.
     """
-    suspects = [one for one in history if one.is_odd or (one.speaker == "user" and not one.texts)]
-    for message in (*history[:_SAMPLE_SIZE], *suspects, *history[-_SAMPLE_SIZE:]):
-        if is_record(message.raw):
-            with refusing_malformed():
-                _require_readable(format, message.raw)
+    examples: dict[object, Any] = {}
+    suspects = []
+    for message in history:
+        raw = message.raw
+        if message.is_odd:
+            suspects.append(raw)
+        elif type(raw) is dict:
+            examples[tuple(raw)] = raw
+        else:
+            examples[type(raw)] = raw
+    with refusing_malformed():
+        for raw in (*suspects, *examples.values()):
+            if is_record(raw):
+                _require_readable(format, raw)
+            else:
+                _require_known_parts(format, raw)
 
 
 def _require_readable(format: Format, raw: Any) -> None:
@@ -93,18 +114,23 @@ def _require_known_shape(format: Format, item: Item) -> None:
     if role not in format.speaking_roles and role != "developer":
         roles = ", ".join(filter(None, format.speaking_roles))
         raise invalid("message", item, f"{expected}, whose role is one of {roles}")
-    if role is None:
-        if "content" in item and item.get("type") in _FRAMEWORK_TYPES:
-            raise invalid(
-                "message", item, f"{expected}; for a framework's messages, use its adapter"
-            )
-        return
-    for part in format.get_parts(item):
-        if not is_record(part):
-            continue
-        fields = get_fields(part)
-        if fields.get("type") in _FOREIGN_TOOL_PARTS or not format.knows_part(fields):
-            raise invalid("part", part, f"a part of {expected}")
+    if role is None and "content" in item and item.get("type") in _FRAMEWORK_TYPES:
+        raise invalid("message", item, f"{expected}; for a framework's messages, use its adapter")
+    has_words_elsewhere = role is not None and any(map(item.get, _FOREIGN_CONTENT_FIELDS))
+    if not format.is_message(item) or (has_words_elsewhere and not format.get_parts(item)):
+        raise invalid("message", item, expected)
+    _require_known_parts(format, item)
+
+
+def _require_known_parts(format: Format, raw: Any) -> None:
+    for part in format.get_parts(raw):
+        if is_record(part):
+            fields = get_fields(part)
+            is_known = fields.get("type") not in _FOREIGN_TOOL_PARTS and format.knows_part(fields)
+        else:
+            is_known = hasattr(part, "getpixel")  # Gemini's client takes a PIL image.
+        if not is_known:
+            raise invalid("part", part, f"a part of a message of {format.dialect}")
 
 
 def _parse_piece(format: Format, piece: object) -> list[Any]:
@@ -129,7 +155,9 @@ def _parse_item(format: Format, given: object) -> Item:
             raise _build_format_error(format, item, possible)
     if not format.is_part(item) and not format.is_message(item):
         raise invalid("message", item, f"a message of {format.dialect}, or the client's response")
-    if not format.is_part(item):
+    if format.is_part(item):
+        _require_known_parts(format, format.build_message("user", [item]))
+    else:
         _require_known_shape(format, item)
     format.read(item)  # A malformed message must fail now, and not when its log is read.
     return item

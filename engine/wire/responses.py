@@ -12,7 +12,14 @@ from typing import Any
 
 from turncontext.fragments.base import Item
 from turncontext.templates.mends import ABORTED
-from turncontext.wire.format import BodyPaths, Format, find_part_types, log_mend, mend_arguments
+from turncontext.wire.format import (
+    BodyPaths,
+    Format,
+    find_part_types,
+    has_unusual_parts,
+    log_mend,
+    mend_arguments,
+)
 from turncontext.wire.items import as_dict, get_fields, is_record
 from turncontext.wire.message import UNSEEN, Answered, Call, Exchange, Message, Result, Speaker
 from turncontext.wire.shown import AgentMessage, ImageGeneration, Reasoning, TurnItem, WebSearch
@@ -41,6 +48,14 @@ _KIND_OF_CALL: Mapping[str, str] = MappingProxyType(
 _KIND_OF_RESULT: Mapping[str, str] = MappingProxyType(
     {kind: kind for kind in _KIND_OF_CALL.values()}
     | {"local_shell_call_output": "function_call_output"}
+)
+# The other kinds of call that a result may answer. OpenAI takes a function's output as the answer
+# to a search for tools. A harness that mixes up the other two has its result converted.
+_OTHER_KINDS: Mapping[str, tuple[str, ...]] = MappingProxyType(
+    {
+        "function_call_output": ("tool_search_output", "custom_tool_call_output"),
+        "custom_tool_call_output": ("function_call_output",),
+    }
 )
 # The types that have the call's id in another field than `call_id`.
 _ID_FIELDS: Mapping[str, str] = MappingProxyType(
@@ -73,6 +88,7 @@ _DATA_FIELDS: Mapping[str, tuple[str, ...]] = MappingProxyType(
         "input_video_reference": ("file_id",),
     }
 )
+_TEXT_TYPES = ("input_text", "output_text")
 _PART_TYPES = ("input_text", "input_image", "input_file", "input_audio", "input_video_reference")
 # No other format has items or parts of these types.
 _OWN_TYPES = frozenset(
@@ -94,6 +110,9 @@ class ResponsesFormat(Format):
     text_type = "input_text"
     whole_turns = False
     arguments_are_text = True
+    # OpenAI takes 64 characters. LiteLLM carries Gemini's signature in a longer id, which stays.
+    call_id_pattern = re.compile(r".{1,64}|.+?__thought__.+")
+    own_call_kinds = ("function_call_output", "custom_tool_call_output")
 
     def recognises(self, item: Item) -> bool:
         if item.get("type") in ("reasoning", "item_reference"):
@@ -123,13 +142,15 @@ class ResponsesFormat(Format):
         kind = item.get("type")
         if kind is None or kind == "message":
             role = item.get("role")
+            content = item.get("content")
+            is_odd = type(content) is not str and has_unusual_parts(content, _TEXT_TYPES)
             if role == "user" or role == "developer" or role == "system":
-                return Message(raw, role, self.get_texts(item.get("content")))
+                return Message(raw, role, self.get_texts(content), is_odd=is_odd)
             if role is not None or kind is not None:
-                return Message(raw, "model", is_odd=role != "assistant")
+                return Message(raw, "model", is_odd=is_odd or role != "assistant")
             kind = "item_reference"  # Only a message and a reference may go without a type.
         if not isinstance(kind, str):
-            return Message(raw, "model")
+            return Message(raw, "model", is_odd=True)
         if kind in _KIND_OF_CALL:
             return _read_call(raw, item, kind)
         if kind in _KIND_OF_RESULT:
@@ -141,7 +162,8 @@ class ResponsesFormat(Format):
             return Message(raw, "model", calls=(Call(UNSEEN, None, None, raw, "hosted"),))
         if kind in _FROM_THE_CALLER:
             return Message(raw, "developer", must_be_last=kind == "compaction_trigger")
-        return Message(raw, "model", compacts=kind in COMPACTION_TYPES and _is_the_roots(item))
+        compacts = kind in COMPACTION_TYPES and _is_the_roots(item)
+        return Message(raw, "model", compacts=compacts, is_odd="content" in item)
 
     def unpack_response(self, response: Item) -> list[Any] | None:
         if response.get("object") not in ("response", "response.compaction"):
@@ -236,6 +258,14 @@ class ResponsesFormat(Format):
             result["caller"] = dict(as_dict(caller))
         return result | _build_aborted_fields(call.kind)
 
+    def replace_call_id(self, part: Any, call_id: str) -> Item:
+        item = as_dict(part)
+        return item | {"call_id" if "call_id" in item else "id": call_id}
+
+    def replace_result_kind(self, part: Any, kind: str) -> Item:
+        """The item's own `id` is left out, since its prefix names the old type."""
+        return _drop_id(part) | {"type": kind}
+
     def append_to_result(self, message: Message, text: str) -> Item | None:
         item = as_dict(message.raw)
         output = item.get("output")
@@ -271,8 +301,7 @@ class ResponsesFormat(Format):
                 break
             if "id" in item and item.get("type") in ("message", "function_call"):
                 log_mend("dropped the id of an item whose reasoning may be lost")
-                rest = {key: value for key, value in as_dict(reply.raw).items() if key != "id"}
-                opening.replies[at] = self.read(rest)
+                opening.replies[at] = self.read(_drop_id(reply.raw))
         return exchanges
 
     def split_tool_changes(self, raw: Any) -> tuple[Item | None, Any]:
@@ -345,6 +374,10 @@ def _is_the_roots(item: Item) -> bool:
     return not is_record(agent) or get_fields(agent).get("agent_name") in (None, "/root")
 
 
+def _drop_id(raw: Any) -> Item:
+    return {key: value for key, value in as_dict(raw).items() if key != "id"}
+
+
 def _read_call(raw: Any, item: Item, kind: str) -> Message:
     call_id = item.get(_ID_FIELDS.get(kind, "call_id"))
     if not isinstance(call_id, str):
@@ -372,10 +405,9 @@ def _read_result(raw: Any, item: Item, kind: str) -> Message:
     if call_id is None and (is_hosted or kind == "function_call_output"):
         # A tool may report with no call to answer.
         return Message(raw, speaker)
-    # OpenAI also takes a function's output as the answer to a search for tools.
-    other_kind = "tool_search_output" if kind == "function_call_output" else None
+    other_kinds = _OTHER_KINDS.get(kind, ())
     output = item.get("output")
-    result = Result(_KIND_OF_RESULT[kind], str(call_id), None, raw, output, True, other_kind)
+    result = Result(_KIND_OF_RESULT[kind], str(call_id), None, raw, output, True, other_kinds)
     return Message(raw, speaker, results=(result,))
 
 

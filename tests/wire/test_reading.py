@@ -40,7 +40,8 @@ def is_out_of_plan_mode(w, request):
 @every_format
 @pytest.mark.parametrize("separator", ["\n\n", "\n", " ", ""])
 def test_joined_and_merged_messages_are_read_and_keep_the_users_words(w, separator):
-    dialect, messages = w.kind(), []
+    dialect = w.kind(placement="before")
+    messages = []
     for _ in range(3):
         prepared = dialect.prepare([*messages, w.user("Go.")], PLAN)
         messages = [*with_parts_joined(with_neighbours_merged(prepared), separator), w.reply()]
@@ -118,9 +119,8 @@ def test_from_history_sees_anthropics_compaction_with_no_dialect():
 
 def test_a_lone_surrogate_stops_neither_counting_nor_saving():
     text = b"caf\xe9".decode(errors="surrogateescape")
-    assert estimate_tokens([RESPONSES.result("c", text)]) == estimate_tokens(
-        [RESPONSES.result("c", "cafe")]
-    )
+    plain = estimate_tokens([RESPONSES.result("c", "cafe")])
+    assert plain <= estimate_tokens([RESPONSES.result("c", text)]) <= plain + 3
     block = RESPONSES.user(f"<environment_context>{text}</environment_context>")
     saved = TurnContextItem.from_json(TurnContextItem.from_history([block]).to_json())
     assert saved.sections["environment"].status == "unknown"

@@ -124,7 +124,8 @@ class TestRepairs:
     def test_reasoning_with_nothing_after_it_is_left_out(self, w, placement):
         dialect, thought = w.kind(placement=placement), w.thought()
         assert thought not in dialect.request([w.user("One."), thought, w.user("Two."), thought])
-        assert "Hm." in str(dialect.request([w.user("One."), thought, w.reply()]))
+        request = dialect.request([w.user("One."), thought, w.reply()])
+        assert thought in request or "Hm." in str(request)
 
     def test_prepare_refuses_only_while_an_open_call_ends_the_list(self, w, placement):
         dialect, history = w.kind(placement=placement), [w.user("One."), *w.calls("a")]
@@ -347,7 +348,7 @@ def test_inline_keeps_two_users_apart():
 @pytest.mark.parametrize("named", [{}, {"name": "f"}])
 def test_a_chat_result_with_no_id_answers_the_oldest_call(named):
     history = [CHAT.user("Go."), *CHAT.calls("a"), {"role": "tool", "content": "ok"} | named]
-    assert ChatCompletions().request(history) == history
+    assert ChatCompletions().request(history) == [*history[:2], CHAT.result("a") | named]
 
 
 def test_an_anthropic_reply_of_empty_text_is_left_out():

@@ -88,7 +88,10 @@ class TestResponses:
         aborted = Responses().request([item(call)])[-1]
         other = item(call) | {"note": "An exact copy would be dropped."}
         history = [HELLO, item(call), other, result, HELLO, item(call), result]
-        assert Responses().request(history) == [*history[:4], aborted, *history[4:]]
+        request = Responses().request(history)
+        # The second call may have got a new id, which its aborted result then has too.
+        renamed = {key: request[2][key] for key in aborted.keys() & {"call_id"}}
+        assert request == [*history[:2], other | renamed, result, aborted | renamed, *history[4:]]
 
     @pytest.mark.parametrize(
         ("call", "marks"),
