@@ -178,8 +178,11 @@ def render_context(context: TurnContext) -> Statements:
         InvalidValue: `context` is no context, or a section cannot be rendered.
     """
     statements = {}
-    for section, fragment in require_context(context).sections():
-        rendered = render_section(section, fragment, context.wording, context.amend)
+    wording = _get_templates(require_context(context).wording)
+    for section, fragment in context.sections():
+        rendered = render_section(section, fragment, wording, context.amend)
+        if isinstance(context.wording, _RestoredWording):
+            rendered = context.wording.prefer_logged(section, fragment, rendered)
         if rendered is not None:
             statement, size = rendered
             _check_size(section, size, context.max_section_bytes)
@@ -187,12 +190,12 @@ def render_context(context: TurnContext) -> Statements:
     return Statements(statements, Options(context.amend, tuple(context.always_state)))
 
 
-def restore_context(statements: Statements) -> TurnContext:
+def restore_context(statements: Statements, wording: Wording) -> TurnContext:
     """Return a context with the values that `statements` were rendered from.
 
-    Statements hold neither classes nor the wording nor the size limit. So a user's own fragment
-    comes back as a `Section` with its text, the wording is the built-in one, and the limit is the
-    default or else as high as the longest statement needs.
+    It renders to the same texts, and `wording` words only the values that are changed afterwards.
+    Statements hold neither classes nor the size limit. So a user's own fragment comes back as a
+    `Section` with its text, and the limit is the default or else what the longest statement needs.
     """
     data: dict[str, Any] = {"extra": {}, **msgspec.structs.asdict(statements.options)}
     size_limit = DEFAULT_MAX_SECTION_BYTES
@@ -202,7 +205,47 @@ def restore_context(statements: Statements) -> TurnContext:
         else:
             data["extra"][section] = _restore_extra(section, statement)
         size_limit = max(size_limit, len(statement.text.encode()))
-    return TurnContext.from_dict({**data, "max_section_bytes": size_limit})
+    context = TurnContext.from_dict({**data, "max_section_bytes": size_limit})
+    restored = _RestoredWording(_get_templates(wording), statements, dict(context.sections()))
+    return context.replace(wording=restored)
+
+
+class _RestoredWording(Wording):
+    """A wording that also knows how some values were worded in a log, by templates that it lacks.
+
+    A log holds no templates, since rendering one would run code from that log.
+    """
+
+    __slots__ = ("_statements", "_values", "templates")
+
+    def __init__(
+        self, templates: Wording, statements: Statements, values: Mapping[str, Fragment]
+    ) -> None:
+        self._overrides = templates._overrides
+        self.templates = templates
+        self._statements = statements
+        self._values = values
+
+    def prefer_logged(
+        self, section: str, fragment: Fragment, rendered: tuple[Statement, int] | None
+    ) -> tuple[Statement, int] | None:
+        """Return the logged statement and its size for an unchanged value, or else `rendered`."""
+        restored = self._values.get(section)
+        # Equal `State` values may differ, since Python takes 1 for True.
+        is_equal = fragment == restored and not isinstance(fragment, State)
+        if fragment is not restored and not is_equal:
+            return rendered
+        logged = self._statements[section]
+        if rendered is not None and rendered[0].replacing == logged.replacing:
+            return rendered  # the same words, and it follows the context's `amend`
+        return logged, len(logged.text.encode())
+
+
+def _get_templates(wording: Wording) -> Wording:
+    """Return a wording without any logged statements, which a cache must not keep alive."""
+    if isinstance(wording, _RestoredWording):
+        return wording.templates
+    return wording
 
 
 def _restore_built_in(kind: type[Fragment], statement: Statement) -> object:

@@ -15,21 +15,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a Codex rollout or a turncontext log",
     )
     parser.add_argument("--turn", metavar="N_OR_ID", help="show this turn's first request")
+    parser.add_argument(
+        "--request", metavar="K", type=int, default=1, help="show that turn's Kth request instead"
+    )
     parser.add_argument("--visible", action="store_true", help="show only what a person saw")
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Print the messages. Damaged lines get a note, and leave the exit status at 0."""
     with arguments.store as store:
-        result = replay(arguments.file, arguments.turn, store=store)
-    if result.damaged_lines:
-        print_problem(
-            f"left out {result.damaged_lines} damaged line(s); `turncontext audit` names them"
-        )
-    if arguments.json:
-        print_json(_build_document(result, arguments.visible))
-    else:
-        _print_transcript(result, arguments.visible)
+        result = replay(arguments.file, arguments.turn, request=arguments.request, store=store)
+        if result.damaged_lines:
+            print_problem(
+                f"left out {result.damaged_lines} damaged line(s); `turncontext audit` names them"
+            )
+        # The store stays open, since the visible items are read from it on demand.
+        if arguments.json:
+            print_json(_build_document(result, arguments.visible))
+        else:
+            _print_transcript(result, arguments.visible)
     return FINE
 
 

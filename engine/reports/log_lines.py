@@ -21,8 +21,8 @@ from turncontext.session.replay import (
     apply_line,
     apply_lines,
     read_lines,
-    replay_first_request,
 )
+from turncontext.session.requests import replay_request
 from turncontext.session.state import SessionState, apply_record, build_empty_state
 from turncontext.session.steps import preview_prompt
 from turncontext.wire.message import Result
@@ -96,7 +96,7 @@ def replay_log(header_shape: Shape, raw_lines: Iterable[bytes]) -> Iterator[LogL
     # For each shape that was left: its state, and how many of `since_checkpoint` that covers.
     # So no line is read twice in one shape, however often the shape changes.
     left_at: dict[Shape, tuple[SessionState, int]] = {}
-    for line in _decode(raw_lines):
+    for line in decode_lines(raw_lines):
         if line.record is not None:
             shape = read_shape(header_shape, line.record)
             if shape != state.history.shape:
@@ -112,19 +112,23 @@ def replay_log(header_shape: Shape, raw_lines: Iterable[bytes]) -> Iterator[LogL
         yield LogLine(line.position + 1, line.size, line.record, line.damage, before, state)
 
 
-def replay_turn(header_shape: Shape, raw_lines: Iterator[bytes], name: str, turn: str) -> History:
-    """Return the history of a turn's first request, from the lines that follow the header.
+def replay_turn(
+    header_shape: Shape, raw_lines: Iterator[bytes], name: str, turn: str, request: int
+) -> History:
+    """Return the history of a turn's request, from the lines that follow the header.
 
     Args:
         name: The log's name, for errors.
         turn: The turn's number or id. Rolled-back turns count.
+        request: Counted from 1 within the turn.
 
     Raises:
-        NoSuchTurn: There is no such turn, or damage took its start.
+        NoSuchTurn: There is no such turn or request, or damage took the turn's start.
     """
     since_checkpoint: list[Line] = []
     number = 0
-    for line in _decode(raw_lines):
+    lines = decode_lines(raw_lines)
+    for line in lines:
         record = line.record
         if record is not None and record.op == "checkpoint":
             since_checkpoint.clear()
@@ -135,11 +139,11 @@ def replay_turn(header_shape: Shape, raw_lines: Iterator[bytes], name: str, turn
         if number and turn in (str(number), format_turn_id(number)):
             if record.op != "turn":
                 raise NoSuchTurn(f"{name} is damaged, and has lost the start of turn {number}")
-            state = replay_first_request(header_shape, since_checkpoint, raw_lines)
+            state = replay_request(header_shape, since_checkpoint, lines, request)
             return preview_prompt(state, state.settings, BUILT_IN_WORDING)
     raise NoSuchTurn(f"{name} has no turn {turn!r}; it has {number} turn(s)")
 
 
-def _decode(raw_lines: Iterable[bytes]) -> Iterator[Line]:
+def decode_lines(raw_lines: Iterable[bytes]) -> Iterator[Line]:
     """Decode the lines that follow the header, whose own position is 0."""
     return read_lines(enumerate((raw.removesuffix(b"\n") for raw in raw_lines), start=1))

@@ -5,11 +5,12 @@ from contextlib import contextmanager
 
 from turncontext.reports.findings import FileReport, Unusable
 from turncontext.reports.log_audit import LogAuditor
-from turncontext.reports.log_lines import replay_log, replay_turn
+from turncontext.reports.log_lines import decode_lines, replay_log, replay_turn
 from turncontext.reports.log_timeline import LogTimelineBuilder
 from turncontext.reports.redaction import redacted
 from turncontext.reports.replay import Replay
 from turncontext.reports.timeline import Timeline
+from turncontext.session.conversation import read_conversation
 from turncontext.session.entries import decode_items, list_visible_items
 from turncontext.session.errors import (
     ForeignRecord,
@@ -20,7 +21,18 @@ from turncontext.session.errors import (
 from turncontext.session.history import History
 from turncontext.session.records import check_header
 from turncontext.session.stores.interface import Store
+from turncontext.visibility import TurnItem
 from turncontext.wire.shape import Shape
+
+
+class _EndOfLog(Replay, kw_only=True):
+    """The history at the end of a log. Its conversation is read only if it is asked for."""
+
+    _source: "LogSource"
+
+    def visible(self) -> list[TurnItem]:
+        """Return the whole surviving conversation, as `Session.visible` does."""
+        return self._source.read_conversation()
 
 
 class LogSource:
@@ -43,29 +55,35 @@ class LogSource:
         """Return the source for the session of that name in `store`."""
         return cls(name, lambda: store.lines(name))
 
-    def replay(self, turn: str | None) -> Replay:
-        """Return a turn's first request as it was sent, or with no turn the history at the end.
+    def replay(self, turn: str | None, request: int = 1) -> Replay:
+        """Return a turn's request as it was sent, or with no turn the history at the end.
 
         Args:
             turn: The turn's number or id. Rolled-back turns count.
+            request: Counted from 1 within the turn.
 
         Raises:
-            NoSuchTurn: There is no such turn, or damage took its start.
+            NoSuchTurn: There is no such turn or request, or damage took the turn's start.
         """
         with self._open() as (header_shape, lines):
+            dialect = _name_dialect(header_shape)
+            if turn is not None:
+                history = replay_turn(header_shape, lines, self._name, turn, request)
+                visible = list_visible_items(history.shape, history.list_all_entries())
+                return Replay(history.build_request(), 0, visible, dialect)
             damaged_lines = 0
-            if turn is None:
-                history = History(header_shape)
-                for line in replay_log(header_shape, lines):
-                    history = line.after.history
-                    if line.damage:
-                        damaged_lines += 1
-                items = decode_items(history.list_all_entries())
-            else:
-                history = replay_turn(header_shape, lines, self._name, turn)
-                items = history.build_request()
-            visible = list_visible_items(history.shape, history.list_all_entries())
-            return Replay(items, damaged_lines, visible, _name_dialect(header_shape))
+            history = History(header_shape)
+            for line in replay_log(header_shape, lines):
+                history = line.after.history
+                if line.damage:
+                    damaged_lines += 1
+            items = decode_items(history.list_all_entries())
+            return _EndOfLog(items, damaged_lines, dialect=dialect, _source=self)
+
+    def read_conversation(self) -> list[TurnItem]:
+        """Return the whole surviving conversation, each item with its turn."""
+        with self._open() as (header_shape, lines):
+            return read_conversation(header_shape, decode_lines(lines))
 
     def audit(self, redact: bool) -> FileReport:
         """Return the log's damage, unpaired calls and untrue requests.

@@ -5,7 +5,7 @@ is needed, so that the `replay` and `audit` commands start quickly.
 """
 
 import os
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NoReturn, Protocol
 
 from turncontext.reports.codex.errors import NotARollout
 from turncontext.reports.codex.reading.line_file import LineFile
@@ -20,8 +20,10 @@ if TYPE_CHECKING:
 Path = str | os.PathLike[str]
 
 
-def replay(path: Path, turn: int | str | None = None, *, store: "Store | None" = None) -> Replay:
-    """Return the history that a resume starts from, or the first request of a turn.
+def replay(
+    path: Path, turn: int | str | None = None, *, request: int = 1, store: "Store | None" = None
+) -> Replay:
+    """Return the history that a resume starts from, or a request of a turn.
 
     Nothing is written. A damaged line in a rollout is skipped, and counted in `damaged_lines`.
 
@@ -29,16 +31,20 @@ def replay(path: Path, turn: int | str | None = None, *, store: "Store | None" =
         path: A Codex rollout or a session log. With `store`, the name of a session in it.
         turn: A turn's id, or its number as `timeline` shows it. Numbers start at 1, and a turn
             that was rolled back keeps its number and its request.
+        request: Which of the turn's requests, counted from 1. A rollout gives only the first.
         store: The store to read the session from.
 
     Raises:
-        NoSuchTurn: There is no such turn.
+        InvalidValue: A later request is asked for with no `turn`, or of a rollout.
+        NoSuchTurn: There is no such turn or request.
         NotARollout: The file is neither a rollout nor a session log.
         UnreadableRollout: The file is past a limit, or a parent is missing or unusable.
         UnreadableLog: The session log cannot be read.
         OSError: The file cannot be opened.
     """
-    return _open_source(path, store).replay(None if turn is None else str(turn))
+    if turn is None and request != 1:
+        _refuse_request("it needs a turn")
+    return _open_source(path, store).replay(None if turn is None else str(turn), request)
 
 
 def audit(path: Path, *, redact: bool = False, store: "Store | None" = None) -> FileReport:
@@ -92,7 +98,7 @@ def timeline(path: Path, *, store: "Store | None" = None) -> "Timeline":
 class _Source(Protocol):
     """A rollout or a session log."""
 
-    def replay(self, turn: str | None) -> Replay: ...
+    def replay(self, turn: str | None, request: int) -> Replay: ...
 
     def audit(self, redact: bool) -> FileReport: ...
 
@@ -103,9 +109,11 @@ class _RolloutSource:
     def __init__(self, rollout: Rollout) -> None:
         self._rollout = rollout
 
-    def replay(self, turn: str | None) -> Replay:
+    def replay(self, turn: str | None, request: int) -> Replay:
         from turncontext.reports.codex.replayer import replay_end, replay_turn
 
+        if request != 1:
+            _refuse_request("a Codex rollout does not record a turn's later requests")
         if turn is None:
             return replay_end(self._rollout)
         return replay_turn(self._rollout, turn)
@@ -119,6 +127,12 @@ class _RolloutSource:
         from turncontext.reports.codex.timeline import TimelineBuilder
 
         return TimelineBuilder(self._rollout).build()
+
+
+def _refuse_request(reason: str) -> NoReturn:
+    from turncontext.fragments.errors import InvalidValue
+
+    raise InvalidValue(f"request: {reason}")
 
 
 def _open_source(path: Path, store: "Store | None") -> _Source:

@@ -208,9 +208,9 @@ class AsyncSession:
         """See `Session.pending_request`."""
         return await _in_thread(self._session.pending_request)
 
-    async def request_at(self, turn: int) -> list[Item]:
+    async def request_at(self, turn: int, request: int = 1) -> list[Item]:
         """See `Session.request_at`."""
-        return await _in_thread(lambda: self._session.request_at(turn))
+        return await _in_thread(lambda: self._session.request_at(turn, request))
 
     async def context_at(self, turn: int) -> TurnContext:
         """See `Session.context_at`."""

@@ -64,6 +64,7 @@ class Ledger(msgspec.Struct, frozen=True):
         held: The entries that wait for the result of a due call, newest first.
         durable: The latest entry of each durable context, such as a goal, by its source.
         endings_owed: The sources that were released, until the model is told that they ended.
+        calls_predate_resume: Whether the due calls were open when the session was resumed.
         reading: The provider's latest count. It covers no entries if there has been none.
     """
 
@@ -72,6 +73,7 @@ class Ledger(msgspec.Struct, frozen=True):
     held: PList[LogEntry] = _NO_ENTRIES
     durable: PMap[str, LogEntry] = pmap()
     endings_owed: frozenset[str] = frozenset()
+    calls_predate_resume: bool = False
     reading: Reading = Reading()
 
 
@@ -85,7 +87,7 @@ class History(msgspec.Struct, frozen=True):
 
     def list_entries(self, start: int = 0) -> list[LogEntry]:
         """Return the entries from the index `start` on, oldest first, without the held ones."""
-        return list(islice(self.newest_first, self.size - start))[::-1]
+        return list(islice(self.newest_first, max(0, self.size - start)))[::-1]
 
     def list_all_entries(self) -> list[LogEntry]:
         """Return the entries and then the held ones, oldest first."""
@@ -123,6 +125,7 @@ def extend_history(history: History, entries: Iterable[LogEntry]) -> History:
     held = old.held
     durable = old.durable
     endings_owed = old.endings_owed
+    calls_predate_resume = old.calls_predate_resume
     added: list[Message] = []
     for message in messages:
         entry = get_entry(message)
@@ -140,6 +143,8 @@ def extend_history(history: History, entries: Iterable[LogEntry]) -> History:
         if strays and message.speaker == "tool" and len(strays) == len(message.results):
             continue
         added.append(message)
+        if not calls.due:
+            calls_predate_resume = False
         if held and not calls.due:
             added += read_messages(shape, _list_oldest_first(held))
             held = _NO_ENTRIES
@@ -152,6 +157,7 @@ def extend_history(history: History, entries: Iterable[LogEntry]) -> History:
         held=held,
         durable=durable,
         endings_owed=endings_owed,
+        calls_predate_resume=calls_predate_resume,
         reading=old.reading,
     )
     newest_first = history.newest_first.mcons(map(get_entry, added))
@@ -177,7 +183,9 @@ def abandon_due_calls(history: History) -> History:
         return history
     calls = _copy_calls(ledger.calls)
     calls.abandon()
-    history = history.replace_ledger(calls=_reset_if_none_open(calls), held=_NO_ENTRIES)
+    history = history.replace_ledger(
+        calls=_reset_if_none_open(calls), held=_NO_ENTRIES, calls_predate_resume=False
+    )
     history = extend_history(history, _list_oldest_first(ledger.held))
     # A held entry began or ended its durable context on arrival, and must not do so again.
     return history.replace_ledger(durable=ledger.durable, endings_owed=ledger.endings_owed)
@@ -225,7 +233,8 @@ def _list_oldest_first(newest_first: PList[LogEntry]) -> list[LogEntry]:
 
 def _copy_calls(calls: OpenCalls) -> OpenCalls:
     """Return a copy that may be changed, which a ledger's own may not. It takes constant time."""
-    return OpenCalls(_SharedQueues(calls.due), _SharedQueues(calls.deferred), calls.made)
+    due = _SharedQueues(calls.due)
+    return OpenCalls(due, _SharedQueues(calls.deferred), calls.made, calls.has_twins)
 
 
 def _reset_if_none_open(calls: OpenCalls) -> OpenCalls:

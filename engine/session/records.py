@@ -107,6 +107,13 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
         options: The context's options, if they changed.
         shape: The session's role and placement, if they are not the header's. Every such record
             repeats them, so that neither a checkpoint nor a lost line can hide a change.
+        all_settings: `settings` holds every section, so it replaces those that damage left.
+        settings_lost: Damage may have taken a change of settings, and no context has come since.
+        since_request: For the model's output, how many records lie between the `prompt` call that
+            drew it and this one.
+        retracts: How many of the model's last messages to take out, since they were recorded twice.
+        said: For a compaction, what it adds to the conversation: its summary, or the output that
+            held the provider's item.
         usage: What the provider reported for the response that is recorded.
         size: The size of the history once the record is applied, going by that usage.
         size_covers: How many of a checkpoint's entries `size` is for, if not all.
@@ -125,6 +132,11 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     revisions: dict[str, Revision] = {}
     options: Options | None = None
     shape: LoggedShape | None = None
+    all_settings: bool = False
+    settings_lost: bool = False
+    since_request: int | None = None
+    retracts: int = 0
+    said: tuple[LogEntry, ...] | None = None
     usage: Usage | None = None
     size: Tally | None = None
     size_covers: int | None = None

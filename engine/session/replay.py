@@ -7,18 +7,21 @@ shape. `apply_lines` then builds a state in the shape that the caller needs:
 - To show a past request, it is the shape that the log records for that request.
 
 Reading starts at the header or at a checkpoint. A damaged line never stops it: the line is
-skipped, and every section is in doubt from there on.
+skipped, and every section is in doubt from there on. The settings themselves count as lost until a
+record holds them all.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from turncontext.session.errors import NoSuchTurn
 from turncontext.session.records import Record, decode_record, read_shape, salvage_record
 from turncontext.session.state import (
-    OPS_WITH_REQUEST_SHAPE,
+    LostSettings,
     SessionState,
     apply_damage,
     apply_record,
@@ -26,18 +29,6 @@ from turncontext.session.state import (
 )
 from turncontext.session.stores.interface import BookmarkedLog, Log
 from turncontext.wire.shape import Shape
-
-_MODEL_OUTPUT = ("record", "provider_compaction")
-# The records that can come between the start of a turn and its first request.
-_BEFORE_A_REQUEST = (
-    "input",
-    "inject",
-    "prompt",
-    "release",
-    "settings",
-    "compaction",
-    "mid_turn_compaction",
-)
 
 
 class Line(NamedTuple):
@@ -47,6 +38,7 @@ class Line(NamedTuple):
     size: int  # in bytes, with its newline
     record: Record | None
     damage: str | None
+    may_lose_settings: bool = False  # whether the damage may have taken a change of settings
 
 
 def read_lines(raw_lines: Iterable[tuple[int, bytes]], last_seq: int = 0) -> Iterator[Line]:
@@ -57,6 +49,7 @@ def read_lines(raw_lines: Iterable[tuple[int, bytes]], last_seq: int = 0) -> Ite
             or at a checkpoint.
     """
     follows_lost_line = False
+    last_record = None
     for position, raw in raw_lines:
         if position == 0 or not raw.strip():
             continue
@@ -65,6 +58,7 @@ def read_lines(raw_lines: Iterable[tuple[int, bytes]], last_seq: int = 0) -> Ite
         if record is None:
             damage = "it is cut short or fails its checksum"
             record = salvage_record(raw)
+        is_exact_copy = record is not None and not damage and record == last_record
         if record is not None and record.seq <= last_seq:
             damage = "it repeats an earlier record's number"
             record = None
@@ -74,14 +68,17 @@ def read_lines(raw_lines: Iterable[tuple[int, bytes]], last_seq: int = 0) -> Ite
             if record.seq > last_seq + 1 and not is_gap_explained:
                 damage = "records are missing before it"
             last_seq = record.seq
+            last_record = record
         follows_lost_line = record is None
-        yield Line(position, len(raw) + 1, record, damage)
+        yield Line(position, len(raw) + 1, record, damage, bool(damage) and not is_exact_copy)
 
 
 def apply_line(state: SessionState, line: Line) -> SessionState:
     """Return the state after a line's damage, and then its record."""
     if line.damage:
         state = apply_damage(state)
+    if line.may_lose_settings:
+        state = replace(state, settings=LostSettings.of(state.settings))
     if line.record is not None:
         state = apply_record(state, line.record)
     return state
@@ -136,44 +133,10 @@ def read_up_to_turn(log: Log, turn: int) -> list[Line]:
     return lines[: start + 1]
 
 
-def replay_first_request(
-    header_shape: Shape, lines: Sequence[Line], later_lines: Iterable[bytes]
-) -> SessionState:
-    """Return the state at a turn's first request, in the shape in which that request was sent.
-
-    That is the request that drew the turn's first output or, if none did, its last request.
-
-    Args:
-        lines: From the header or a checkpoint up to and including the start of the turn.
-        later_lines: The rest of the log. Only as much is read as is needed.
-    """
-    records = _select_records_before_request(filter(None, map(decode_record, later_lines)))
-    requests = [record for record in records if record.op in OPS_WITH_REQUEST_SHAPE]
-    if requests:
-        shape = read_shape(header_shape, requests[-1])
-    else:
-        shape = _find_last_shape(header_shape, lines) or header_shape
-    state = apply_lines(build_empty_state(header_shape, shape), lines)
-    return reduce(apply_record, records, state)
-
-
-def _select_records_before_request(later: Iterable[Record]) -> list[Record]:
-    """Return those of the records after a turn's start that went into its first request."""
-    records: list[Record] = []
-    has_output = False
-    for record in later:
-        if record.kind not in _BEFORE_A_REQUEST:
-            has_output = record.kind in _MODEL_OUTPUT
-            break
-        records.append(record)
-    # Settings that no prompt followed were logged while the request was in flight.
-    not_in_request = {"settings"}
-    if not has_output:
-        # A compaction that nothing followed was made for the next turn.
-        not_in_request.add("compaction")
-    while records and records[-1].kind in not_in_request:
-        records.pop()
-    return records
+def read_lines_after(log: Log, line: Line) -> Iterator[Line]:
+    """Yield the lines that follow an intact one."""
+    assert line.record is not None
+    return read_lines(islice(log.read(line.position), 1, None), line.record.seq)
 
 
 def _find_last_shape(header_shape: Shape, lines: Sequence[Line]) -> Shape | None:

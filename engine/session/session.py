@@ -7,7 +7,8 @@ state, appends the record's line, and only then takes that state. So a failure c
 import logging
 import warnings
 from collections.abc import Callable, Iterable
-from itertools import chain, islice, takewhile
+from contextlib import closing
+from itertools import islice
 from typing import Any, Literal, Self
 
 from msgspec.structs import replace
@@ -19,14 +20,17 @@ from turncontext.fragments.base import Fragment, Item
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.wording import BUILT_IN_WORDING, Wording
-from turncontext.session import compaction, replay, steps
+from turncontext.rules.statements import Statements
+from turncontext.session import branches, compaction, replay, steps
+from turncontext.session.conversation import read_conversation
 from turncontext.session.entries import (
     build_event_entry,
     decode_items,
+    get_entry,
     list_pieces,
-    list_visible_items,
     parse_items,
     parse_user_input,
+    read_messages,
 )
 from turncontext.session.errors import LogDamageWarning, NoSuchTurn, SessionError
 from turncontext.session.history import History, find_stray_results
@@ -37,16 +41,25 @@ from turncontext.session.records import (
     Record,
     check_header,
     encode_header,
-    encode_record,
     round_trip,
 )
+from turncontext.session.recovery import awaits_usage, drop_recorded
+from turncontext.session.requests import replay_request
 from turncontext.session.retention import Retention
-from turncontext.session.state import SessionState, apply_record, build_empty_state
+from turncontext.session.state import (
+    LostSettings,
+    SessionState,
+    apply_record,
+    apply_resume,
+    build_empty_state,
+    inherit_resume,
+)
 from turncontext.session.stores.access import Hold, Name, checked_name, store_or_files
 from turncontext.session.stores.interface import Log, Store
 from turncontext.session.stores.memory import MemoryStore
 from turncontext.tokens import estimate_item_tokens
 from turncontext.visibility import TurnItem
+from turncontext.wire.repeats import is_whole_response
 from turncontext.wire.shape import Shape
 
 # Text, content parts, messages, fragments, or a list of these.
@@ -93,13 +106,16 @@ class Session:
         shape = get_shape(dialect)
         self._retention = Retention(keep_user_tokens, count_tokens)
         self._meter = TokenMeter(count_tokens)
-        self._store: Store | None = None  # None for a session in memory
+        store = MemoryStore()
         self._name = _NAME_IN_MEMORY
         # It has the open log, and `with self._hold` takes the session's lock.
-        self._hold = Hold(MemoryStore().open_with(self._name, encode_header(shape)))
+        self._hold = Hold(store.open_with(self._name, encode_header(shape)))
+        self._store: Store = store
+        self._is_in_memory = True  # it has no name or store of the caller's
         self._read_only = False
         self._state = build_empty_state(shape, shape)
         self._wording: Wording = BUILT_IN_WORDING  # that of the last context given
+        self._prompted_at: int | None = None  # the state's `seq` at this turn's last `prompt`
 
     @classmethod
     def open(
@@ -114,7 +130,8 @@ class Session:
     ) -> Self:
         """Create a session, or resume it from its log's last checkpoint.
 
-        Each damaged line gives a `LogDamageWarning`, and the session opens without it.
+        Each damaged line gives a `LogDamageWarning`, and the session opens without it. A tool
+        call that is open may have run. Unless you record its result, the model is told that.
 
         Args:
             name: The session's name in the store. In the default store it is a file's path.
@@ -134,6 +151,7 @@ class Session:
         """
         session = cls(count_tokens=count_tokens, keep_user_tokens=keep_user_tokens)
         session._store = store_or_files(store)
+        session._is_in_memory = False
         session._name = checked_name(name)
         session._read_only = read_only
         shape = get_shape(dialect)
@@ -151,7 +169,8 @@ class Session:
                     f"not of {shape.format.dialect}; a session cannot change its format"
                 )
             named_shape = shape if names_shape(dialect) else None
-            session._state, lines = replay.read_latest_state(log, header_shape, named_shape)
+            state, lines = replay.read_latest_state(log, header_shape, named_shape)
+            session._state = apply_resume(state)
             session._hold.seq = session._state.seq
             session._hold.is_damaged = any(line.damage for line in lines)
             session._warn_of_damage(lines, stacklevel=3)
@@ -195,17 +214,22 @@ class Session:
 
         Args:
             context: Settings that replace the logged ones, for a change in mid-turn.
+
+        Raises:
+            SessionError: There is no `context`, and damage may have taken a change of settings.
         """
         with self._hold:
-            wanted = self._state.settings
-            wording = self._wording
-            if context is not None:
+            if context is None:
+                wanted = self._require_settings(self._state)
+                wording = self._wording
+            else:
                 wanted = render_context(context)
                 wording = context.wording
             if self._read_only:
                 return steps.preview_prompt(self._state, wanted, wording).build_request()
             self._commit(lambda state: steps.prompt(state, wanted, wording), context)
             self._meter.note_request(self._state)
+            self._prompted_at = self._state.seq
             return self._state.history.build_request()
 
     def record(self, items: Any) -> None:
@@ -213,7 +237,8 @@ class Session:
 
         A result that answers no call is logged and reported to the "turncontext" logger, but never
         sent. A provider's compaction item among the output compacts the history. A
-        response's usage is logged too, for `estimate_tokens` and the timeline.
+        response's usage is logged too, for `estimate_tokens` and the timeline. A response that is
+        recorded twice counts once.
 
         Args:
             items: The client's response, a message, or a list of messages.
@@ -221,7 +246,8 @@ class Session:
         pieces = list_pieces(items)
         output = parse_items(self._shape, pieces)
         report = find_report(self._shape, pieces)
-        self._commit(lambda state: self._build_output_record(state, output, report))
+        is_whole = len(pieces) == 1 and is_whole_response(self._shape.format, pieces[0])
+        self._commit(lambda state: self._build_output_record(state, output, report, is_whole))
 
     def add_input(self, input: Input) -> None:
         """Append more from the user to the current turn. It waits for an open call's result.
@@ -306,20 +332,25 @@ class Session:
         with self._hold:
             self._check_turn(turns, lowest=0, name="turns to roll back")
             left = self.turns - turns
+            if not turns:
+                return
             if left < self._state.turns_at_checkpoint:
-                earlier, _ = self._read_state_before(left + 1)
-                self._commit(
-                    lambda state: steps.roll_back_across_checkpoint(state, left, earlier.history)
-                )
-            elif turns:
-                self._commit(lambda state: steps.roll_back(state, left))
+                earlier = self._read_state_before(left + 1)
+                record = steps.roll_back_across_checkpoint(self._state, left, earlier.history)
+            else:
+                record = steps.roll_back(self._state, left)
+            if left == 0:
+                revived = branches.find_revived_sources(self._get_log())
+                record = replace(record, released=(*record.released, *revived))
+            self._commit(lambda _: record)
 
     def fork(
         self, name: Name | None = None, *, turn: int | None = None, store: Store | None = None
     ) -> Self:
         """Return a new, open session with this one's turns, and its current settings and shape.
 
-        This session does not change, and may be read-only.
+        Its log holds nothing of a turn that was rolled back. This session does not change, and may
+        be read-only.
 
         Args:
             name: The new session's name. With none, it lives in memory.
@@ -332,17 +363,18 @@ class Session:
             SessionExists: The name is taken.
         """
         with self._hold:
-            state = self._state
-            numbered = self._get_log().read()
-            if turn is not None:
-                self._check_turn(turn, lowest=0)
-                if turn < self.turns:
-                    state, cut = self._read_state_before(turn + 1)
-                    numbered = takewhile(lambda line: line[0] < cut, numbered)
-            origin = self._build_origin("fork", state)
-            record = steps.fork(state, self._state.settings, self._wording, origin)
-            lines = chain((line for _, line in numbered), [encode_record(record)])
-            return self._create_branch(name, store, lines, self._wording)
+            log = self._get_log()
+            if turn is None:
+                turn = self.turns
+            self._check_turn(turn, lowest=0)
+            if turn < self.turns:
+                # This raises if damage took the place to cut at.
+                self._warn_of_damage(replay.read_up_to_turn(log, turn + 1), stacklevel=3)
+            origin = self._build_origin("fork", turn)
+            lines = branches.write_fork(log, self._state, self._wording, origin)
+            fork = self._create_branch(name, store, lines, self._wording)
+            fork._state = inherit_resume(fork._state, self._state)
+            return fork
 
     def spawn(
         self,
@@ -354,8 +386,9 @@ class Session:
     ) -> Self:
         """Return a new, open session for a sub-agent, in its first turn.
 
-        It has this session's shape, and its history without the open tool calls. It is told that
-        no goal or other durable context in that history is its own. This session does not change.
+        It has this session's shape, and its history without the open tool calls, but with what the
+        user said during them. It is told that no goal or other durable context in that history is
+        its own. This session does not change.
 
         Args:
             context: The sub-agent's own settings.
@@ -372,11 +405,8 @@ class Session:
             wanted = render_context(context)
             wording = context.wording
             entries = parse_user_input(self._shape, input, wording)
-            origin = self._build_origin("spawn", self._state)
-            lines = [encode_header(self._shape)]
-            for record in steps.spawn(self._state, wanted, entries, wording, origin):
-                line, _ = round_trip(record)
-                lines.append(line)
+            origin = self._build_origin("spawn", self.turns)
+            lines = branches.write_sub_agent(self._state, wanted, entries, wording, origin)
             return self._create_branch(name, store, lines, wording)
 
     @property
@@ -397,7 +427,13 @@ class Session:
 
     @property
     def context(self) -> TurnContext:
-        """The values of the last context given. A fragment of your own class is a `Section`."""
+        """The values of the last context given. A fragment of your own class is a `Section`.
+
+        When it is passed back, each section whose value is unchanged keeps its logged wording.
+
+        Raises:
+            SessionError: Damage may have taken a change of settings, and no context has come since.
+        """
         return self._restore_context(self._state)
 
     def history(self) -> list[Item]:
@@ -408,23 +444,25 @@ class Session:
         return decode_items(self._state.history.list_all_entries())
 
     def pending_request(self) -> list[Item]:
-        """Return what `prompt()` would return, and log nothing."""
+        """Return what `prompt()` would return, or raise as it would, and log nothing."""
+        self._require_settings(self._state)
         return self._preview_prompt(self._state).build_request()
 
-    def request_at(self, turn: int) -> list[Item]:
-        """Return a turn's first request, in the role and placement in which it was sent.
+    def request_at(self, turn: int, request: int = 1) -> list[Item]:
+        """Return one of a turn's requests, in the role and placement in which it was sent.
 
-        If the turn was retried, that is the request that drew its first output.
+        If a request was retried, only the one that drew output counts.
 
         Args:
             turn: Counted from 1. Rolled-back turns do not count.
+            request: Counted from 1 within the turn.
 
         Raises:
-            NoSuchTurn: The turn does not exist, or damage took its start.
+            NoSuchTurn: The turn or the request does not exist, or damage took the turn's start.
             SessionError: The session is closed.
         """
         with self._hold:
-            return self._preview_prompt(self._read_state_at_request(turn)).build_request()
+            return self._preview_prompt(self._read_state_at_request(turn, request)).build_request()
 
     def context_at(self, turn: int) -> TurnContext:
         """Return the settings in force at a turn's first request.
@@ -436,17 +474,22 @@ class Session:
 
         Raises:
             NoSuchTurn: The turn does not exist, or damage took its start.
-            SessionError: The session is closed.
+            SessionError: The session is closed, or damage may have taken a change of the settings.
         """
         with self._hold:
-            return self._restore_context(self._read_state_at_request(turn))
+            return self._restore_context(self._read_state_at_request(turn, 1))
 
     def visible(self) -> list[TurnItem]:
-        """Return the history since the last compaction as a person should see it.
+        """Return the whole surviving conversation as a person should see it, across compactions.
 
         Updates and injected context are hidden. What the user typed is shown, however it looks.
+        Each item has its `turn`. This reads the whole log.
         """
-        return list_visible_items(self._shape, self._state.history.list_all_entries())
+        with self._hold:
+            if self._hold.log is not None:
+                return self._read_conversation(self._get_log())
+            with closing(self._store.open(self._name, read_only=True)) as log:
+                return self._read_conversation(log)
 
     def estimate_tokens(self, input: Input = None) -> int:
         """Return the size of the next request, with the updates that it needs.
@@ -503,20 +546,36 @@ class Session:
             else:
                 entries = parse_items(self._shape, summary)
                 record = compaction.compact_to_entries(state, shown, entries, mid_turn, wording)
-            self._commit(lambda _: record)
+            said = [entry for entry in record.entries if entry.by == "summary"]
+            if not isinstance(summary, str):
+                earlier = state.history.list_all_entries()
+                said = [entry for entry in said if entry not in earlier]
+            self._commit(lambda _: replace(record, said=tuple(said[-1:])))
 
     def _build_output_record(
-        self, state: SessionState, output: list[LogEntry], report: Report | None
+        self, state: SessionState, output: list[LogEntry], report: Report | None, is_whole: bool
     ) -> Record | None:
-        """Return what `record` logs."""
-        if compaction.count_compacted_entries(self._shape, output):
+        """Return what `record` logs. `is_whole` says that `output` is one finished response."""
+        messages = read_messages(self._shape, output)
+        new = drop_recorded(state.history, messages, is_whole_response=is_whole)
+        if len(new) < len(messages) and not awaits_usage(state.history):
+            report = None
+        output = [get_entry(message) for message in new]
+        record: Record | None
+        if any(message.compacts for message in new):
             _report_stray_results(state.history, output)
             record = compaction.compact_by_provider(state, output, self._retention, self._wording)
-            return replace(record, usage=report.footprint.usage if report else None)
-        if report is None:
-            return steps.append(state, "record", output)
-        size = self._meter.measure_response(state, report)
-        return steps.record_response(state, output, report.footprint.usage, size)
+            usage = report.footprint.usage if report else None
+            record = replace(record, usage=usage, said=tuple(output))
+        elif report is None:
+            record = steps.append(state, "record", output)
+        else:
+            size = self._meter.measure_response(state, report)
+            record = steps.record_response(state, output, report.footprint.usage, size)
+        has_reply = any(message.speaker == "model" for message in new)
+        if record is None or self._prompted_at is None or not has_reply:
+            return record
+        return replace(record, since_request=state.seq - self._prompted_at)
 
     def _commit(
         self, step: Callable[[SessionState], Record | None], context: TurnContext | None = None
@@ -532,6 +591,8 @@ class Session:
                 log.append(line)
                 self._hold.seq = after.seq
                 self._state = after
+                if stored.kind in ("turn", "interrupt", "rollback", "adoption"):
+                    self._prompted_at = None
                 if stored.op in ("turn", "input", "record"):
                     _report_stray_results(before.history, stored.entries)
             if context is not None:
@@ -544,14 +605,22 @@ class Session:
     def _preview_prompt(self, state: SessionState) -> History:
         return steps.preview_prompt(state, state.settings, self._wording)
 
-    def _restore_context(self, state: SessionState) -> TurnContext:
-        return restore_context(state.settings).replace(wording=self._wording)
+    def _require_settings(self, state: SessionState) -> Statements:
+        if isinstance(state.settings, LostSettings):
+            raise SessionError(
+                f"{self._name} is damaged, and may have lost a change of settings; pass your own "
+                "context to start_turn, prompt or update"
+            )
+        return state.settings
 
-    def _build_origin(self, kind: Literal["fork", "spawn"], state: SessionState) -> Origin:
-        if self._store is None:
-            return Origin(kind, None, state.turns)
+    def _restore_context(self, state: SessionState) -> TurnContext:
+        return restore_context(self._require_settings(state), self._wording)
+
+    def _build_origin(self, kind: Literal["fork", "spawn"], turns: int) -> Origin:
+        if self._is_in_memory:
+            return Origin(kind, None, turns)
         name = self._name.encode(errors="replace").decode()  # a path need not be valid Unicode
-        return Origin(kind, name, state.turns)
+        return Origin(kind, name, turns)
 
     def _save_as(self, name: Name | None, store: Store | None) -> Self:
         """Return a copy of this session under a name. Unlike a fork, it records no parent."""
@@ -563,7 +632,9 @@ class Session:
     ) -> Self:
         """Store `lines` as a new log, and open it with this session's options."""
         if name is not None:
-            target = store_or_files(store or self._store)
+            if store is None and not self._is_in_memory:
+                store = self._store
+            target = store_or_files(store)
             key = checked_name(name)
         elif store is None:
             target = MemoryStore()
@@ -579,31 +650,43 @@ class Session:
             keep_user_tokens=self._retention.tokens,
         )
         branch._wording = wording
-        if name is None:
-            branch._store = None
+        branch._is_in_memory = name is None
         return branch
 
-    def _read_state_before(self, turn: int) -> tuple[SessionState, int]:
-        """Return the state before a turn, in the current shape, and where the turn's line is."""
+    def _read_state_before(self, turn: int) -> SessionState:
+        """Return the state before a turn, in the current shape."""
         lines = replay.read_up_to_turn(self._get_log(), turn)
         self._warn_of_damage(lines, stacklevel=4)
         empty = build_empty_state(self._state.shapes.header, self._shape)
-        return replay.apply_lines(empty, lines[:-1]), lines[-1].position
+        return replay.apply_lines(empty, lines[:-1])
 
-    def _read_state_at_request(self, turn: int) -> SessionState:
-        """Return the state at a turn's first request, in the shape of that request."""
+    def _read_state_at_request(self, turn: int, request: int) -> SessionState:
+        """Return the state at one of a turn's requests, in the shape of that request."""
         log = self._get_log()
         self._check_turn(turn, lowest=1)
         lines = replay.read_up_to_turn(log, turn)
         self._warn_of_damage(lines, stacklevel=4)
-        later_lines = (line for _, line in islice(log.read(lines[-1].position), 1, None))
-        return replay.replay_first_request(self._state.shapes.header, lines, later_lines)
+        later_lines = replay.read_lines_after(log, lines[-1])
+        return replay_request(self._state.shapes.header, lines, later_lines, request)
 
-    def _warn_of_damage(self, lines: Iterable[replay.Line], stacklevel: int) -> None:
+    def _read_conversation(self, log: Log) -> list[TurnItem]:
+        """Read up to this session's last record. A closed session's log may have gone on."""
+        lines = []
+        for line in replay.read_lines(log.read()):
+            if line.record is not None and line.record.seq > self._state.seq:
+                break
+            lines.append(line)
+        self._warn_of_damage(lines, stacklevel=4, log=log)
+        return read_conversation(self._shape, lines)
+
+    def _warn_of_damage(
+        self, lines: Iterable[replay.Line], stacklevel: int, log: Log | None = None
+    ) -> None:
+        log = log or self._get_log()
         damaged = (line for line in lines if line.damage)
         for line in islice(damaged, _MOST_WARNINGS):
             message = (
-                f"{self._name}, line {self._get_log().line_number(line.position)} is damaged: "
+                f"{self._name}, line {log.line_number(line.position)} is damaged: "
                 f"{line.damage}. Every setting will be restated. Pass your context with the next "
                 "request, in case a change was lost."
             )

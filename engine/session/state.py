@@ -31,12 +31,23 @@ from turncontext.session.history import (
     split_answers,
 )
 from turncontext.session.records import LogEntry, Record, read_shape
+from turncontext.session.recovery import mark_calls_as_resumed, retract_messages
 from turncontext.session.revisions import apply_revision
 from turncontext.wire.shape import Shape
 
 NO_SETTINGS = Statements({}, Options())
 # A request has the shape of the last record with one of these operations. `prompt` sees to that.
 OPS_WITH_REQUEST_SHAPE = ("turn", "prompt", "checkpoint")
+
+
+class LostSettings(Statements):
+    """The last settings that a damaged log holds. A change may be missing, so none is stated."""
+
+    @classmethod
+    def of(cls, settings: Statements) -> "LostSettings":
+        if isinstance(settings, cls):
+            return settings
+        return cls(settings, settings.options)
 
 
 class RestorePoint(msgspec.Struct, frozen=True):
@@ -63,6 +74,7 @@ class SessionState(msgspec.Struct, frozen=True):
         settings: The statements of the last context given. The model may not have them yet.
         restore_points: One for each turn that began since the last checkpoint, newest first.
         turns_at_checkpoint: A rollback to fewer turns than this has to read the log.
+        turns_at_resume: How many of the turns began before the session was resumed, if it was.
     """
 
     history: History
@@ -73,6 +85,14 @@ class SessionState(msgspec.Struct, frozen=True):
     settings: Statements = NO_SETTINGS
     restore_points: PList[RestorePoint] = plist()
     turns_at_checkpoint: int = 0
+    turns_at_resume: int | None = None
+
+    @property
+    def turn_start(self) -> int:
+        """The index in the history at which the current turn, or what is left of it, begins."""
+        if not self.restore_points:
+            return 0
+        return self.restore_points.first.history.size
 
 
 def build_empty_state(header_shape: Shape, shape: Shape) -> SessionState:
@@ -88,6 +108,7 @@ def apply_record(state: SessionState, record: Record) -> SessionState:
     """
     if record.earlier_turns < 0 or record.turns > record.started:
         raise ForeignRecord(f"record {record.seq} of the log has an impossible count of turns")
+    before = state
     if record.op == "checkpoint":
         empty = build_empty_state(state.shapes.header, state.history.shape)
         state = replace(empty, turns=record.turns, turns_at_checkpoint=record.turns)
@@ -100,15 +121,24 @@ def apply_record(state: SessionState, record: Record) -> SessionState:
     restore_points = state.restore_points
     if record.op == "turn":
         restore_points = _add_restore_point(state)
+    history = _apply_to_history(state.history, record)
+    turns_at_resume = before.turns_at_resume
+    if record.kind == "rollback":
+        if turns_at_resume is not None and record.turns <= turns_at_resume:
+            turns_at_resume = record.turns
+            history = mark_calls_as_resumed(history)
+    elif record.op == "checkpoint" and before.history.ledger.calls_predate_resume:
+        history = mark_calls_as_resumed(history)  # a compaction keeps open calls
     return SessionState(
-        history=_apply_to_history(state.history, record),
+        history=history,
         shapes=_apply_to_shapes(state.shapes, record),
         seq=record.seq,
         turns=record.turns,
         started=record.started,
-        settings=_apply_to_settings(state.settings, record),
+        settings=apply_to_settings(state.settings, record),
         restore_points=restore_points,
         turns_at_checkpoint=state.turns_at_checkpoint,
+        turns_at_resume=turns_at_resume,
     )
 
 
@@ -116,6 +146,28 @@ def apply_damage(state: SessionState) -> SessionState:
     """Return the state after a lost record. It may have said anything, so all is in doubt."""
     beliefs = doubt_all(state.history.ledger.beliefs)
     return replace(state, history=state.history.replace_ledger(beliefs=beliefs))
+
+
+def apply_resume(state: SessionState) -> SessionState:
+    """Return the state in which a reopened session goes on. Its open calls may have run."""
+    if state.seq == 0:
+        return state
+    history = mark_calls_as_resumed(state.history)
+    return replace(state, history=history, turns_at_resume=state.turns)
+
+
+def inherit_resume(fork: SessionState, parent: SessionState) -> SessionState:
+    """Return a new fork's state, whose calls predate a resume only if they do in its parent."""
+    turns_at_resume = parent.turns_at_resume
+    if turns_at_resume is not None:
+        turns_at_resume = min(turns_at_resume, fork.turns)
+    predate = fork.turns == turns_at_resume
+    if fork.turns == parent.turns:
+        predate = parent.history.ledger.calls_predate_resume
+    history = fork.history.replace_ledger(calls_predate_resume=False)
+    if predate:
+        history = mark_calls_as_resumed(history)
+    return replace(fork, history=history, turns_at_resume=turns_at_resume)
 
 
 def _add_restore_point(state: SessionState) -> PList[RestorePoint]:
@@ -141,6 +193,7 @@ def _apply_to_history(history: History, record: Record) -> History:
         # These records answer every due call. One that they skip lost its result to damage.
         answers, entries = split_answers(history, entries)
         history = extend_history(history, answers)
+        history = retract_messages(history, record.retracts)
         history = extend_history(history, build_aborted_results(history))
         if record.op != "prompt":  # a prompt lets the server go on with its own call
             history = abandon_due_calls(history)
@@ -170,10 +223,15 @@ def _apply_to_shapes(shapes: LoggedShapes, record: Record) -> LoggedShapes:
     return replace(shapes, last_record=shape)
 
 
-def _apply_to_settings(old: Statements, record: Record) -> Statements:
+def apply_to_settings(old: Statements, record: Record) -> Statements:
+    """Return the settings once `record` has followed. They are `old` itself if it changes none."""
+    if record.all_settings or record.op == "checkpoint":
+        old = NO_SETTINGS
+    if record.settings_lost:
+        old = LostSettings.of(old)
     if not record.settings and record.options is None:
         return old
-    new = Statements(old, record.options or old.options)
+    new = type(old)(old, record.options or old.options)
     for section, statement in record.settings.items():
         if statement is None:
             new.pop(section, None)

@@ -1,6 +1,7 @@
 """The kinds of thing that a person sees of a conversation.
 
 Each has a `kind` to switch on and a `text` to show. An `id` is the provider's, where it gave one.
+From a session, each also has its `turn`, which is 0 before the first. Otherwise that is None.
 """
 
 from typing import Any
@@ -11,7 +12,9 @@ from turncontext.fragments.base import Item
 from turncontext.fragments.events import HookPrompt
 
 
-class _Visible(msgspec.Struct, frozen=True, tag_field="kind"):
+class _Visible(msgspec.Struct, frozen=True, tag_field="kind", kw_only=True):
+    turn: int | None = None
+
     @property
     def kind(self) -> str:
         """The name of this kind of item, such as "user_message"."""

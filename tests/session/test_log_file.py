@@ -230,6 +230,8 @@ class TestDamage:
     )
     def test_in_the_middle(self, log, damage):
         history = write_turns(log)
+        with Session.open(log) as session:
+            context = session.context
         lines = log.read_bytes().splitlines(keepends=True)
         lines[4] = damage(lines[4])
         log.write_bytes(damaged := b"".join(lines))
@@ -239,7 +241,7 @@ class TestDamage:
                 pytest.warns(LogDamageWarning, match="line 5 ") as caught,
                 Session.open(log) as session,
             ):
-                request = session.prompt()
+                request = session.prompt(context)
             assert len(caught) == 1
             assert request[: len(history)] == history
             assert sections(request[len(history) :]) == list(PAIRS)

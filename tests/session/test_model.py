@@ -25,6 +25,14 @@ any_text = st.just("Hello.") | look_alikes
 maybe_change = st.just({}) | one_change
 
 
+def plain(items):
+    """Leave out what an aborted result says after a resume, which test_journeys.py judges."""
+    return [
+        output(item["call_id"], "aborted") if "may have run" in item.get("output", "") else item
+        for item in items
+    ]
+
+
 @dataclass
 class History:
     """The conversation without the settings, which the checker judges."""
@@ -34,8 +42,11 @@ class History:
     held: list = field(default_factory=list)
     goal: dict | None = None
     ending_owed: bool = False
+    typed: list = field(default_factory=list)  # the ids of the user's messages, compacted ones too
 
     def say(self, author, item):
+        if author == "user":
+            self.typed.append(item["id"])
         (self.held if self.waiting else self.entries).append((author, item))
 
     def answer(self, call_id, text):
@@ -263,15 +274,15 @@ class Sessions(RuleBasedStateMachine):
     @invariant()
     def the_conversation_is_the_models(self):
         conversation = [item for item in self.session.history() if not self.is_statement(item)]
-        assert conversation == [item for _, item in self.model.everything()]
+        assert plain(conversation) == [item for _, item in self.model.everything()]
         assert self.session.turns == len(self.before_turns)
         typed = [shown.id for shown in self.session.visible() if shown.kind == "user_message"]
-        assert typed == [item["id"] for _, item in self.model.user_messages()]
+        assert typed == self.model.typed
 
     @invariant()
     def a_reopened_session_equals_the_live_one(self):
         with Session.open(self.path, read_only=True) as reopened:
-            assert reopened.prompt() == self.session.pending_request()
+            assert plain(reopened.prompt()) == plain(self.session.pending_request())
             assert reopened.baseline == self.session.baseline
             assert reopened.context == self.session.context == self.context()
 

@@ -5,9 +5,8 @@ import json
 import pytest
 
 from tests.folding import beliefs
-from tests.items import said
 from turncontext import Session, Skills, State, TurnContext, UserInstructions, Wording
-from turncontext.session import LogDamageWarning
+from turncontext.session import LogDamageWarning, SessionError
 
 
 def context(turn, size=500):
@@ -60,9 +59,8 @@ def test_a_revision_whose_base_was_lost_says_nothing_false(tmp_path):
     lines[2] = lines[2].replace(b"Go on", b"Go no")
     (tmp_path / "log").write_bytes(b"".join(lines))
     with pytest.warns(LogDamageWarning), Session.open(tmp_path / "log") as session:
-        for section in ("shop", "skills", "user_instructions"):
-            assert "is not available" in said(session.prompt(), section)[-1]
-        assert session.context.skills is None
+        with pytest.raises(SessionError, match="pass your own context"):
+            session.prompt()
         assert beliefs(session.prompt(context(2)))["shop"]["at"] == 2
         assert session.context == context(2)
 

@@ -408,7 +408,8 @@ def test_visibility_goes_by_author(session):
         "hook_prompt",
     ]
     session.compact("Summary.", mid_turn=True)
-    assert [item.kind for item in session.visible()] == ["user_message", "summary"]
+    kinds = [item.kind for item in session.visible()]
+    assert kinds == ["user_message", "agent_message", "hook_prompt", "summary"]
     assert (session.visible()[0].text, session.turns) == (look_alike, 1)
     assert "/repo" in said(session.prompt(), "environment")[-1]
 
