@@ -1,18 +1,21 @@
 """Dialects: the settings diff, applied to a provider's own message list."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar, TypeVar
+from types import EllipsisType
+from typing import Any, ClassVar, TypeVar, get_args
 
 from turncontext.baseline import TurnContextItem, settle_roles
 from turncontext.context import TurnContext, render_context, require_context
+from turncontext.fragments.base import Item
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
 from turncontext.rules.reading import read_beliefs
 from turncontext.rules.updates import find_updates, render_updates
 from turncontext.wire.anthropic import ANTHROPIC
+from turncontext.wire.bodies import build_body, require_arguments
 from turncontext.wire.chat import CHAT
 from turncontext.wire.converse import CONVERSE
-from turncontext.wire.format import Format, WireRole
+from turncontext.wire.format import CacheLifetime, Format, WireRole
 from turncontext.wire.gemini import GEMINI
 from turncontext.wire.items import copy_record, require_items
 from turncontext.wire.message import Message
@@ -38,14 +41,23 @@ class Dialect:
         placement: Where `request` puts a turn's updates: "before" the user's message, "after"
             it, or "inline", inside the user's text or the last tool result. The default is
             "before", except for a bare `ChatCompletions()`.
+        cache: How long the provider is asked to cache what `body` marks: "5m" or "1h". With None,
+            `body` adds no marks. The default is "5m" for Anthropic, and otherwise None. Converse
+            and Chat Completions take it for models and gateways that want marks.
 
     Raises:
-        InvalidValue: The provider has no such role, or there is no such placement.
+        InvalidValue: The provider has no such role or no cache marks, or a value is none of these.
     """
 
     _format: ClassVar[Format]
 
-    def __init__(self, *, role: WireRole | None = None, placement: Placement | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        role: WireRole | None = None,
+        placement: Placement | None = None,
+        cache: CacheLifetime | EllipsisType | None = ...,
+    ) -> None:
         name = type(self).__name__
         if not hasattr(self, "_format"):
             raise invalid("dialect", name, _list_dialects())
@@ -54,6 +66,13 @@ class Dialect:
             raise invalid(f"{name}.role", role, " or ".join(roles))
         if placement is not None and placement not in PLACEMENTS:
             raise invalid(f"{name}.placement", placement, " or ".join(PLACEMENTS))
+        if cache is ...:
+            cache = self._format.default_cache
+        if cache is not None and self._format.cache_mark_field is None:
+            raise invalid(f"{name}.cache", cache, "None, since this provider caches by itself")
+        if cache is not None and cache not in get_args(CacheLifetime):
+            raise invalid(f"{name}.cache", cache, "5m, 1h or None")
+        self._cache = cache
         self._names_shape = role is not None or placement is not None
         if self._format.inline_by_default and not self._names_shape:
             placement = "inline"
@@ -68,6 +87,11 @@ class Dialect:
     def placement(self) -> Placement:
         """Where `request` puts a turn's updates."""
         return self._shape.placement
+
+    @property
+    def cache(self) -> CacheLifetime | None:
+        """The lifetime of the cache marks that `body` adds, or None if it adds none."""
+        return self._cache
 
     def prepare(self, messages: Iterable[Any], context: TurnContext) -> list[Any]:
         """Return `messages`, followed by whatever the model has yet to be told.
@@ -108,6 +132,23 @@ class Dialect:
         request = build_request(self._shape, self._read(messages), kept="after")
         return [copy_record(message) for message in request]
 
+    def body(self, messages: Iterable[Any], context: TurnContext, /, **arguments: Any) -> Item:
+        """Return the keywords for the provider's official client, for a history from `prepare`.
+
+        They are `request(messages)`, your `arguments` and the cache marks. Pass them with `**`, and
+        do not keep them. None of your arguments is changed.
+
+        Args:
+            context: The one that you gave to `prepare`.
+            arguments: The client's other keywords, such as the model and the system prompt.
+
+        Raises:
+            InvalidValue: As for `request`, or an argument would replace the messages.
+        """
+        require_context(context)
+        require_arguments(self._format, arguments)
+        return build_body(self._format, self.request(messages), arguments, self._cache)
+
     def baseline(self, messages: Iterable[Any], context: TurnContext) -> TurnContextItem:
         """Return what `messages` have told the model, for `diff`.
 
@@ -134,6 +175,8 @@ class Dialect:
         arguments = f"role={self.role!r}"
         if self.placement != "before":
             arguments += f", placement={self.placement!r}"
+        if self._cache != self._format.default_cache:
+            arguments += f", cache={self._cache!r}"
         return f"{type(self).__name__}({arguments})"
 
     def _read(self, messages: Iterable[Any]) -> list[Message]:
@@ -200,10 +243,11 @@ def names_shape(dialect: Dialect | None) -> bool:
     return dialect is not None and dialect._names_shape
 
 
-def build_dialect(shape: Shape) -> Dialect:
-    """Return the dialect that has this shape."""
+def build_dialect(shape: Shape, like: Dialect | None = None) -> Dialect:
+    """Return the dialect that has this shape, and the other options of `like` if that is given."""
     kind = next(kind for kind in DIALECTS if kind._format is shape.format)
-    return kind(role=shape.role, placement=shape.placement)
+    cache = ... if like is None else like.cache
+    return kind(role=shape.role, placement=shape.placement, cache=cache)
 
 
 def _list_dialects() -> str:

@@ -51,6 +51,7 @@ class AnthropicFormat(Format):
     call_id_pattern = re.compile(r"[A-Za-z0-9_-]+")
     call_ids_are_unique = True
     cache_mark_field = "cache_control"
+    default_cache = "5m"
 
     def recognises(self, item: Item) -> bool:
         types = find_part_types(item)
@@ -200,6 +201,12 @@ class AnthropicFormat(Format):
             block["toolset_name"] = toolset
         block["is_error"] = True
         return self.build_message("user", [block])
+
+    def can_carry_cache_mark(self, part: Item) -> bool:
+        return part.get("type") not in (
+            "fallback",
+            "mcp_tool_listing",
+        ) and super().can_carry_cache_mark(part)
 
     def replace_call_id(self, part: Any, call_id: str) -> Item:
         block = as_dict(part)

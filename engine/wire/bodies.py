@@ -1,12 +1,15 @@
-"""Reads the parts of a whole request body that a provider's cache is keyed on."""
+"""Builds a whole request body, and reads the parts of one that a provider's cache is keyed on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from turncontext.fragments.base import Item
 from turncontext.fragments.checks import invalid
+from turncontext.fragments.errors import InvalidValue
+from turncontext.wire.format import CacheLifetime, Format
 from turncontext.wire.formats import FORMATS
 from turncontext.wire.items import as_dict, get_fields, is_record
+from turncontext.wire.marking import mark_prompt
 
 _HELD_BY_THE_SERVER = ("previous_response_id", "conversation")
 
@@ -25,6 +28,52 @@ class RequestBody(NamedTuple):
     tools: Item
     system: Item
     messages: Any
+
+
+def require_arguments(format: Format, arguments: Item) -> None:
+    """Raise `InvalidValue` for an argument of the caller's that would replace our messages."""
+    for name in (*format.body_paths.messages, *_HELD_BY_THE_SERVER):
+        if name in arguments and (name in format.body_paths.messages or arguments[name]):
+            raise InvalidValue(f"{name}: leave it out, since `body` sends the whole conversation")
+
+
+def build_body(
+    format: Format, request: list[Any], arguments: Item, cache: CacheLifetime | None
+) -> Item:
+    """Return the keywords for the provider's client. It changes none of its own arguments.
+
+    Args:
+        request: What `build_request` returned.
+        arguments: The caller's other keywords, which `require_arguments` has passed.
+        cache: The lifetime of the cache marks to add, or None to add none.
+    """
+    body = dict(arguments)
+    if format.cache_mark_field is not None:
+        paths = (format.body_paths.tools[0], format.body_paths.system[0])
+        shared = [{"content": _get_parts_at(body, path)} for path in paths]
+        automatic_mark = body.get(format.cache_mark_field)
+        prompt = mark_prompt(format, [*shared, *request], cache, automatic_mark)
+        for path, given, marked in zip(paths, shared, prompt, strict=False):
+            if marked is not given:
+                body = _replace_at(body, path, marked["content"])
+            elif isinstance(_get_first(body, [path]), Iterator):  # It has been read to its end.
+                body = _replace_at(body, path, given["content"])
+        request = prompt[len(shared) :]
+    return body | {format.body_paths.messages[0]: request}
+
+
+def _get_parts_at(body: Item, path: str) -> str | list[Any] | None:
+    """A client's placeholder for an argument that was not given counts as None."""
+    value = _get_first(body, [path])
+    if isinstance(value, str):
+        return value
+    return list(value) if isinstance(value, Iterable) and not is_record(value) else None
+
+
+def _replace_at(record: Any, path: str, value: object) -> Item:
+    name, _, rest = path.partition(".")
+    fields = as_dict(record)
+    return fields | {name: _replace_at(fields.get(name) or {}, rest, value) if rest else value}
 
 
 def parse_body(given: object) -> RequestBody:

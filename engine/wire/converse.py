@@ -24,6 +24,7 @@ from turncontext.fragments.checks import invalid
 from turncontext.templates.mends import ABORTED, NO_INPUT, NO_OUTPUT, START_LEFT_OUT
 from turncontext.wire.format import (
     BodyPaths,
+    CacheLifetime,
     Format,
     is_blank,
     log_mend,
@@ -256,6 +257,15 @@ class ConverseFormat(Format):
 
     def replace_content(self, raw: Any, content: str | list[Any]) -> Item:
         return super().replace_content(raw, self.to_parts(content))
+
+    def add_cache_mark(self, parts: list[Any], lifetime: CacheLifetime) -> list[Any] | None:
+        if self.is_bare_mark(parts[-1]):
+            return parts
+        # A mark may not follow reasoning, nor a document that no text follows.
+        if self.is_thinking(parts[-1]) or "document" in get_fields(parts[-1]):
+            return None
+        mark = {"type": "default"} | ({"ttl": "1h"} if lifetime == "1h" else {})
+        return [*parts, {"cachePoint": mark}]
 
     def replace_call_id(self, part: Any, call_id: str) -> Item:
         kind = "toolUse" if "toolUse" in get_fields(part) else "toolResult"

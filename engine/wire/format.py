@@ -21,6 +21,9 @@ from turncontext.wire.usage import Footprint
 # The role in which developer sections travel.
 WireRole = Literal["developer", "system", "user"]
 
+# How long a provider keeps what a cache mark has written.
+CacheLifetime = Literal["5m", "1h"]
+
 # What separates two texts that are joined into one.
 BETWEEN_TEXTS = "\n\n"
 
@@ -85,6 +88,10 @@ class Format(ABC):
     call_ids_are_unique: ClassVar[bool] = False
     # The field that makes a part a cache mark, if the provider limits how many there are.
     cache_mark_field: ClassVar[str | None] = None
+    # The lifetime of the marks that a body gets by default. With None, it gets none.
+    default_cache: ClassVar[CacheLifetime | None] = None
+    # The argument by which the provider sends a conversation's requests to one cache.
+    cache_key_argument: ClassVar[str | None] = None
     # Whether a system turn must stand between a user turn and the reply.
     system_turn_is_last: ClassVar[bool] = False
     # Whether the system prompt is the first message. Otherwise it is another field of the request.
@@ -317,6 +324,27 @@ class Format(ABC):
         Only a format whose results have `other_kinds` needs it.
         """
         raise NotImplementedError
+
+    def add_cache_mark(self, parts: list[Any], lifetime: CacheLifetime) -> list[Any] | None:
+        """Return the parts of a message, a system prompt or a tool list with a mark at their end.
+
+        It returns `parts` itself if there is one already, and None if no part can carry one.
+        """
+        for at in reversed(range(len(parts))):
+            if get_fields(parts[at]).get(str(self.cache_mark_field)):
+                return parts
+            if self.can_carry_cache_mark(get_fields(parts[at])):
+                mark = {"type": "ephemeral"} | ({"ttl": "1h"} if lifetime == "1h" else {})
+                marked = as_dict(parts[at]) | {str(self.cache_mark_field): mark}
+                return [*parts[:at], marked, *parts[at + 1 :]]
+        return None
+
+    def can_carry_cache_mark(self, part: Item) -> bool:
+        """Return whether the provider takes a mark on a part, or on a tool's definition."""
+        text = self.get_text(part)
+        if text is not None and is_blank(text):
+            return False
+        return not self.is_thinking(part) and not part.get("defer_loading")
 
     def drop_cache_mark(self, part: Any) -> Item | None:
         """Return a copy of a marked part without its mark, or None if it was only a mark."""

@@ -110,6 +110,7 @@ class ResponsesFormat(Format):
     text_type = "input_text"
     whole_turns = False
     arguments_are_text = True
+    cache_key_argument = "prompt_cache_key"
     # OpenAI takes 64 characters. LiteLLM carries Gemini's signature in a longer id, which stays.
     call_id_pattern = re.compile(r".{1,64}|.+?__thought__.+")
     own_call_kinds = ("function_call_output", "custom_tool_call_output")
