@@ -20,6 +20,7 @@ from typing import Annotated, Any, NoReturn, Self, TypeVar, get_type_hints
 import msgspec
 
 from turncontext.fragments.errors import InvalidValue
+from turncontext.fragments.passwords import hide_passwords
 
 Check = Callable[[Any], Any]
 RecordT = TypeVar("RecordT", bound=msgspec.Struct)
@@ -32,10 +33,20 @@ class Expected(Exception):
 
 def invalid(field: str, value: object, expected: object) -> InvalidValue:
     """Return the error "FIELD: got VALUE; expected EXPECTED", with a long value shortened."""
+    if isinstance(value, str):
+        value = hide_passwords(value)  # first, since a shortened URL may not be recognised
     shortener = reprlib.Repr()
     shortener.maxstring = 80
     shortener.maxother = 80
     return InvalidValue(f"{field}: got {shortener.repr(value)}; expected {expected}")
+
+
+def invalid_type(field: str, value: object, expected: object) -> InvalidValue:
+    """Return the error of `invalid` with only the type of `value`, which may hold a secret."""
+    kind = type(value).__name__
+    if isinstance(value, ReadOnlyDict | ReadOnlyList):
+        kind = kind.removeprefix("ReadOnly").lower()
+    return InvalidValue(f"{field}: got a {kind}; expected {expected}")
 
 
 class Checked(msgspec.Struct, frozen=True):

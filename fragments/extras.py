@@ -14,7 +14,7 @@ from turncontext.fragments.checks import (
     allow_only,
     check_text,
     checked_by,
-    invalid,
+    invalid_type,
 )
 from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.json_text import encode_sorted, format_on_one_line, format_table
@@ -151,12 +151,12 @@ def _index_lists_within(value: Any, keys: Mapping[str, str], path: Steps, prefix
 def _index_list(members: object, key_field: str, path: Steps) -> dict[str, Any]:
     """Return a table from each member's key to the member's other fields."""
     if not isinstance(members, list):
-        raise invalid(describe_place(path), members, "a list, since State.keys names it")
+        raise invalid_type(describe_place(path), members, "a list, since State.keys names it")
     table = {}
     for index, member in enumerate(members):
         if not isinstance(member, dict) or type(member.get(key_field)) not in (str, int):
             expected = f"a table whose key {key_field!r} holds text or a whole number"
-            raise invalid(describe_place((*path, index)), member, expected)
+            raise InvalidValue(f"{describe_place((*path, index))}: expected {expected}")
         other_fields = dict(member)
         key = other_fields.pop(key_field)
         if str(key) in table:

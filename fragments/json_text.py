@@ -36,7 +36,9 @@ def format_table(table: object) -> str:
 
     Only the first line is a bare `{`, so the JSON can be told from any prose before it.
     """
-    return _escape(_spread_over_lines(_encode_with_spaces(table), indent=b""))
+    out = bytearray()
+    _spread_over_lines(_encode_with_spaces(table), b"", out)
+    return _escape(out)
 
 
 def format_path(steps: Iterable[str | int]) -> str:
@@ -60,29 +62,32 @@ def _encode_with_spaces(value: object) -> bytes:
     return msgspec.json.format(encode_sorted(value), indent=0)
 
 
-def _spread_over_lines(json: bytes, indent: bytes) -> bytes:
-    """Give each entry of a one-line table, or each member of a list, a line of its own."""
+def _spread_over_lines(json: bytes | msgspec.Raw, indent: bytes, out: bytearray) -> None:
+    """Write a one-line table with a line for each entry, or a list with one for each member.
+
+    All levels read views of the same bytes and write to one buffer, so depth costs no memory.
+    """
+    view = memoryview(json)
     inner = indent + b" "
-    rows = []
-    if json.startswith(b"["):
-        for member in _split_list(json):
-            rows.append(b"\n%b%b" % (inner, _spread_if_long(member, inner)))
+    if bytes(view[:1]) == b"[":
+        rows = [(b"", member) for member in _split_list(json)]
     else:
-        for key, value in split_table(json).items():
-            rows.append(b"\n%b%b: %b" % (inner, encode_sorted(key), _spread_if_long(value, inner)))
-    opening_bracket = json[:1]
-    closing_bracket = json[-1:]
-    return opening_bracket + b",".join(rows) + b"\n" + indent + closing_bracket
+        rows = [(encode_sorted(key) + b": ", value) for key, value in split_table(json).items()]
+    out += view[:1]
+    separator = b"\n"
+    for label, value in rows:
+        out += separator + inner + label
+        separator = b",\n"
+        # Only a long table, or a long list of tables, is spread in turn.
+        is_long = len(value) > _MOST_BYTES_ON_ONE_LINE
+        if is_long and bytes(memoryview(value)[:2]) in (b'{"', b"[{"):
+            _spread_over_lines(value, inner, out)
+        else:
+            out += value
+    out += b"\n" + indent + view[-1:]
 
 
-def _spread_if_long(json: msgspec.Raw, indent: bytes) -> bytes | msgspec.Raw:
-    """Spread a long table, or a long list of tables. Any other value stays on one line."""
-    if len(json) > _MOST_BYTES_ON_ONE_LINE and bytes(json).startswith((b'{"', b"[{")):
-        return _spread_over_lines(bytes(json), indent)
-    return json
-
-
-def _escape(json: bytes) -> str:
+def _escape(json: bytes | bytearray) -> str:
     """Write look-alikes of markers, and unusual line breaks, as JSON escapes."""
     text = json.decode()
     if "<" in text or "#" in text:

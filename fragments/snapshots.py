@@ -5,13 +5,14 @@ It is given a mapping, dataclass, pydantic model or msgspec Struct, nested in an
 - holds only read-only dicts and lists, text, finite numbers, booleans and None;
 - shares nothing mutable with the original, and can be encoded as JSON;
 - is the same in every process, since sets are sorted;
-- has a mask in place of each pydantic secret.
+- has a mask in place of each pydantic secret and each password in a URL object;
+- has nothing of a pydantic model that the model's own JSON would hide.
 
 For example, `{1: {"b", "a"}, "day": date(2026, 1, 31)}` becomes
 `{"1": ["a", "b"], "day": "2026-01-31"}`.
 
-Anything else, and data past the limits below, raises an `InvalidValue` that names the path.
-pydantic is no dependency, so its types are recognised by their attributes.
+Anything else, and data past the limits below, raises an `InvalidValue` that names the path. It
+quotes none of the data, which may be private.
 """
 
 import dataclasses
@@ -22,25 +23,27 @@ import ipaddress
 import math
 import os
 import uuid
-from collections.abc import Collection, Mapping, Sequence, Set
-from contextlib import suppress
-from functools import partial
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from itertools import islice
 from typing import Any
 
 import msgspec
 
-from turncontext.fragments.checks import ReadOnlyDict, ReadOnlyList, invalid
+from turncontext.fragments.checks import ReadOnlyDict, ReadOnlyList, invalid, invalid_type
 from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.json_text import encode_sorted, format_path
+from turncontext.fragments.passwords import MASK, format_url, is_url, mask_url_fields
+from turncontext.fragments.pydantic_dumps import Dump, Unordered, is_dumped_by_pydantic
 
 MOST_DEPTH = 32
 MOST_VALUES = 1_000_000
 MOST_CHARACTERS = 64_000_000
+MOST_JSON_BYTES = 100_000_000  # JSON takes up to six bytes for a character
 
 # The keys and list indexes that lead from the root to a value.
 Steps = tuple[str | int, ...]
 
-_MASK = "**********"
+_MOST_CHARACTERS_OF_A_SHOWN_KEY = 200
 _KEPT_AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 _CONVERTED_WITH_STR = (
     decimal.Decimal,
@@ -64,8 +67,9 @@ def take_snapshot(value: object) -> ReadOnlyDict[Any]:
     copy = _Copier().copy(value, ())
     if not isinstance(copy, ReadOnlyDict):
         expected = "a mapping, dataclass, pydantic model or msgspec Struct"
-        raise invalid(describe_place(()), copy, expected)
-    _check_encodable(copy, ())
+        raise invalid_type(describe_place(()), value, expected)
+    if len(_encode(copy, ())) > MOST_JSON_BYTES:
+        raise _make_error((), f"a State takes at most {MOST_JSON_BYTES:,} bytes as JSON")
     return copy
 
 
@@ -73,7 +77,7 @@ def describe_place(path: Steps) -> str:
     """Name a part of a state's value for an error, as in "State.value at cart[1].sku"."""
     if not path:
         return "State.value"
-    return f"State.value at {format_path(map(_escape_surrogates, path))}"
+    return f"State.value at {format_path(map(_make_printable, path))}"
 
 
 class _Copier:
@@ -91,6 +95,8 @@ class _Copier:
                 return self.copy(value.value, path)
             scalar = _convert_scalar(value, path)
             if scalar is not _NOT_A_SCALAR:
+                if type(scalar) is not float:
+                    self._count_characters([scalar], path)
                 return scalar
 
         if id(value) in self._ancestor_ids:
@@ -111,6 +117,7 @@ class _Copier:
 
     def _copy_table(self, table: dict[Any, Any], path: Steps) -> ReadOnlyDict[Any]:
         self._count(table.values(), path)
+        self._count_characters(table, path)
         copy = {}
         for key, value in table.items():
             if type(key) is not str:
@@ -131,17 +138,18 @@ class _Copier:
             if type(member) not in _KEPT_AS_THEY_ARE:
                 member = self.copy(member, (*path, index))
             copy.append(member)
-        if isinstance(members, Set):  # a set's order differs from one process to the next
-            _check_encodable(copy, path)  # first, since ranking takes each member's `repr`
+        if isinstance(members, Set | Unordered):  # a set's order differs between processes
+            _encode(copy, path)  # first, since ranking takes each member's `repr`
             copy.sort(key=_rank_member)
         return ReadOnlyList(copy)
 
     def _convert_key(self, given: object, path: Steps) -> str:
         """Return the text that stands for a key of another type, such as "1" or "null"."""
-        key = self.copy(given, path)
-        _check_encodable(key, path)
+        key = given if type(given) in _KEPT_AS_THEY_ARE else self.copy(given, path)
+        _encode(key, path)
         if isinstance(key, dict | list):
-            raise invalid(f"a key in {describe_place(path)}", key, "text, or another single value")
+            place = f"a key in {describe_place(path)}"
+            raise invalid_type(place, given, "text, or another single value")
         if isinstance(key, str):
             return key
         return encode_sorted(key).decode()
@@ -149,11 +157,14 @@ class _Copier:
     def _count(self, values: Collection[Any], path: Steps) -> None:
         """Count a container's values against the limits, before they are copied."""
         self._value_count += len(values)
-        if self._value_count > MOST_VALUES:
-            raise _make_error(path, f"a State holds at most {MOST_VALUES:,} values")
-        self._character_count += sum([len(value) for value in values if type(value) is str])
-        if self._character_count > MOST_CHARACTERS:
-            raise _make_error(path, f"a State holds at most {MOST_CHARACTERS:,} characters")
+        self._count_characters(islice(values, MOST_VALUES), path)
+
+    def _count_characters(self, values: Iterable[object], path: Steps) -> None:
+        """Count plain keys or values. One of another type is counted once it is converted."""
+        self._character_count += _measure(values)
+        excess = _describe_excess(self._value_count, self._character_count)
+        if excess is not None:
+            raise _make_error(path, excess)
 
 
 def _convert_scalar(value: object, path: Steps) -> object:
@@ -165,7 +176,7 @@ def _convert_scalar(value: object, path: Steps) -> object:
             raise invalid(describe_place(path), value, "a finite number; for no number, use None")
         return float(value)
     if hasattr(type(value), "get_secret_value"):  # a pydantic secret
-        return _MASK
+        return MASK
     if isinstance(value, str):
         return str.__str__(value)  # the plain string behind a subclass
     if isinstance(value, int):
@@ -174,9 +185,10 @@ def _convert_scalar(value: object, path: Steps) -> object:
         return value.isoformat()
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
-    is_pydantic_url = hasattr(type(value), "unicode_string")
-    if is_pydantic_url or isinstance(value, _CONVERTED_WITH_STR):
+    if isinstance(value, _CONVERTED_WITH_STR):
         return str(value)
+    if is_url(value):
+        return format_url(value)
     return _NOT_A_SCALAR
 
 
@@ -186,11 +198,8 @@ def _unpack(value: Any, path: Steps) -> Any:
         return value
     if isinstance(value, Mapping):
         return dict(value)
-    if hasattr(type(value), "model_dump") or "__pydantic_serializer__" in vars(type(value)):
-        try:
-            return _dump_with_pydantic(value)
-        except (ValueError, TypeError, RecursionError) as error:
-            raise _make_error(path, f"pydantic cannot dump it: {error}") from error
+    if is_dumped_by_pydantic(value):
+        return _dump_with_pydantic(value, path)
     fields = _read_fields(value)
     if fields is not None:
         return {name: field for name, field in fields.items() if field is not msgspec.UNSET}
@@ -200,28 +209,29 @@ def _unpack(value: Any, path: Steps) -> Any:
     raise _make_error(path, f"got a {type(value).__name__}; expected {_SUPPORTED_TYPES}")
 
 
-def _dump_with_pydantic(model: Any) -> Any:
-    """Dump a pydantic model or dataclass to Python objects.
+def _dump_with_pydantic(model: Any, path: Steps) -> Any:
+    try:
+        dump = Dump(model)
+        excess = _describe_excess(*dump.size)
+        if excess is None:
+            return dump.build()
+    except (ValueError, TypeError, RecursionError) as error:
+        # Show only the type, since pydantic's message may quote a value.
+        reason = (
+            f"pydantic cannot dump it ({type(error).__name__}); expected no cycle, no iterator "
+            "and no serialiser that fails"
+        )
+        raise _make_error(path, reason) from None
+    raise _make_error(path, excess)
 
-    Its JSON mode is not used, since that turns each set into a list in an arbitrary order.
-    """
-    dump = getattr(model, "model_dump", None)
-    if dump is None:
-        dump = partial(model.__pydantic_serializer__.to_python, model)
-    with suppress(TypeError):
-        return dump()
 
-    # pydantic fails on a set of models: it makes a dict of each, and cannot put those in a set.
-    # Leave such fields as they are, for the copier to unpack member by member.
-    if getattr(model, "__pydantic_root_model__", False):
-        return model.root
-    undumped = {}
-    for name, field in (_read_fields(model) or vars(model)).items():
-        try:
-            dump(include={name})
-        except TypeError:
-            undumped[name] = field
-    return dump(exclude=set(undumped)) | undumped
+def _describe_excess(values: int, characters: int) -> str | None:
+    """Return the limit that these counts are past, or None."""
+    if values > MOST_VALUES:
+        return f"a State holds at most {MOST_VALUES:,} values"
+    if characters > MOST_CHARACTERS:
+        return f"a State holds at most {MOST_CHARACTERS:,} characters"
+    return None
 
 
 def _read_fields(value: Any) -> dict[str, Any] | None:
@@ -236,7 +246,7 @@ def _read_fields(value: Any) -> dict[str, Any] | None:
         names = [field.name for field in dataclasses.fields(value)]
         return {name: getattr(value, name, msgspec.UNSET) for name in names}
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
-        return dict(value._asdict())
+        return mask_url_fields(dict(value._asdict()))
     return None
 
 
@@ -247,26 +257,40 @@ def _rank_member(member: object) -> tuple[float, str]:
     return math.inf, repr(member)
 
 
-def _check_encodable(value: object, path: Steps) -> None:
-    """Refuse a lone surrogate, or an integer with too many digits to print, at its own path."""
+def _encode(value: object, path: Steps) -> bytes:
+    """Return JSON. Refuse a lone surrogate, or an integer too long to print, at its own path."""
     try:
-        msgspec.json.encode([path, value])  # with the path, since the fault may be in a key
+        return msgspec.json.encode(value)
     except ValueError as error:
         # If a part of the value is at fault, the check of that part raises first.
         if isinstance(value, dict):
             for key, part in value.items():
-                _check_encodable(part, (*path, key))
+                _encode(key, (*path, key))
+                _encode(part, (*path, key))
         elif isinstance(value, list):
             for index, part in enumerate(value):
-                _check_encodable(part, (*path, index))
+                _encode(part, (*path, index))
         raise _make_error(path, f"JSON cannot hold it: {error}") from None
+
+
+def _measure(values: Iterable[object]) -> int:
+    """Return the characters in the texts and the long integers among `values`."""
+    characters = 0
+    for value in values:
+        if type(value) is str:
+            characters += len(value)
+        elif type(value) is int and value.bit_length() > 64:
+            characters += int(value.bit_length() * math.log10(2))
+    return characters
 
 
 def _make_error(path: Steps, reason: str) -> InvalidValue:
     return InvalidValue(f"{describe_place(path)}: {reason}")
 
 
-def _escape_surrogates(step: str | int) -> str | int:
-    if isinstance(step, str):
-        return step.encode(errors="backslashreplace").decode()
-    return step
+def _make_printable(step: str | int) -> str | int:
+    if not isinstance(step, str):
+        return step
+    if len(step) > _MOST_CHARACTERS_OF_A_SHOWN_KEY:
+        step = step[:_MOST_CHARACTERS_OF_A_SHOWN_KEY] + "…"
+    return step.encode(errors="backslashreplace").decode()

@@ -151,15 +151,15 @@ def nested(levels, width=1):
         ({"a": {(1, 2): 0}}, "a key in State.value at a"),
         (nested(33), "a.a: it is nested more than 32"),
         ({"a": [[0] * 1000] * 10**4}, "at most 1,000,000 values"),
-        ([1], "State.value: got [1]; expected a mapping"),
+        ([1], "State.value: got a list; expected a mapping"),
         ({"cart": [{"sku": "A"}, {"sku": "A"}]}, "at cart[1]: an earlier member also has sku 'A'"),
         (
             {"cart": [{"sku": "A"}, {"qty": 1}]},
-            "at cart[1]: got {'qty': 1}; expected a table whose",
+            "at cart[1]: expected a table whose",
         ),
         ({"cart": [{"sku": None}]}, "at cart[0]"),
         ({"cart": ["A"]}, "at cart[0]"),
-        ({"cart": {"A": 1}}, "at cart: got {'A': 1}; expected a list"),
+        ({"cart": {"A": 1}}, "at cart: got a dict; expected a list"),
     ],
 )
 def test_a_value_that_cannot_be_stated_is_refused_by_its_path(value, message):
@@ -245,6 +245,13 @@ def test_changed_paths():
     ("make", "message"),
     [
         (lambda: ["x" * 10**5] * 10**4, "at most 64,000,000 characters"),
+        (lambda: {"x" * 70_000_000: 1}, "at most 64,000,000 characters"),
+        (lambda: [{"k" * 10**5: 1}] * 10**4, "at most 64,000,000 characters"),
+        (lambda: [PurePosixPath("x" * 10**5)] * 10**4, "at most 64,000,000 characters"),
+        (lambda: [decimal.Decimal("1" * 10**5)] * 10**4, "at most 64,000,000 characters"),
+        (lambda: [10**4000] * 10**5, "at most 64,000,000 characters"),
+        (lambda: Box(inside=[[0] * 10**4] * 10**5), "at most 1,000,000 values"),
+        (lambda: Box(inside=[PurePosixPath("x" * 10**5)] * 10**5), "64,000,000 characters"),
         (lambda: range(10**30), "at most 1,000,000 values"),
         (lambda: {10**5000: 1}, "JSON cannot hold it"),
         (lambda: {10**5000, 1}, "JSON cannot hold it"),

@@ -1,0 +1,153 @@
+"""What an application keeps out of its own output stays out of a `State` and its errors."""
+
+import dataclasses
+import datetime
+import itertools
+import traceback
+from typing import Annotated, Any
+from urllib.parse import urlparse, urlsplit
+
+import httpx
+import pydantic
+import pytest
+import urllib3
+from pydantic import BaseModel, Field, PlainSerializer, field_serializer, model_serializer
+
+from turncontext import InvalidValue, State
+
+MASK = "**********"
+URL = "postgresql://app:hunter2@db/shop"
+Masked = Annotated[str, PlainSerializer(lambda _: "****", when_used="json")]
+
+
+class Card(BaseModel, frozen=True):
+    number: Masked = "hunter2"
+
+
+class User(BaseModel, frozen=True):
+    name: str
+    roles: frozenset[int] = frozenset({8, 1})
+
+
+class StoredUser(User, frozen=True):
+    password: str = "hunter2"
+
+
+class Team(BaseModel):
+    members: set[User]
+
+
+class Renamed(BaseModel):
+    password: str = "hunter2"
+
+    @model_serializer(when_used="json")
+    def hide(self):
+        return {"has_password": True}
+
+
+class Revealed(BaseModel):
+    token: pydantic.SecretStr = pydantic.SecretStr("hunter2")
+
+    @field_serializer("token", when_used="json")
+    def reveal(self, token):
+        return token.get_secret_value()
+
+
+class Overridden(BaseModel):
+    password: str = "hunter2"
+
+    def model_dump_json(self, **options):
+        return super().model_dump_json(exclude={"password"}, **options)
+
+
+@pydantic.dataclasses.dataclass
+class Login:
+    pin: Masked = "hunter2"
+    password: str = Field("hunter2", exclude=True)
+
+
+@dataclasses.dataclass
+class NamedLogin(Login):
+    name: str = "Ada"
+
+
+@dataclasses.dataclass
+class Plain:
+    pin: Masked = "hunter2"
+    password: Annotated[str, Field(exclude=True)] = "hunter2"
+
+
+class Box(BaseModel):
+    inside: Any
+
+
+class Failing(BaseModel):
+    password: str = "hunter2"
+
+    @field_serializer("password")
+    def fail(self, password):
+        raise ValueError(password)
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        (Card(), {"number": "****"}),
+        (Box(inside={Card()}), {"inside": [{"number": "****"}]}),
+        (
+            Team(members={StoredUser(name="b"), StoredUser(name="a")}),
+            {"members": [{"name": "a", "roles": [1, 8]}, {"name": "b", "roles": [1, 8]}]},
+        ),
+        (Renamed(), {"has_password": True}),
+        (Revealed(), {"token": MASK}),
+        (Overridden(), {}),
+        (Login(), {"pin": "****"}),
+        (NamedLogin(), {"pin": "****", "name": "Ada"}),
+        (Plain(), {"pin": "****"}),
+    ],
+)
+def test_what_pydantics_json_hides_is_not_sent(given, kept):
+    assert State({"it": given}).value == {"it": kept}
+
+
+def test_a_value_reads_the_same_inside_a_model():
+    noon = datetime.datetime(2026, 1, 31, 12, tzinfo=datetime.UTC)
+    waits = {datetime.timedelta(minutes=minutes) for minutes in range(20)}
+    data = {"at": noon, "waits": waits, "by": {noon: {9, 10}, 1: 1.0, False: None, None: (1, 2)}}
+    assert State(Box(inside=data)).render() == State({"inside": data}).render()
+
+
+@pytest.mark.parametrize(
+    "parse",
+    [pydantic.AnyUrl, pydantic.PostgresDsn, httpx.URL, urlsplit, urlparse, urllib3.util.parse_url],
+)
+@pytest.mark.parametrize("text", [URL, "postgresql://app@db/shop?password=hunter2&a=1"])
+def test_the_password_in_a_url_object_is_masked(parse, text):
+    url = parse(text)
+    for value in ({"it": url}, Box(inside=[url])):
+        sent = State(value).render()
+        assert "hunter2" not in sent
+        assert all(part in sent for part in (MASK, "app", "db", "shop"))
+
+
+def test_each_host_of_a_url_keeps_its_name():
+    url = pydantic.PostgresDsn("postgresql://a:hunter2@one:1,b:hunter3@two:2/shop")
+    assert State({"it": url}).value["it"] == f"postgresql://a:{MASK}@one:1,b:{MASK}@two:2/shop"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"users": [{"id": None, "password": "hunter2"}]},
+        {"users": {"password": "hunter2"}},
+        {"users": ["hunter2"]},
+        {("hunter2", 1): 1},
+        ["hunter2"],
+        Failing(),
+        Box(inside=itertools.repeat("hunter2")),
+    ],
+)
+def test_an_error_quotes_no_data(value):
+    with pytest.raises(InvalidValue) as caught:
+        State(value, keys={"users": "id"})
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
