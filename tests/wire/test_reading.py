@@ -119,7 +119,7 @@ def test_from_history_sees_anthropics_compaction_with_no_dialect():
 
 def test_a_lone_surrogate_stops_neither_counting_nor_saving():
     text = b"caf\xe9".decode(errors="surrogateescape")
-    plain = estimate_tokens([RESPONSES.result("c", "cafe")])
+    plain = estimate_tokens([RESPONSES.result("c", "caf?")])
     assert plain <= estimate_tokens([RESPONSES.result("c", text)]) <= plain + 3
     block = RESPONSES.user(f"<environment_context>{text}</environment_context>")
     saved = TurnContextItem.from_json(TurnContextItem.from_history([block]).to_json())
