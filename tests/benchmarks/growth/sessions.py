@@ -85,6 +85,38 @@ def going_back(size, upheaval):
     )
 
 
+@row(300, each=UPHEAVALS)
+def the_conversation_of_a_reopened_log(size, upheaval):
+    stored(size, upheaval)
+    return Session.open("log", read_only=True).visible
+
+
+@row(300, each=WIRES)
+def the_last_request_of_a_long_turn(size, wire):
+    def work():
+        session = Session(dialect=wire.dialect())
+        session.start_turn(CONTEXTS[0], "Go.")
+        for one in ids(size):
+            session.record(wire.calls([one]))
+            session.record(wire.results([one]))
+        return session.request_at(1, request=size)
+
+    return work
+
+
+@row(200, each=WIRES)
+def turns_whose_reply_is_recorded_twice(size, wire):
+    def work():
+        session = Session(dialect=wire.dialect())
+        for one in ids(size):
+            session.start_turn(CONTEXTS[0], "Go.")
+            for messages in (wire.calls([one]), wire.results([one]), wire.calls([one])):
+                session.record(messages)
+        return session.visible()
+
+    return work
+
+
 @row(500)
 def rolling_back_turn_by_turn(size):
     session = converse(Session(), size)
