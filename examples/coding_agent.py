@@ -1,6 +1,6 @@
-"""A small coding agent on any of four APIs. Each run takes up the thread in LOG.
+"""A small coding agent on any of five APIs. Each run takes up the thread in LOG.
 
-    python coding_agent.py responses|chat|anthropic|gemini LOG "Plan a fix." /compact /undo
+    python coding_agent.py responses|chat|anthropic|gemini|converse LOG "Plan a fix." /compact /undo
 
 It starts in plan mode, and works in the current folder. MODEL names the model, and each client
 reads its own key from the environment.
@@ -12,7 +12,13 @@ import sys
 from pathlib import Path
 
 from turncontext import CollaborationMode, Permissions, Session, TurnContext
-from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini, Responses
+from turncontext.integrations import (
+    AnthropicMessages,
+    BedrockConverse,
+    ChatCompletions,
+    Gemini,
+    Responses,
+)
 
 PLANNING = TurnContext(
     permissions=Permissions("read-only", "never"), collaboration_mode=CollaborationMode("plan")
@@ -122,11 +128,28 @@ def gemini(messages):
     return response, None if response.function_calls else response.text, answers
 
 
+def converse(messages):
+    import boto3
+
+    tools = [{"toolSpec": t | {"inputSchema": {"json": schema}}} for t, schema in TOOLS]
+    client = boto3.client("bedrock-runtime")
+    response = client.converse(modelId=MODEL, messages=messages, toolConfig={"tools": tools})
+    blocks = response["output"]["message"]["content"]
+
+    def answers(run):
+        for call in (block["toolUse"] for block in blocks if "toolUse" in block):
+            output = [{"text": run(call["name"], call["input"])}]
+            yield {"toolResult": {"toolUseId": call["toolUseId"], "content": output}}
+
+    return response, "".join(block.get("text", "") for block in blocks), answers
+
+
 APIS = {
     "responses": (responses, Responses()),
     "chat": (chat, ChatCompletions(role="developer")),
     "anthropic": (anthropic, AnthropicMessages()),
     "gemini": (gemini, Gemini()),
+    "converse": (converse, BedrockConverse()),
 }
 
 

@@ -70,7 +70,8 @@ class LogSource:
             if turn is not None:
                 history = replay_turn(header_shape, lines, self._name, turn, request)
                 visible = list_visible_items(history.shape, history.list_all_entries())
-                return Replay(history.build_request(), 0, visible, dialect)
+                items = list(map(history.shape.format.to_json, history.build_request()))
+                return Replay(items, 0, visible, dialect)
             damaged_lines = 0
             history = History(header_shape)
             for line in replay_log(header_shape, lines):

@@ -280,7 +280,7 @@ class Judge:
     def _may_hold_two_batches(self) -> bool:
         """Whether placing or a rewrite can have put two batches of updates side by side."""
         owed = self._owed
-        if self.request.is_inline or self.request.has_one_system_turn:
+        if self.request.joins_inputs or self.request.has_one_system_turn:
             user_sent_look_alike = any(map(find_section_blocks, self._user_texts))
             return user_sent_look_alike or not owed.is_undisturbed
         if not owed.last_failed:
@@ -346,8 +346,8 @@ def _find_copies(request: SentRequest, text: str, holders: list[int]) -> list[in
 
     A message that only quotes the text is no copy.
     """
-    if request.is_inline:
-        # Neighbouring messages become paragraphs of one, so a copy is a whole paragraph.
+    if request.joins_inputs:
+        # Neighbouring messages become parts or paragraphs of one, so a copy is a paragraph.
         copies = []
         for index in holders:
             for whole in request.list_all_texts(index):

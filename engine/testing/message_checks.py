@@ -74,7 +74,7 @@ def is_retry_with_updates(before: SentRequest, after: SentRequest, differs_at: i
     old_pieces = list(_split_into_pieces(old_messages))
     new_pieces = list(_split_into_pieces(new_messages))
     gained = [piece for piece in new_pieces if piece not in old_pieces]
-    merges_messages = after.is_inline or after.has_one_system_turn
+    merges_messages = after.joins_inputs or after.has_one_system_turn
     gained_an_update = any(map(find_section_blocks, gained))
     if not gained or not (merges_messages or gained_an_update):
         return False

@@ -48,6 +48,11 @@ class SentRequest(NamedTuple):
         uses_system_turns = self.shape.role == "system" and not self.is_inline
         return uses_system_turns and self.shape.format.system_turn_is_last
 
+    @property
+    def joins_inputs(self) -> bool:
+        """Whether the user's messages between two replies become one, updates included."""
+        return self.is_inline or self.shape.format.turns_alternate
+
     def find_unanswered_start(self) -> int:
         """Return the index just after the model's last message, or 0 if it has none."""
         for index in reversed(range(len(self.messages))):

@@ -277,7 +277,10 @@ class ConverseFormat(Format):
         # Claude takes no text beside search results.
         if any("searchResult" in get_fields(block) for block in output):
             return None
-        output.append(self.build_text_part(text))
+        last_text = self.get_text(output[-1]) if output else None
+        if last_text is not None:
+            output.pop()
+        output += self.to_parts(self.append_text(last_text, text))
         extended = _replace_field(last.part, "toolResult", "content", output)
         return self.replace_parts(message.raw, [(last.part, extended)])
 
