@@ -110,7 +110,7 @@ class Chart:
         """Add what the provider reported for a request, whether or not that request is kept."""
         self._usage.append(RequestUsage(turn, line, **msgspec.structs.asdict(usage)))
 
-    def timeline(self, report: FileReport) -> Timeline:
+    def finish(self, report: FileReport) -> Timeline:
         """Finish the timeline with the file's audit. Faults that it does not report are dropped."""
         reported = {id(finding) for finding in report.findings}
         for turn in self.turns:
@@ -228,7 +228,7 @@ def _compare_fields(before: SectionFields, after: SectionFields) -> Iterator[Fie
     for name in {**after, **before}:
         old = before.get(name)
         new = after.get(name)
-        if old == new:
+        if repr(old) == repr(new):  # `==` takes 1 for True.
             continue
         # `find_changed_fields` uses deepdiff, which is slow, so it gets only tables that differ.
         if isinstance(old, dict) and isinstance(new, dict):

@@ -1,14 +1,19 @@
 """What `audit` returns, and the collector with which the auditors of logs and rollouts build it."""
 
+import re
 from collections import Counter
 from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 FindingKind = Literal["stale", "missing", "duplicate", "unpaired", "damaged", "refused"]
 
 MOST_OF_A_KIND = 1_000  # faults of single lines that are listed; the rest are only counted
 _MAX_QUOTED_LENGTH = 120
+
+_RELEASE = re.compile(r"\d+\.\d+\.\d+(-[a-z]+[.\d]*)?")
+_GENERATED_ID = re.compile(r"[0-9a-f-]{1,36}|turn-\d+")
 
 
 class Finding(msgspec.Struct):
@@ -72,7 +77,7 @@ class Findings:
     """Collects the findings of one file, and keeps them few.
 
     A fault that lasts over consecutive turns is a run, and makes one finding. In each request, ask
-    `running` for that finding, call `start_run` if there is none, and then call `add_turn` on it.
+    `find_run` for that finding, call `start_run` if there is none, and then call `extend_to_turn` on it.
 
     A fault of a single line goes to `add`. Past `MOST_OF_A_KIND`, one finding counts the rest.
 
@@ -94,7 +99,7 @@ class Findings:
         if self._counts[finding.kind] > MOST_OF_A_KIND:
             self._first_past_limit[finding.kind] = finding
 
-    def running(self, kind: str, section: str, what: object, turn: int) -> Finding | None:
+    def find_run(self, kind: str, section: str, what: object, turn: int) -> Finding | None:
         """Return the finding of the same fault, if it held in this turn or the one before.
 
         Args:
@@ -111,13 +116,13 @@ class Findings:
         """Add a fault that may last into later turns.
 
         Args:
-            what: As for `running`.
+            what: As for `find_run`.
             section: The section's real name, which a redacted finding does not hold.
         """
         self._found.append((position, finding))
         self._latest_runs[finding.kind, section] = _Run(finding, what)
 
-    def in_order(self) -> list[Finding]:
+    def list_in_order(self) -> list[Finding]:
         """Return the findings by position."""
         for kind, finding in self._first_past_limit.items():
             past_limit = self._counts[kind] - MOST_OF_A_KIND
@@ -130,7 +135,7 @@ class Findings:
         return [finding for _, finding in by_position]
 
 
-def add_turn(finding: Finding, number: int, turn_id: str | None) -> None:
+def extend_to_turn(finding: Finding, number: int, turn_id: str | None) -> None:
     """Extend a finding to a turn, unless an earlier request of that turn already has."""
     if finding.turns and finding.turns[-1] == number:
         return
@@ -141,7 +146,7 @@ def add_turn(finding: Finding, number: int, turn_id: str | None) -> None:
 
 def describe_unpaired(kind: str, line: int, call_id: str, redact: bool) -> str:
     """Return the message for a call with no output if `kind` is "call", or else the reverse."""
-    name = "" if redact else f" {quoted(call_id)}"
+    name = "" if redact else f" {quote_value(call_id)}"
     if kind == "call":
         return (
             f"The tool call{name} on line {line} has no output, so later requests say that it was "
@@ -153,8 +158,23 @@ def describe_unpaired(kind: str, line: int, call_id: str, redact: bool) -> str:
     )
 
 
-def quoted(value: str) -> str:
+def quote_value(value: str) -> str:
     """Return a value for a finding's message: in quotes, on one line, and cut if it is long."""
     if len(value) > _MAX_QUOTED_LENGTH:
         value = value[:_MAX_QUOTED_LENGTH] + "…"
     return '"' + value.replace("\n", "\\n") + '"'
+
+
+def redact_report(report: FileReport) -> FileReport:
+    """Return a copy without its path. Its messages hold no private text.
+
+    A release or a turn id is free text in the file, so it stays only if it looks like one.
+    """
+    findings = []
+    for finding in report.findings:
+        safe_ids = [turn_id for turn_id in finding.turn_ids if _GENERATED_ID.fullmatch(turn_id)]
+        findings.append(replace(finding, turn_ids=safe_ids))
+    release = report.release
+    if release is not None and not _RELEASE.fullmatch(release):
+        release = None
+    return replace(report, path="(redacted)", release=release, findings=findings)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from turncontext.fragments.errors import TurnContextError
 from turncontext.reports.codex.errors import NotARollout, UnreadableRollout
-from turncontext.reports.codex.reading.rollout import SESSION_FOLDERS, find_rollouts
+from turncontext.reports.codex.rollout import SESSION_FOLDERS, find_rollouts
 from turncontext.reports.findings import FileReport, Unusable
 from turncontext.reports.sources import Path, audit
 

@@ -15,8 +15,8 @@ from turncontext.reports.findings import (
     Finding,
     FindingKind,
     Findings,
-    add_turn,
     describe_unpaired,
+    extend_to_turn,
 )
 from turncontext.reports.log_lines import LogLine, format_turn_id
 from turncontext.reports.log_statements import RunningFolds, StatementsInForce
@@ -72,7 +72,7 @@ class LogAuditor:
                 index = bisect_right(self._lines_with_calls, number, key=lambda one: one.calls_made)
                 made_on = self._lines_with_calls[index]
                 self._add_unpaired("call", call.label, made_on.line, made_on.turn)
-        return FileReport(name, None, self._turn, self._findings.in_order(), dialect=dialect)
+        return FileReport(name, None, self._turn, self._findings.list_in_order(), dialect=dialect)
 
     def _follow_calls(self, line: LogLine) -> None:
         """Note which lines make calls, so that a call left open can be traced by its number."""
@@ -130,7 +130,7 @@ class LogAuditor:
             citation = self.statements.by_section.get(update.section)
         # A fault stays the same one while its statement does, whatever amendments follow.
         identity = (update.kind, citation.line if citation else None)
-        finding = self._findings.running(kind, update.section, identity, self._turn)
+        finding = self._findings.find_run(kind, update.section, identity, self._turn)
         if finding is None:
             # The id of an extra section is its author's own word, so it is redacted.
             is_hidden = self._redact and update.section not in SECTIONS
@@ -139,14 +139,14 @@ class LogAuditor:
             message = f"The model had {belief}; likely cause: something else wrote to this log."
             finding = Finding(kind, section, line, message, cure=_CURE)
             self._findings.start_run(line, finding, identity, update.section)
-        add_turn(finding, self._turn, format_turn_id(self._turn))
+        extend_to_turn(finding, self._turn, format_turn_id(self._turn))
         return RequestFault(finding, (citation,) if citation else ())
 
     def _add_unpaired(self, kind: str, call_id: str, line: int, turn: int) -> None:
         message = describe_unpaired(kind, line, call_id, self._redact)
         finding = Finding("unpaired", None, line, message)
         if turn:
-            add_turn(finding, turn, format_turn_id(turn))
+            extend_to_turn(finding, turn, format_turn_id(turn))
         self._findings.add(line, finding)
 
 

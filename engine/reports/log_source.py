@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from turncontext.reports.findings import FileReport, Unusable
+from turncontext.reports.findings import FileReport, Unusable, redact_report
 from turncontext.reports.log_audit import LogAuditor
 from turncontext.reports.log_lines import decode_lines, replay_log, replay_turn
 from turncontext.reports.log_timeline import LogTimelineBuilder
-from turncontext.reports.redaction import redacted
 from turncontext.reports.replay import Replay
 from turncontext.reports.timeline import Timeline
 from turncontext.session.conversation import read_conversation
@@ -140,7 +139,7 @@ def audit_store(
             problem = "its header is damaged, or it is not from this or an earlier turncontext"
             yield Unusable(shown_name, problem)
         else:
-            yield redacted(report) if redact else report
+            yield redact_report(report) if redact else report
 
 
 def _name_dialect(header_shape: Shape) -> str | None:

@@ -86,7 +86,7 @@ class LogTimelineBuilder:
         """Return the timeline of the lines read. Call it once."""
         if not self._chart.turns:
             self._chart.inherit(self._settings)
-        return self._chart.timeline(self._auditor.build_report(name, dialect))
+        return self._chart.finish(self._auditor.build_report(name, dialect))
 
     def _follow_turns(self, line: LogLine, record: Record) -> None:
         """Mark what the record shows to be rolled back, and add the turn that it starts."""

@@ -8,9 +8,9 @@ import os
 from typing import TYPE_CHECKING, NoReturn, Protocol
 
 from turncontext.reports.codex.errors import NotARollout
-from turncontext.reports.codex.reading.line_file import LineFile
-from turncontext.reports.codex.reading.rollout import Rollout
-from turncontext.reports.findings import FileReport
+from turncontext.reports.codex.line_file import LineFile
+from turncontext.reports.codex.rollout import Rollout
+from turncontext.reports.findings import FileReport, redact_report
 from turncontext.reports.replay import Replay
 
 if TYPE_CHECKING:
@@ -70,9 +70,7 @@ def audit(path: Path, *, redact: bool = False, store: "Store | None" = None) -> 
     """
     report = _open_source(path, store).audit(redact)
     if redact:
-        from turncontext.reports.redaction import redacted
-
-        return redacted(report)
+        return redact_report(report)
     return report
 
 

@@ -36,7 +36,7 @@ def format_history(items: Iterable[Item], dialect: str | None) -> Iterator[str]:
         dialect: The format of the items, as a log names it. None means Responses.
     """
     # Imported here, so that `diff` and `demo` load no part of the Codex reader.
-    from turncontext.reports.codex.reading.records import STAMP_KEY
+    from turncontext.reports.codex.records import STAMP_KEY
 
     format = next((known for known in FORMATS if known.name == dialect), RESPONSES)
     for item in items:

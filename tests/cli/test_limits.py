@@ -8,7 +8,7 @@ import pytest
 
 from tests.codex import rollouts as r
 from turncontext.cli.main import main
-from turncontext.reports.codex.reading.line_file import MAX_LINE_BYTES
+from turncontext.reports.codex.line_file import MAX_LINE_BYTES
 
 MEMORY_CAP = 200 << 20
 OPENING = r.Writer().turn(*r.bundle()).data()

@@ -8,9 +8,9 @@ import pytest
 
 from tests.codex import rollouts as r
 from turncontext.codex import NotARollout, UnreadableRollout, audit, replay, timeline
-from turncontext.reports.codex.reading import line_file
-from turncontext.reports.codex.reading.rollout import ReleaseRules, RolloutHeader
-from turncontext.reports.codex.reading.settings import merge_patch
+from turncontext.reports.codex import line_file
+from turncontext.reports.codex.rollout import ReleaseRules, RolloutHeader
+from turncontext.reports.codex.settings import merge_patch
 
 
 def sample():

@@ -5,7 +5,7 @@ settings that were in force, and some an event, such as the start of a turn or a
 
 The modules form three layers, and each layer uses only those before it:
 
-1. Read the file, in `reading/`. `line_file` yields lines, `records` decodes them, and `rollout`
+1. Read the file. `line_file` yields lines, `records` decodes them, and `rollout`
    joins a file to its parents. `entries` reduces an item to a small entry, `statements` finds
    what it tells the model, and `settings` reads what was true.
 2. Follow the thread. `thread` makes one pass over the records. It keeps the `history` and the

@@ -15,12 +15,10 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from turncontext.reports.codex.coverage import Coverage
+from turncontext.reports.codex.entries import CodexEntry
 from turncontext.reports.codex.history import STYLE_KEY
 from turncontext.reports.codex.mismatches import Mismatch, ModelInstructions, find_mismatches
-from turncontext.reports.codex.reading.entries import CodexEntry
-from turncontext.reports.codex.reading.rollout import Rollout
-from turncontext.reports.codex.reading.settings import CodexSettings
-from turncontext.reports.codex.reading.statements import CodexStatement
+from turncontext.reports.codex.rollout import Rollout
 from turncontext.reports.codex.sentences import (
     SettingsSentences,
     describe_byte_order_mark,
@@ -29,9 +27,17 @@ from turncontext.reports.codex.sentences import (
     describe_header_without_id,
     describe_missing_ordinal,
 )
+from turncontext.reports.codex.settings import CodexSettings
+from turncontext.reports.codex.statements import CodexStatement
 from turncontext.reports.codex.thread import Observer, Thread, ThreadEvent
 from turncontext.reports.codex.turns import CodexTurn
-from turncontext.reports.findings import FileReport, Finding, Findings, add_turn, describe_unpaired
+from turncontext.reports.findings import (
+    FileReport,
+    Finding,
+    Findings,
+    describe_unpaired,
+    extend_to_turn,
+)
 
 # Takes the number of a request within the turn that is ending, a finding that holds in that
 # request, and the statements that the finding cites.
@@ -178,7 +184,7 @@ class Auditor(Observer):
     def on_session_end(self) -> None:
         self._report_unpaired()
         self._report_flawed_calls()
-        findings = self._findings.in_order()
+        findings = self._findings.list_in_order()
         self._reported += filter(self._coverage.supports, findings)
         self._not_judged |= dict.fromkeys(self._coverage.explain_gaps(findings))
 
@@ -195,22 +201,22 @@ class Auditor(Observer):
     def _report_mismatch(self, fault: _Fault, turn: CodexTurn) -> None:
         mismatch = fault.mismatch
         identity = _identify(mismatch)
-        finding = self._findings.running(mismatch.kind, mismatch.section, identity, turn.number)
+        finding = self._findings.find_run(mismatch.kind, mismatch.section, identity, turn.number)
         if finding is None:
             header = self._thread.header
             finding = self._sentences.describe_mismatch(mismatch, fault.line, fault.cause, header)
             self._findings.start_run(fault.position, finding, identity, mismatch.section)
-        add_turn(finding, turn.number, turn.id)
+        extend_to_turn(finding, turn.number, turn.id)
         if self._on_fault:
             self._on_fault(fault.request, finding, mismatch.sources)
 
     def _report_duplicate(self, duplicate: _Duplicate, turn: CodexTurn) -> None:
         request, statement, earlier, cause = duplicate
-        finding = self._findings.running("duplicate", statement.section, None, turn.number)
+        finding = self._findings.find_run("duplicate", statement.section, None, turn.number)
         if finding is None:
             finding = self._sentences.describe_duplicate(statement, earlier, cause)
             self._findings.start_run(statement.position, finding, None, statement.section)
-        add_turn(finding, turn.number, turn.id)
+        extend_to_turn(finding, turn.number, turn.id)
         if self._on_fault:
             # The turn may have ended before the request that would have held the statement.
             self._on_fault(min(request, turn.requests), finding, (statement,))
@@ -234,7 +240,7 @@ class Auditor(Observer):
 
     def _report_item(self, entry: CodexEntry, finding: Finding, turn: CodexTurn | None) -> None:
         if turn and turn.counts and turn.number:
-            add_turn(finding, turn.number, turn.id)
+            extend_to_turn(finding, turn.number, turn.id)
         self._findings.add(entry.position, finding)
 
 

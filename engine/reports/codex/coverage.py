@@ -8,9 +8,9 @@ the session shows that such statements were sent and recorded.
 from collections.abc import Iterable
 
 from turncontext.fragments.catalog import SECTIONS
-from turncontext.reports.codex.reading.settings import CodexSettings
-from turncontext.reports.codex.reading.statements import CodexStatement
 from turncontext.reports.codex.sentences import get_title
+from turncontext.reports.codex.settings import CodexSettings
+from turncontext.reports.codex.statements import CodexStatement
 from turncontext.reports.codex.turns import CodexTurn
 from turncontext.reports.findings import Finding
 

@@ -20,9 +20,9 @@ from typing import IO
 import msgspec
 from msgspec.structs import replace
 
-from turncontext.reports.codex.reading.entries import INPUT_KINDS, CodexEntry
-from turncontext.reports.codex.reading.rollout import ReleaseRules
-from turncontext.reports.codex.reading.statements import CodexStatement, is_model_switch
+from turncontext.reports.codex.entries import INPUT_KINDS, CodexEntry
+from turncontext.reports.codex.rollout import ReleaseRules
+from turncontext.reports.codex.statements import CodexStatement, is_model_switch
 
 # The key of whichever statement last set the personality. A model's instructions include one.
 STYLE_KEY = "style"

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 from turncontext.context import TurnContext
 from turncontext.fragments.base import Item
 from turncontext.fragments.errors import InvalidValue
+from turncontext.reports.codex.entries import MODEL_KINDS, CodexEntry
+from turncontext.reports.codex.line_file import LineFile
 from turncontext.reports.codex.mismatches import ModelInstructions
-from turncontext.reports.codex.reading.entries import MODEL_KINDS, CodexEntry
-from turncontext.reports.codex.reading.line_file import LineFile
-from turncontext.reports.codex.reading.records import STAMP_KEY
-from turncontext.reports.codex.reading.rollout import Rollout
-from turncontext.reports.codex.reading.settings import CodexSettings
-from turncontext.reports.codex.reading.statements import ENVIRONMENT_FACTS, CodexStatement
+from turncontext.reports.codex.records import STAMP_KEY
 from turncontext.reports.codex.request import build_request
+from turncontext.reports.codex.rollout import Rollout
+from turncontext.reports.codex.settings import CodexSettings
+from turncontext.reports.codex.statements import ENVIRONMENT_FACTS, CodexStatement
 from turncontext.reports.codex.thread import Observer, Thread, ThreadEvent
 from turncontext.session.session import Session
 from turncontext.session.stores.interface import Store

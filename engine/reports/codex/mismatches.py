@@ -21,9 +21,9 @@ from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 from turncontext.reports.codex.history import STYLE_KEY, CodexHistory
-from turncontext.reports.codex.reading.rollout import RolloutHeader
-from turncontext.reports.codex.reading.settings import CodexSettings, is_redacted
-from turncontext.reports.codex.reading.statements import CodexStatement
+from turncontext.reports.codex.rollout import RolloutHeader
+from turncontext.reports.codex.settings import CodexSettings, is_redacted
+from turncontext.reports.codex.statements import CodexStatement
 
 Fields = dict[str, Any]
 

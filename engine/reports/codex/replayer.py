@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from turncontext.reports.codex.errors import nested_too_deeply
-from turncontext.reports.codex.reading.entries import (
+from turncontext.reports.codex.entries import (
     INPUT_KINDS,
     SUMMARY_OPENING,
     CodexEntry,
     make_entry,
 )
-from turncontext.reports.codex.reading.records import (
+from turncontext.reports.codex.errors import nested_too_deeply
+from turncontext.reports.codex.records import (
     ROLLBACK_EVENT,
     TURN_START_EVENTS,
     DamagedLine,
@@ -18,8 +18,8 @@ from turncontext.reports.codex.reading.records import (
     decode_whole,
     is_user_event,
 )
-from turncontext.reports.codex.reading.rollout import Rollout, parse_header
 from turncontext.reports.codex.request import build_request
+from turncontext.reports.codex.rollout import Rollout, parse_header
 from turncontext.reports.codex.thread import Observer, Thread, ThreadEvent
 from turncontext.reports.codex.turns import CodexTurn
 from turncontext.reports.replay import Replay

@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 
 from turncontext.fragments.base import Item, build_message
+from turncontext.reports.codex.entries import BYTES_PER_TOKEN, CodexEntry, estimate_tokens
 from turncontext.reports.codex.errors import nested_too_deeply
-from turncontext.reports.codex.reading.entries import BYTES_PER_TOKEN, CodexEntry, estimate_tokens
-from turncontext.reports.codex.reading.records import DamagedLine, as_table, as_text, decode_whole
-from turncontext.reports.codex.reading.rollout import Rollout
-from turncontext.reports.codex.reading.statements import is_model_switch
+from turncontext.reports.codex.records import DamagedLine, as_table, as_text, decode_whole
+from turncontext.reports.codex.rollout import Rollout
+from turncontext.reports.codex.statements import is_model_switch
 from turncontext.reports.codex.thread import Thread
 from turncontext.wire.responses import get_parts, get_texts
 

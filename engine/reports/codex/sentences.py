@@ -3,13 +3,13 @@
 import re
 from typing import Any
 
+from turncontext.reports.codex.entries import CodexEntry
 from turncontext.reports.codex.mismatches import Fields, Mismatch
-from turncontext.reports.codex.reading.entries import CodexEntry
-from turncontext.reports.codex.reading.records import NOT_UTF8
-from turncontext.reports.codex.reading.rollout import Rollout, RolloutHeader
-from turncontext.reports.codex.reading.statements import CodexStatement
+from turncontext.reports.codex.records import NOT_UTF8
+from turncontext.reports.codex.rollout import Rollout, RolloutHeader
+from turncontext.reports.codex.statements import CodexStatement
 from turncontext.reports.codex.thread import ThreadEvent
-from turncontext.reports.findings import Finding, quoted
+from turncontext.reports.findings import Finding, quote_value
 
 _PROSE_FIELDS = ("instructions", "text")  # too long to quote
 # A redacted report shows these fields only, and only where the value is a plain identifier.
@@ -104,8 +104,8 @@ class SettingsSentences:
         if self._redact and not is_safe:
             return "(redacted)"
         if isinstance(value, str):
-            return quoted(value)
-        return f"[{', '.join(map(quoted, value))}]"
+            return quote_value(value)
+        return f"[{', '.join(map(quote_value, value))}]"
 
     def _describe_loss(self, cause: ThreadEvent) -> str:
         place = self._describe_place(cause)

@@ -21,11 +21,11 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
+from turncontext.reports.codex.entries import CodexEntry, make_entry
 from turncontext.reports.codex.errors import nested_too_deeply, parent_too_short
 from turncontext.reports.codex.history import CodexHistory, HistoryStack
-from turncontext.reports.codex.reading.entries import CodexEntry, make_entry
-from turncontext.reports.codex.reading.line_file import Line
-from turncontext.reports.codex.reading.records import (
+from turncontext.reports.codex.line_file import Line
+from turncontext.reports.codex.records import (
     ROLLBACK_EVENT,
     TURN_END_EVENTS,
     TURN_START_EVENTS,
@@ -37,9 +37,9 @@ from turncontext.reports.codex.reading.records import (
     decode_whole,
     is_user_event,
 )
-from turncontext.reports.codex.reading.rollout import Piece, Rollout, RolloutHeader, parse_header
-from turncontext.reports.codex.reading.settings import CodexSettings, SettingsTracker
-from turncontext.reports.codex.reading.statements import CodexStatement
+from turncontext.reports.codex.rollout import Piece, Rollout, RolloutHeader, parse_header
+from turncontext.reports.codex.settings import CodexSettings, SettingsTracker
+from turncontext.reports.codex.statements import CodexStatement
 from turncontext.reports.codex.turns import CodexTurn, TurnTracker
 
 # In a paginated file, Codex gives an ordinal to each record of these types.

@@ -6,14 +6,14 @@ from typing import Any
 
 from turncontext.reports.chart import Chart, SeenRequest, SettingsBySection
 from turncontext.reports.codex.auditor import Auditor
-from turncontext.reports.codex.reading.entries import BYTES_PER_TOKEN
-from turncontext.reports.codex.reading.records import RolloutRecord
-from turncontext.reports.codex.reading.rollout import Rollout
-from turncontext.reports.codex.reading.settings import CodexSettings
-from turncontext.reports.codex.reading.statements import CodexStatement
-from turncontext.reports.codex.reading.usage import UsageReader
+from turncontext.reports.codex.entries import BYTES_PER_TOKEN
+from turncontext.reports.codex.records import RolloutRecord
+from turncontext.reports.codex.rollout import Rollout
+from turncontext.reports.codex.settings import CodexSettings
+from turncontext.reports.codex.statements import CodexStatement
 from turncontext.reports.codex.thread import Observer, Thread, ThreadEvent
 from turncontext.reports.codex.turns import CodexTurn
+from turncontext.reports.codex.usage import UsageReader
 from turncontext.reports.findings import Finding
 from turncontext.reports.timeline import (
     BASE_INSTRUCTIONS,
@@ -58,7 +58,7 @@ class TimelineBuilder(Observer):
         self._thread.read(self._auditor, self)
         if self._needs_fork_mark:
             self._mark_fork(self._thread.turns.count, self._auditor.header_line)
-        return self._chart.timeline(self._auditor.build_report())
+        return self._chart.finish(self._auditor.build_report())
 
     def on_line(self, record: RolloutRecord | None, position: int, size: int) -> None:
         if not self._rollout.is_own(position):

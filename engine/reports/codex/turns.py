@@ -52,9 +52,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from turncontext.reports.codex.reading.entries import INPUT_KINDS, MODEL_KINDS, CodexEntry
-from turncontext.reports.codex.reading.rollout import Rollout
-from turncontext.reports.codex.reading.settings import CodexSettings
+from turncontext.reports.codex.entries import INPUT_KINDS, MODEL_KINDS, CodexEntry
+from turncontext.reports.codex.rollout import Rollout
+from turncontext.reports.codex.settings import CodexSettings
 
 
 class CodexTurn(msgspec.Struct, gc=False):

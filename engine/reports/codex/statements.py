@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from turncontext.fragments.blocks import read_opening_block
-from turncontext.reports.codex.reading.records import Payload, RecordPart
-from turncontext.reports.codex.reading.settings import CodexSettings
+from turncontext.reports.codex.records import Payload, RecordPart
+from turncontext.reports.codex.settings import CodexSettings
 
 # The tags of an environment block that each hold one plain value.
 ENVIRONMENT_FACTS = ("cwd", "shell", "current_date", "timezone")

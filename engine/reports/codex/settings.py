@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from turncontext.reports.codex.reading.line_file import Line
-from turncontext.reports.codex.reading.records import (
+from turncontext.reports.codex.line_file import Line
+from turncontext.reports.codex.records import (
     DamagedLine,
     as_table,
     as_text,

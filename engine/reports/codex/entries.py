@@ -14,8 +14,8 @@ from turncontext.fragments.blocks import (
     is_contextual_user_fragment,
 )
 from turncontext.fragments.events import TurnAborted
-from turncontext.reports.codex.reading.records import Payload, RecordPart
-from turncontext.reports.codex.reading.statements import CodexStatement, find_statements
+from turncontext.reports.codex.records import Payload, RecordPart
+from turncontext.reports.codex.statements import CodexStatement, find_statements
 
 EntryKind = Literal[
     "user",  # a message that the user typed

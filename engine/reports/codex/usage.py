@@ -7,7 +7,7 @@ input after a compaction or a rollback. Later releases put a `token_usage_record
 
 from typing import Any
 
-from turncontext.reports.codex.reading.records import as_table
+from turncontext.reports.codex.records import as_table
 from turncontext.wire.usage import Usage, get_count
 
 

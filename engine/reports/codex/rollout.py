@@ -22,8 +22,8 @@ from turncontext.reports.codex.errors import (
     nested_too_deeply,
     parent_too_short,
 )
-from turncontext.reports.codex.reading.line_file import LineFile
-from turncontext.reports.codex.reading.records import (
+from turncontext.reports.codex.line_file import LineFile
+from turncontext.reports.codex.records import (
     DamagedLine,
     as_table,
     as_text,

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from turncontext.reports.codex.reading.line_file import Line
+from turncontext.reports.codex.line_file import Line
 
 STAMP_KEY = "internal_chat_message_metadata_passthrough"
 

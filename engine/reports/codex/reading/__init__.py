@@ -1,1 +1,0 @@
-"""A rollout's files, lines and records, and what each record holds."""
