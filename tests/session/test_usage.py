@@ -152,7 +152,8 @@ def test_all_of_a_turns_reasoning_goes_when_the_user_speaks(path):
     with open_session(path, Responses) as session:
         for _ in range(2):
             answer(session, responses(REASONING, WORDS, reasoning_tokens=40))
-            session.record(responses(REASONING, WORDS, reasoning_tokens=30))
+            session.prompt()
+            session.record(responses(REASONING | {"id": "rs2"}, WORDS, reasoning_tokens=30))
             assert session.estimate_tokens("More.") == 1050 - 70 + EACH
 
 
