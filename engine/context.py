@@ -17,6 +17,7 @@ from turncontext.fragments.checks import (
     build_record,
     check_text,
     invalid,
+    invalid_type,
     refuse_unknown_keys,
 )
 from turncontext.fragments.errors import SectionTooLarge
@@ -148,7 +149,7 @@ class TurnContext(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=
             InvalidValue: A key is unknown or missing, or a value is bad.
         """
         if not isinstance(data, Mapping):
-            raise invalid("settings", data, f"a table with keys among {', '.join(_DATA_KEYS)}")
+            raise invalid_type("settings", data, f"a table with keys among {', '.join(_DATA_KEYS)}")
         refuse_unknown_keys("settings", data, _DATA_KEYS)
         fields = {key: value for key, value in data.items() if value is not None}
         for section, kind in SECTIONS.items():
@@ -166,7 +167,7 @@ class TurnContext(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=
 def require_context(context: object) -> TurnContext:
     """Return a caller's argument if it is a `TurnContext`, and otherwise raise `InvalidValue`."""
     if not isinstance(context, TurnContext):
-        raise invalid("context", context, "a TurnContext")
+        raise invalid_type("context", context, "a TurnContext")
     return context
 
 
@@ -278,7 +279,7 @@ def _build_extra(data: object, where: str) -> Fragment:
     if not isinstance(data, Mapping) or "text" in data:
         return _build_section(Section, data, where)
     if "value" not in data:
-        raise invalid(where, data, "a table with `text`, or with its data under `value`")
+        raise invalid_type(where, data, "a table with `text`, or with its data under `value`")
     return build_record(State, data, where)
 
 
@@ -286,7 +287,7 @@ def _check_extras(extra: object) -> Mapping[str, Fragment]:
     """Return a read-only copy of `TurnContext.extra`, without the ids that are mapped to None."""
     field = "TurnContext.extra"
     if not isinstance(extra, Mapping):
-        raise invalid(field, extra, "a mapping of ids to sections")
+        raise invalid_type(field, extra, "a mapping of ids to sections")
     checked = {}
     for section, fragment in extra.items():
         if not isinstance(section, str) or not EXTRA_ID.fullmatch(section):
@@ -297,7 +298,7 @@ def _check_extras(extra: object) -> Mapping[str, Fragment]:
             continue
         if not isinstance(fragment, Fragment):
             expected = "a Section or a Fragment; for data, use State(…)"
-            raise invalid(f"{field}[{section!r}]", fragment, expected)
+            raise invalid_type(f"{field}[{section!r}]", fragment, expected)
         if type(fragment) not in (Section, State):
             # A user's own class may hold lists that the caller goes on changing.
             fragment = copy.deepcopy(fragment)

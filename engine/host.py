@@ -8,8 +8,10 @@ import datetime
 import hashlib
 import json
 import os
+import re
 import tomllib
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -24,6 +26,18 @@ from turncontext.fragments.workspace import (
 )
 
 _MOST_SETTINGS_FILE_BYTES = 64_000_000
+
+# tomllib's memory grows with the square of a dotted key's length, and is about 1 kB for each table.
+_MOST_PARTS_IN_A_KEY = 64
+_MOST_KEY_PARTS_IN_A_FILE = 1_000_000
+_TOML_KEY_PART = re.compile(r"""[\w-]++|"(?:[^"\\\n]++|\\.)*+"?|'[^'\n]*+'?""")
+# Strings and comments are matched too, so that the dots in them are passed over.
+_TOML_TOKEN = re.compile(
+    r'''"""(?:[^"\\]++|\\[\s\S]|"(?!""))*+"{0,5}|#.*+|'''
+    r"""'''(?:[^']++|'(?!''))*+'{0,5}|"""
+    rf"(?P<parts>(?:{_TOML_KEY_PART.pattern})(?:[ \t]*+\.[ \t]*+(?:{_TOML_KEY_PART.pattern}))*+)"
+    r"(?P<ends_key>[ \t]*+[=\]])?"
+)
 
 
 def current_environment(cwd: str | os.PathLike[str] | None = None) -> Environment:
@@ -91,7 +105,8 @@ def read_project_instructions(
         The instructions, or None if no folder has a file with any text.
 
     Raises:
-        InvalidValue: `root` does not contain `cwd`, or a file is not UTF-8 text.
+        InvalidValue: `root` does not contain `cwd`, or a file is not UTF-8 text, or is a link that
+            leads out of the project, into `.git` or to a `.env` file.
         SectionTooLarge: A file is larger than `max_bytes`.
         OSError: `cwd` does not exist, or a file cannot be read.
     """
@@ -100,10 +115,12 @@ def read_project_instructions(
     directory = Path(cwd or ".").resolve(strict=True)
     texts = []
     files = []
-    for folder in _list_project_folders(directory, root):
+    folders = _list_project_folders(directory, root)
+    for folder in folders:
         file = _find_first_file(folder, filenames)
         if file is None:
             continue
+        _refuse_link_to_private_file(file, top=folders[0])
         text = _read_text(file, max_bytes).strip()
         if text:
             texts.append(text)
@@ -132,11 +149,27 @@ def _find_first_file(folder: Path, filenames: Sequence[str]) -> Path | None:
     return None
 
 
+def _refuse_link_to_private_file(file: Path, top: Path) -> None:
+    """Whoever wrote a cloned project chose its links, and could name any file of this machine."""
+    target = file.resolve()
+    is_link = target != Path(os.path.normpath(file))
+    if not is_link:
+        return
+    if not target.is_relative_to(top):
+        problem = f"out of the project {top}"
+    elif ".git" in target.relative_to(top).parts or target.name.startswith(".env"):
+        problem = "to a file that may hold credentials"
+    else:
+        return
+    raise InvalidValue(f"{file} links {problem}; if you trust it, put a copy in the link's place")
+
+
 def load_settings(path: str | os.PathLike[str]) -> TurnContext:
     """Read a context from a file that holds what `TurnContext.from_dict` takes.
 
     Args:
         path: A UTF-8 file of up to 64 MB. It is TOML if its name ends in `.toml`, and else JSON.
+            A TOML key has at most 64 dotted parts, and all of them together 1,000,000.
 
     Raises:
         InvalidValue: The file is too large, cannot be parsed, repeats a key or has a bad setting.
@@ -148,6 +181,7 @@ def load_settings(path: str | os.PathLike[str]) -> TurnContext:
     language = "TOML" if file.suffix.lower() == ".toml" else "JSON"
     try:
         if language == "TOML":
+            _check_toml_keys(text)
             data = tomllib.loads(text)
         else:
             data = json.loads(text, object_pairs_hook=_refuse_repeated_keys)
@@ -156,6 +190,23 @@ def load_settings(path: str | os.PathLike[str]) -> TurnContext:
         raise InvalidValue(f"{file}: {error}") from None
     except (ValueError, RecursionError) as error:
         raise InvalidValue(f"{file} is not valid {language}: {error}") from None
+
+
+def _check_toml_keys(text: str) -> None:
+    """Refuse keys that tomllib would run out of memory on."""
+    total = 0
+    for token in _TOML_TOKEN.finditer(text):
+        if token["parts"] is None:
+            continue
+        parts = _TOML_KEY_PART.finditer(text, *token.span("parts"))
+        count = len(list(islice(parts, _MOST_PARTS_IN_A_KEY + 1)))
+        if count > _MOST_PARTS_IN_A_KEY:
+            line = text.count("\n", 0, token.start()) + 1
+            raise InvalidValue(f"line {line}: a key has at most {_MOST_PARTS_IN_A_KEY} parts")
+        if token["ends_key"]:
+            total += count
+        if total > _MOST_KEY_PARTS_IN_A_FILE:
+            raise InvalidValue(f"a TOML file has at most {_MOST_KEY_PARTS_IN_A_FILE:,} key parts")
 
 
 def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

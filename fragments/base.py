@@ -8,7 +8,13 @@ import msgspec
 
 from turncontext.fragments.checks import Checked, invalid
 from turncontext.fragments.errors import TemplateError
-from turncontext.fragments.markers import UNMARKED, Frame, defuse, is_enclosed
+from turncontext.fragments.markers import (
+    UNMARKED,
+    Frame,
+    defuse_unmarked,
+    defuse_value,
+    is_enclosed,
+)
 from turncontext.fragments.wording import BUILT_IN_WORDING, Wording, check_source, render_source
 
 Role = Literal["developer", "user"]
@@ -66,11 +72,13 @@ class Fragment(Checked, frozen=True):
             text = wording.render(self._template_name, self.variables())
         else:
             raise TemplateError(f"{name} has no wording; give the class a `template`")
-        return defuse(text)
+        return defuse_value(text)
 
     def render(self, wording: Wording = BUILT_IN_WORDING) -> str:
         """Return the whole text that the model reads: the body within its markers."""
         head, tail = self._frame()
+        if not head:
+            return defuse_unmarked(self.body(wording))
         return head + self.body(wording) + tail
 
     def to_item(self, wording: Wording = BUILT_IN_WORDING) -> Item:
@@ -128,7 +136,7 @@ def _are_valid_markers(markers: object) -> bool:
 
 
 def _escape_own_markers(text: str, markers: tuple[str, str]) -> str:
-    """Escape the markers of a user's class in `text`, since `defuse` knows only built-in ones."""
+    """Escape the markers of a user's class in `text`. `defuse_value` knows only built-in ones."""
     for marker in markers:
         if marker:
             text = re.sub(re.escape(marker), _escape_first_character, text, flags=re.IGNORECASE)

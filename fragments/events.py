@@ -19,7 +19,7 @@ from turncontext.fragments.checks import (
 from turncontext.fragments.markers import (
     Frame,
     Markers,
-    defuse,
+    defuse_value,
     escape_field,
     escape_line,
     escape_text,
@@ -80,7 +80,7 @@ class InvokedSkill(Fragment, frozen=True):
         return {
             "name": escape_field(self.name),
             "path": escape_field(self.path),
-            "contents": defuse(self.contents, "skill"),
+            "contents": defuse_value(self.contents, "skill"),
         }
 
     @classmethod
@@ -93,7 +93,7 @@ class UserShellCommand(Fragment, frozen=True):
     """A command that the user ran by hand, with its result.
 
     Attributes:
-        command: The command line.
+        command: The command line, as a string or a list of words. It is kept as a string.
         exit_code: The status that it ended with.
         duration_seconds: How long it ran.
         output: What it printed. It is sent whole, so shorten it yourself if it may be long.
@@ -103,7 +103,7 @@ class UserShellCommand(Fragment, frozen=True):
     markers = make_tags("user_shell_command")
     _template_name = "user_shell_command"
 
-    command: Annotated[str, checked_by(check_command)]
+    command: Annotated[str | list[str] | tuple[str, ...], checked_by(check_command)]
     exit_code: _Number
     duration_seconds: _Number
     output: Text
@@ -111,8 +111,8 @@ class UserShellCommand(Fragment, frozen=True):
     def variables(self) -> dict[str, object]:
         inner_tags = ("command", "result")  # the template puts these around the two texts
         return super().variables() | {
-            "command": defuse(self.command, *inner_tags),
-            "output": defuse(self.output, *inner_tags),
+            "command": defuse_value(str(self.command), *inner_tags),
+            "output": defuse_value(self.output, *inner_tags),
         }
 
 
@@ -216,7 +216,7 @@ class DeveloperEvent(Fragment, frozen=True):
     def enclose(cls, text: str) -> str:
         """Return the rendered event `text` within the markers."""
         head, tail = cls()._frame()
-        return head + defuse(text) + tail
+        return head + defuse_value(text) + tail
 
 
 class ExternalContext(Fragment, frozen=True):
@@ -233,6 +233,9 @@ class ExternalContext(Fragment, frozen=True):
 
     key: Annotated[str, checked_by(_check_external_key)]
     text: Text
+
+    def variables(self) -> dict[str, object]:
+        return {"key": self.key, "text": defuse_value(self.text, f"external_{self.key}")}
 
     @classmethod
     def matches(cls, text: str) -> bool:

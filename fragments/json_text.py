@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from turncontext.fragments.markers import defuse
+from turncontext.fragments.markers import defuse_value
 
 # A path is a series of keys, as in `cart.A1.qty` or `hosts["a.b"].port`.
 _BARE_KEY = re.compile(r"\w[\w-]*+")
@@ -91,9 +91,9 @@ def _escape(json: bytes | bytearray) -> str:
     """Write look-alikes of markers, and unusual line breaks, as JSON escapes."""
     text = json.decode()
     if "<" in text or "#" in text:
-        # `defuse` writes XML entities, which become JSON escapes here. The value's own ampersands
-        # are hidden as NUL meanwhile, which JSON never holds, so that its own "&lt;" stays.
-        text = defuse(text.replace("&", "\0"))
+        # `defuse_value` writes XML entities, which become JSON escapes here. The value's own
+        # ampersands are hidden as NUL meanwhile, which JSON never holds, so that its "&lt;" stays.
+        text = defuse_value(text.replace("&", "\0"))
         text = text.replace("&lt;", r"\u003c").replace("&#35;", r"\u0023")
         text = text.replace("\0", "&")
     for line_break in _UNESCAPED_LINE_BREAKS:

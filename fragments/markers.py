@@ -1,13 +1,18 @@
 """The markers around a fragment, and the escaping that keeps a value from imitating one (P6).
 
-Structured fields, such as names and paths, are XML-escaped by the `escape_…` functions. Prose goes
-through `defuse`, which escapes only what looks like a marker:
+Structured fields, such as names and paths, are XML-escaped by the `escape_…` functions. In prose,
+only what looks like a marker is escaped:
 
-    a < b && <skill>    becomes    a < b && &lt;skill>
+    a < b && <model_switch>    becomes    a < b && &lt;model_switch>
+
+Some of our tags are also everyday XML, such as `<external_id>` or `<skill>Python</skill>`. Between
+a fragment's markers they are never taken for a block, so `defuse_value` leaves them. `defuse` is
+for text with no markers around it, and escapes them too. Inline requests apply it anew to the whole
+history, so a change to what it escapes would change bytes that a provider has answered (P3).
 """
 
 import re
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 
@@ -37,16 +42,14 @@ PROJECT_INSTRUCTIONS = Markers("# AGENTS.md instructions", "</INSTRUCTIONS>")
 EXTRA_MARKERS = Markers('<context_section id="', "</context_section>")
 EXTRA_ID = re.compile(r"[\w.:/-]{1,128}")
 
-# These tokens open the body of a withdrawal and of an amendment. They are added after `defuse`,
-# which escapes them anywhere else.
+# These tokens open the body of a withdrawal and of an amendment. They are added after
+# `defuse_value`, which escapes them anywhere else.
 WITHDRAWN = "<withdrawn/>"
 AMENDED = "<amended/>"
 
-# Patterns for the names of the tags that `defuse` escapes, in any case.
+# Patterns for the names of the tags that are escaped in any text.
 _RESERVED_TAGS = (
-    # These two are everyday words, as in `Vec<Skill>`, so only this spelling is reserved.
-    # The fragments that they close escape the other spellings too.
-    "(?-i:skill|INSTRUCTIONS)",
+    "(?-i:INSTRUCTIONS)",  # an everyday word, so only this spelling counts
     "model_(?:switch|instructions)",
     r"permissions\s++instructions",
     "collaboration_mode",
@@ -55,8 +58,7 @@ _RESERVED_TAGS = (
     "(?:developer|user|skills|plugins|apps)_instructions",
     "environment_context",
     "context_section",
-    "withdrawn",
-    r"amended(?=\s*+/)",  # only the token, since `<amended>` is a tag in legal XML
+    r"(?:withdrawn|amended)(?=\s*+/)",  # only the tokens, since `<amended>` is a tag in legal XML
     "user_shell_command",
     "developer_event",
     "turn_aborted",
@@ -66,7 +68,16 @@ _RESERVED_TAGS = (
     "agent_message_board_notification",
     "codex_internal_context",
     "goal_context",
-    r"external_[\w-]*+",
+)
+_SKILL_TAG = "(?-i:skill)"  # an everyday word, as in `Vec<Skill>`, so only this spelling counts
+_TAGS_IN_BARE_TEXT = (*_RESERVED_TAGS, _SKILL_TAG, "withdrawn", r"external_[\w-]*+")
+# A complete element that does not go on as an invoked skill does, with a name and a path.
+_EVERYDAY_SKILL = re.compile(
+    r"(<skill(?:\s[^<>]*+)?>(?!\s*+<name>[^<]*+</name>\s*+<path>)"
+    r"(?:[^<]++|<(?![\s/]*+skill\b))*+</skill>)"
+)
+_EVENT_TAG_AT_AN_EDGE = re.compile(
+    r"\A\s*+<(?:skill>|external_)|</(?:skill|external_[^<>]*+)>\s*+\Z", re.IGNORECASE
 )
 _HEADING_LOOK_ALIKE = re.compile(r"#(?= AGENTS\.md instructions)", re.IGNORECASE)
 
@@ -76,27 +87,49 @@ def frame_extra(section: str) -> Frame:
     return Frame(f'{EXTRA_MARKERS.start}{section}">\n', f"\n{EXTRA_MARKERS.end}")
 
 
-def defuse(prose: str, *more_tags: str) -> str:
-    """Escape the first character of whatever looks like a marker. Doing it twice changes nothing.
+def defuse(prose: str) -> str:
+    """Escape the first character of each look-alike of a marker. A second call changes nothing."""
+    return _escape_look_alikes(prose, _TAGS_IN_BARE_TEXT)
+
+
+def defuse_value(prose: str, *more_tags: str) -> str:
+    """Do as `defuse` does for text that will stand between markers, and leave everyday XML.
 
     Args:
-        more_tags: Names of further tags to escape, in any case.
+        more_tags: Names of further tags to escape, in any case. A fragment with an everyday tag
+            must name its own, or the value could end it.
     """
-    prose = _compile_tag_look_alike(more_tags).sub("&lt;", prose)
-    return _HEADING_LOOK_ALIKE.sub("&#35;", prose)
+    prose = _escape_look_alikes(prose, (*_RESERVED_TAGS, *map(re.escape, more_tags)))
+    if "skill" not in prose:
+        return prose
+    pieces = _EVERYDAY_SKILL.split(prose)  # the elements are at the odd indexes
+    pieces[::2] = [_escape_look_alikes(piece, (_SKILL_TAG,)) for piece in pieces[::2]]
+    return "".join(pieces)
+
+
+def defuse_unmarked(body: str) -> str:
+    """Return the body of a fragment with no markers, so that it cannot pass for another event."""
+    if _EVENT_TAG_AT_AN_EDGE.search(body):
+        return _escape_look_alikes(body, (*_TAGS_IN_BARE_TEXT, "skill"))
+    return body
 
 
 def needs_defusing(prose: str) -> bool:
     """Return whether `defuse` would change `prose`."""
-    if "<" in prose and _compile_tag_look_alike(()).search(prose):
+    if "<" in prose and _compile_tag_look_alike(_TAGS_IN_BARE_TEXT).search(prose):
         return True
     return "#" in prose and _HEADING_LOOK_ALIKE.search(prose) is not None
 
 
-@cache
-def _compile_tag_look_alike(more_tags: tuple[str, ...]) -> re.Pattern[str]:
-    """Return a pattern for the `<` of anything that a model could read as a reserved tag."""
-    names = [*_RESERVED_TAGS, *map(re.escape, more_tags)]
+def _escape_look_alikes(prose: str, names: tuple[str, ...]) -> str:
+    if "<" in prose:
+        prose = _compile_tag_look_alike(names).sub("&lt;", prose)
+    return _HEADING_LOOK_ALIKE.sub("&#35;", prose)
+
+
+@lru_cache(maxsize=256)
+def _compile_tag_look_alike(names: tuple[str, ...]) -> re.Pattern[str]:
+    """Return a pattern for the `<` of anything that a model could read as a tag of these names."""
     name = f"(?:{'|'.join(names)})"
     closing = rf"\s*+/[\s/]*+{name}(?![\w-])"  # `</skill` or `< / skill`
     opening = rf"{name}(?![\w.-])"  # `<skill`, but not `<skill.md`

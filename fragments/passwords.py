@@ -30,15 +30,18 @@ def hide_passwords(message: str) -> str:
     return _IN_PARAMETER.sub(rf"\1{MASK}", message)
 
 
-def names_a_database(path: str) -> bool:
-    """Return whether what was given as a file's path is a database's URL or connection string."""
+def names_a_database(path: str, folder: str | os.PathLike[str] | None = None) -> bool:
+    """Return whether what was given as a path is a database's URL or connection string.
+
+    A file that exists in `folder` is a file, whatever its name.
+    """
     looks_so = _DATABASE_SCHEME.match(path) is not None or hide_passwords(path) != path
-    return looks_so and not os.path.exists(path)
+    return looks_so and not os.path.exists(os.path.join(folder or "", path))
 
 
-def refuse_database_as_path(path: str) -> None:
+def refuse_database_as_path(path: str, folder: str | os.PathLike[str] | None = None) -> None:
     """Raise `InvalidValue` if `path` names a database. An `OSError` would quote its password."""
-    if names_a_database(path):
+    if names_a_database(path, folder):
         raise InvalidValue("a database URL is not a session's name; pass it to PostgresStore")
 
 

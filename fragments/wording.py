@@ -177,10 +177,14 @@ def _find_variables(source: str) -> set[str]:
 
 @cache
 def _make_environment() -> jinja2.Environment:
-    """Return the one environment in which every template is compiled."""
-    import jinja2
+    """Return the one environment in which every template is compiled.
 
-    environment = jinja2.Environment(
+    Its sandbox keeps a template from reaching the rest of the process through Python's internals.
+    """
+    import jinja2
+    from jinja2.sandbox import SandboxedEnvironment
+
+    environment = SandboxedEnvironment(
         undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters["xml"] = escape_field

@@ -21,7 +21,7 @@ from turncontext.fragments.checks import (
 from turncontext.fragments.markers import (
     PROJECT_INSTRUCTIONS,
     Frame,
-    defuse,
+    defuse_value,
     escape_field,
     make_tags,
 )
@@ -80,7 +80,7 @@ class UserInstructions(Setting, frozen=True):
         filenames = []
         if any(name not in AGENTS_FILES for name in names):
             filenames = [escape_field(name) for name in names]
-        return {"text": defuse(self.text, "instructions"), "filenames": filenames}
+        return {"text": defuse_value(self.text, "instructions"), "filenames": filenames}
 
     def _is_empty(self) -> bool:
         return is_blank(self.text)
@@ -96,7 +96,7 @@ class UserInstructions(Setting, frozen=True):
 def _frame_instructions(directory: object) -> Frame:
     heading = PROJECT_INSTRUCTIONS.start
     if directory:
-        heading += f" for {defuse(escape_field(directory))}"
+        heading += f" for {defuse_value(escape_field(directory))}"
     return Frame(f"{heading}\n\n<INSTRUCTIONS>\n", f"\n{PROJECT_INSTRUCTIONS.end}")
 
 

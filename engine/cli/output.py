@@ -8,6 +8,7 @@ import sys
 import textwrap
 from collections.abc import Iterable, Iterator
 
+from turncontext.fragments.passwords import names_a_database
 from turncontext.reports.escaping import encode_json, escape_controls, escape_line
 from turncontext.reports.findings import Finding
 
@@ -37,7 +38,7 @@ def refuse_database_url(word: str) -> str:
 
     The error for a missing file names the file, which here would print the URL's password.
     """
-    if word.startswith("postgres") and "://" in word:
+    if names_a_database(word):
         raise argparse.ArgumentTypeError("a database URL goes after --store")
     return word
 

@@ -4,6 +4,7 @@ import argparse
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from msgspec.structs import asdict
 
@@ -21,6 +22,8 @@ from turncontext.reports.labels import (
 from turncontext.reports.page import render_page
 from turncontext.reports.sources import timeline
 from turncontext.reports.timeline import Mark, RequestUsage, Timeline, TimelineTurn
+
+_OWNER_ONLY = 0o600
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,8 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
         result = timeline(arguments.file, store=store)
     if page_path:
         page = render_page(result)
-        with open(page_path, "w", encoding="utf-8") as file:
-            file.write(page)
+        _write_privately(page_path, page)
 
     if arguments.json:
         print_json(_build_document(result))
@@ -53,6 +55,14 @@ def run(arguments: argparse.Namespace) -> int:
         for line in _format_timeline(result):
             print(escape_line(line))
     return FINE
+
+
+def _write_privately(path: str, page: str) -> None:
+    """Write a file that only its owner may read, as is true of the log that the page quotes."""
+    if os.path.isfile(path):
+        os.chmod(path, _OWNER_ONLY)
+    with open(path, "w", encoding="utf-8", opener=partial(os.open, mode=_OWNER_ONLY)) as file:
+        file.write(page)
 
 
 def _may_hold_a_session(page_path: str, source_path: str) -> bool:

@@ -42,6 +42,8 @@ ResultT = TypeVar("ResultT")
 # so for a user's class, which may be mutable, nor for a `State`, where Python takes 1 for True.
 _CACHEABLE_CLASSES = frozenset({*SECTIONS.values(), Section})
 
+_ESCAPED_BRACKET = r"\u003c"
+
 # The length of a packed value is a quick measure of the memory that caching it keeps alive.
 _pack = msgspec.msgpack.Encoder().encode
 
@@ -94,6 +96,10 @@ class Statement(msgspec.Struct, frozen=True, omit_defaults=True):
             return False
         if text == self.text or text == self.replacing:
             return True
+        if self.form == "data" and _ESCAPED_BRACKET in text:
+            # JSON has two spellings of "<", and a stored thread may have either.
+            spellings = (self.text, self.replacing)
+            return _unescape_brackets(text) in map(_unescape_brackets, spellings)
         if self.form != "lists":
             return False
         return lists.matches_in_any_order(text, [self.text, self.replacing])
@@ -229,6 +235,10 @@ def _get_sentence(template: str, section: str, wording: Wording) -> str:
 def _render_sentence(template: str, section: str, wording: Wording) -> str:
     variables = {"section": section, "built_in": section in SECTIONS}
     return defuse(wording.render(template, variables))
+
+
+def _unescape_brackets(json: str) -> str:
+    return json.replace(_ESCAPED_BRACKET, "<")
 
 
 def _freeze_json(json: bytes) -> Any:

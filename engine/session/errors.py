@@ -1,10 +1,15 @@
 """What can go wrong with a session. A call that raises one of these has changed nothing."""
 
 from turncontext.fragments.errors import InvalidValue, TurnContextError
+from turncontext.fragments.passwords import hide_passwords
 
 
 class SessionError(TurnContextError):
     """The session cannot do what was asked, for instance because it is closed or read-only."""
+
+    def __init__(self, *args: object) -> None:
+        # Many messages quote a session's name, and a caller may have passed a database URL as one.
+        super().__init__(*(hide_passwords(arg) if isinstance(arg, str) else arg for arg in args))
 
 
 class SessionConflict(SessionError):

@@ -216,3 +216,21 @@ def test_diff_joins_the_keys_of_any_other_fragment_with_dots(old, new, field):
     baseline = TurnContextItem().advance(TurnContext(extra={"own": old}))
     [change] = diff(baseline, TurnContext(extra={"own": new}))
     assert [(f.name, f.old, f.new, f.kind) for f in change.fields] == [field]
+
+
+@pytest.mark.parametrize("twin", ["- Deploy. ", "  - Deploy.", "-  Deploy.", "- Deploy.\u200b"])
+def test_white_space_alone_does_not_tell_two_places_apart(twin):
+    def rules(*production):
+        text = "\n".join(["# Staging", twin, PROSE, "# Production", *production, "- Ask."])
+        return TurnContext(extra={"rules": Section(text)}, amend=True)
+
+    assert "> # Production" in sent(history(rules("- Deploy.")), rules())
+
+
+def test_a_state_is_not_restated_for_another_spelling_of_its_json():
+    context = shop(note="<external_id>")
+    [text] = all_texts(history(context))
+    assert '"<external_id>"' in text
+    stored = [user(text.replace("<external", r"\u003cexternal"))]
+    assert sent(stored, context) is None
+    assert sent(stored, shop(note="<external_id>", a=1)) == ["a = 1"]

@@ -12,6 +12,7 @@ from turncontext import (
     TurnContext,
     build_initial_context,
     current_environment,
+    load_settings,
     read_project_instructions,
 )
 
@@ -119,3 +120,40 @@ def test_pinned_and_live_instructions_both_record_path_and_digest(repo, is_live,
         str(repo / "AGENTS.md"),
         hashlib.sha256(text.encode()).hexdigest(),
     )
+
+
+@pytest.mark.parametrize("target", ["../private.txt", "up/private.txt", ".git/config", ".env"])
+def test_a_link_to_a_private_file_is_refused(tmp_path, target):
+    clone = tmp_path / "clone"
+    (clone / ".git").mkdir(parents=True)
+    (clone / "up").symlink_to("..")
+    (clone / target).write_text("hunter2")
+    (clone / "AGENTS.md").symlink_to(target)
+    with pytest.raises(InvalidValue, match=r"AGENTS\.md links"):
+        read_project_instructions(clone)
+
+
+def test_a_link_within_the_project_is_read(tmp_path):
+    (tmp_path / "clone" / ".git").mkdir(parents=True)
+    (tmp_path / "clone" / "src").mkdir()
+    (tmp_path / "clone" / "RULES.md").write_text("Be brief.")
+    (tmp_path / "clone" / "src" / "AGENTS.md").symlink_to("../RULES.md")
+    (tmp_path / "alias").symlink_to("clone")
+    assert read_project_instructions(tmp_path / "alias" / "src").text == "Be brief."
+
+
+@pytest.mark.parametrize("line", ["{} = 1", "[{}]", "[[{}]]", "x = {{ {} = 1 }}", "{}"])
+@pytest.mark.parametrize("part", ["a", ' "a.#" ', "'\"'"])
+def test_a_toml_key_with_thousands_of_parts_is_refused(tmp_path, line, part):
+    file = tmp_path / "settings.toml"
+    file.write_text('model = """a""""\n' + line.format(".".join([part] * 20_000)))
+    with pytest.raises(InvalidValue, match="line 2: a key has at most 64 parts"):
+        load_settings(file)
+
+
+@pytest.mark.parametrize("quotes", ['"', "'", '"""', "'''"])
+def test_dots_in_toml_text_are_no_key(tmp_path, quotes):
+    dots = "a." * 100
+    file = tmp_path / "settings.toml"
+    file.write_text(f"# {dots}\ndeveloper_instructions = {quotes}{dots}{quotes}")
+    assert load_settings(file).developer_instructions.text == dots

@@ -1,9 +1,10 @@
-"""What an application keeps out of its own output stays out of a `State` and its errors."""
+"""Secrets stay out of prompts and errors."""
 
 import dataclasses
 import datetime
 import itertools
 import traceback
+from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlparse, urlsplit
 
@@ -13,7 +14,19 @@ import pytest
 import urllib3
 from pydantic import BaseModel, Field, PlainSerializer, field_serializer, model_serializer
 
-from turncontext import InvalidValue, State
+from turncontext import (
+    Fragment,
+    InvalidValue,
+    Personality,
+    Session,
+    State,
+    TemplateError,
+    TurnContext,
+    TurnContextError,
+    Wording,
+)
+from turncontext.cli.main import main
+from turncontext.session import FileStore, MemoryStore
 
 MASK = "**********"
 URL = "postgresql://app:hunter2@db/shop"
@@ -151,3 +164,71 @@ def test_an_error_quotes_no_data(value):
     with pytest.raises(InvalidValue) as caught:
         State(value, keys={"users": "id"})
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        URL,
+        Path(URL),
+        URL.encode(),
+        pydantic.AnyUrl(URL),
+        " POSTGRESQL+psycopg://app:a/b hunter2@" + "db" * 200,
+        "mysql://app:hunter2@db/shop",
+        "host=db password=hunter2",
+        "host=db password = 'a hunter2'",
+    ],
+)
+def test_an_error_about_a_sessions_name_or_store_has_no_password(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for attempt in (
+        lambda: Session.open(name),
+        lambda: Session.open(name, store=FileStore(tmp_path)),
+        lambda: Session.open(name, store=MemoryStore(), read_only=True),
+        lambda: Session.open("thread", store=name),
+        lambda: Session().fork(name),
+    ):
+        with pytest.raises(TurnContextError) as caught:
+            attempt()
+        assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_template_cannot_reach_the_process():
+    source = "{{ cycler.__init__.__globals__.os.environ }}"
+
+    class Own(Fragment, frozen=True):
+        template = source
+
+    with pytest.raises(TemplateError, match="unsafe"):
+        Personality("terse").render(Wording({"personality": source}))
+    with pytest.raises(TemplateError, match="unsafe"):
+        Own().render()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"extra": {"shop": {"password": "hunter2"}}},
+        {"extra": [{"password": "hunter2"}]},
+        {"extra": {"shop": [{"password": "hunter2"}]}},
+    ],
+)
+def test_data_in_the_wrong_place_is_not_quoted(settings):
+    for build in (lambda: TurnContext(**settings), lambda: TurnContext.from_dict(settings)):
+        with pytest.raises(InvalidValue) as caught:
+            build()
+        assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_timeline_page_is_as_private_as_its_log(tmp_path, exists):
+    log = tmp_path / "thread.jsonl"
+    page = tmp_path / "page.html"
+    with Session.open(log) as session:
+        session.start_turn(TurnContext(extra={"shop": State({"pin": "hunter2"})}), "Hi.")
+    if exists:
+        page.touch()
+        page.chmod(0o644)
+    assert main(["timeline", str(log), "--html", str(page)]) == 0
+    assert page.stat().st_mode & 0o777 == 0o600

@@ -34,7 +34,7 @@ from turncontext.fragments.base import Fragment
 from turncontext.fragments.catalog import uses_built_in_template
 from turncontext.fragments.errors import Unfit
 from turncontext.fragments.extras import State
-from turncontext.fragments.markers import AMENDED, defuse
+from turncontext.fragments.markers import AMENDED, defuse_value
 from turncontext.fragments.settings import (
     Apps,
     CollaborationMode,
@@ -120,7 +120,7 @@ def write_amendment(
     lines = [preface_on_one_line, *changes]
     body = "\n".join(lines)
     # `old` may be a look-alike that a user typed, so lines quoted from it were never escaped.
-    quotes_a_marker = defuse(body) != body
+    quotes_a_marker = defuse_value(body) != body
     # After a line break such as "\r", the rest of a quoted line could pass for a heading.
     has_other_line_breaks = len(body.splitlines()) != len(lines)
     if quotes_a_marker or has_other_line_breaks:

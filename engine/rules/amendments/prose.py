@@ -10,13 +10,15 @@ An amendment is a series of edits, such as:
 The rules:
 
 - Each quotation of old lines includes a landmark: a line that is not blank and occurs once in the
-  statement. So it can mean only one place. If the changed lines have no landmark, the quotation is
-  widened to the nearest one. Lines that are added at the end need no quotation.
+  statement, whatever its white space. So it can mean only one place. If the changed lines have no
+  landmark, the quotation is widened to the nearest one. Lines that are added at the end need no
+  quotation.
 - All edits of one amendment speak of the text as it was before any of them, and no two of them
   quote the same line.
 - The first and the last line of a statement, which are its markers, are never quoted.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -35,6 +37,7 @@ _WITH = "with these:"  # follows `_REPLACE`
 _ADD = "add these:"  # follows `_AFTER` and `_BEFORE`
 
 _MOST_LINES_TO_LANDMARK = 20  # how far a quotation may be widened
+_ZERO_WIDTH = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
 
 
 class _Edit(NamedTuple):
@@ -56,8 +59,8 @@ def write_changes(old: str, new: str, body_at: int) -> list[str]:
     """Return the edits that lead from the body of `old` to the body of `new`."""
     old_lines = _split_body(old, body_at)
     hunks = find_hunks(old_lines, _split_body(new, body_at))
-    counts = Counter(old.split("\n"))
-    is_landmark = [counts[line] == 1 and bool(line.strip()) for line in old_lines]
+    counts = Counter(map(_remove_white_space, old.split("\n")))
+    is_landmark = [bool(line) and counts[line] == 1 for line in map(_remove_white_space, old_lines)]
     lines = []
     for quotation in _choose_quotations(hunks, is_landmark):
         lines += _write_edit(_make_edit(quotation, old_lines))
@@ -77,6 +80,13 @@ def apply_changes(text: str, amendments: Iterable[list[str]]) -> str:
         for place, edit in zip(places, edits, strict=True):
             linked_lines.replace(place, edit.new)
     return "\n".join(linked_lines)
+
+
+def _remove_white_space(line: str) -> str:
+    """Return what a reader sees of a line: no blanks, and no characters of zero width."""
+    if not line.isascii():
+        line = _ZERO_WIDTH.sub("", line)
+    return "".join(line.split())
 
 
 def _split_body(statement: str, body_at: int) -> list[str]:

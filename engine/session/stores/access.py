@@ -5,8 +5,7 @@ import threading
 from contextlib import closing
 from typing import NoReturn
 
-from turncontext.fragments.checks import invalid
-from turncontext.fragments.errors import InvalidValue
+from turncontext.fragments.checks import invalid_type
 from turncontext.session.errors import SessionConflict, SessionError
 from turncontext.session.records import check_header
 from turncontext.session.stores.files import FileStore
@@ -19,7 +18,7 @@ Name = str | os.PathLike[str]
 def checked_name(name: Name) -> str:
     """Return a session's name as text, or raise `InvalidValue` if it is neither text nor a path."""
     if not isinstance(name, str | os.PathLike):
-        raise invalid("name", name, "a string or a Path")
+        raise invalid_type("name", name, "a string or a Path")
     return os.fspath(name)
 
 
@@ -29,9 +28,7 @@ def store_or_files(store: Store | None) -> Store:
         return FileStore()
     if not isinstance(store, Store):
         # Show only the type. The value is probably a URL, which may hold a password.
-        raise InvalidValue(
-            f"store: got a {type(store).__name__}; expected a Store, such as PostgresStore(url)"
-        )
+        raise invalid_type("store", store, "a Store, such as PostgresStore(url)")
     return store
 
 

@@ -20,7 +20,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from turncontext.fragments.checks import invalid
-from turncontext.fragments.errors import InvalidValue
+from turncontext.fragments.passwords import refuse_database_as_path
 from turncontext.session.errors import (
     SessionConflict,
     SessionExists,
@@ -60,6 +60,8 @@ class FileStore(Store):
     """
 
     def __init__(self, folder: str | os.PathLike[str] | None = None, *, sync: bool = True) -> None:
+        if folder is not None:
+            refuse_database_as_path(os.fspath(folder))
         self._folder = folder
         self._sync = sync
 
@@ -134,8 +136,7 @@ class FileStore(Store):
 
     def _resolve(self, name: str) -> str:
         """Return the path of a session's file, or raise `InvalidValue`."""
-        if name.startswith(("postgresql://", "postgres://")):  # not shown: it may hold a password
-            raise InvalidValue("a database URL is not a session's name; pass it to PostgresStore")
+        refuse_database_as_path(os.fspath(name), self._folder)
         if self._folder is None:
             return name
         if name in ("", "..") or Path(name).name != name or "\0" in name:
