@@ -77,7 +77,7 @@ class Findings:
     """Collects the findings of one file, and keeps them few.
 
     A fault that lasts over consecutive turns is a run, and makes one finding. In each request, ask
-    """Return a copy of the report without its path.
+    `find_run` for that finding, call `start_run` if there is none, and then its `extend_to_turn`.
 
     A fault of a single line goes to `add`. Past `MOST_OF_A_KIND`, one finding counts the rest.
 
