@@ -75,7 +75,7 @@ def _describe(kind: type[Fragment], section: str | None) -> CatalogEntry:
     return CatalogEntry(kind, section, kind.role, kind.markers, kind._template_name)
 
 
-def send_order(section: str, role: Role) -> tuple[bool, int, str]:
+def rank_for_sending(section: str, role: Role) -> tuple[bool, int, str]:
     """Return the sort key that puts sections in the order in which they are sent.
 
     The developer's come before the user's. In each role the built-in sections come first, and then

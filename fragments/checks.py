@@ -114,9 +114,8 @@ def build_record(record: type[RecordT], fields: object, where: str) -> RecordT:
         InvalidValue: `fields` is no table, or a field is unknown, missing or bad.
     """
     if not isinstance(fields, Mapping):
-        raise invalid_type(
-            where, fields, f"a table with the keys {', '.join(record.__struct_fields__)}"
-        )
+        expected = f"a table with the keys {', '.join(record.__struct_fields__)}"
+        raise invalid_type(where, fields, expected)
     refuse_unknown_keys(where, fields, record.__struct_fields__)
     try:
         return record(**fields)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pyrsistent import thaw
 
-from turncontext.fragments.catalog import SECTIONS, send_order
+from turncontext.fragments.catalog import SECTIONS, rank_for_sending
 from turncontext.fragments.extras import Section, State
 from turncontext.reports.chart import Chart, SeenRequest, SettingsBySection
 from turncontext.reports.log_audit import LogAuditor
@@ -178,7 +178,7 @@ class LogTimelineBuilder:
 
 
 def _list_in_send_order(settings: Mapping[str, Statement]) -> list[str]:
-    return sorted(settings, key=lambda section: send_order(section, settings[section].role))
+    return sorted(settings, key=lambda section: rank_for_sending(section, settings[section].role))
 
 
 def _build_fields(section: str, statement: Statement) -> SectionFields:

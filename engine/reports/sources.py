@@ -7,6 +7,7 @@ is needed, so that the `replay` and `audit` commands start quickly.
 import os
 from typing import TYPE_CHECKING, NoReturn, Protocol
 
+from turncontext.fragments.passwords import refuse_database_as_path
 from turncontext.reports.codex.errors import NotARollout
 from turncontext.reports.codex.line_file import LineFile
 from turncontext.reports.codex.rollout import Rollout
@@ -138,6 +139,7 @@ def _open_source(path: Path, store: "Store | None") -> _Source:
         from turncontext.reports.log_source import LogSource
 
         return LogSource.in_store(store, os.fspath(path))
+    refuse_database_as_path(os.fspath(path))
     file = LineFile(os.fspath(path))
     try:
         return _RolloutSource(Rollout(file))

@@ -16,7 +16,7 @@ from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from turncontext.fragments.base import Item, Role, group_into_messages
-from turncontext.fragments.catalog import SECTIONS, send_order
+from turncontext.fragments.catalog import SECTIONS, rank_for_sending
 from turncontext.fragments.wording import Wording
 from turncontext.rules.beliefs import Belief, fold_belief, has_role, is_current, outranks
 from turncontext.rules.statements import Statement, Statements, render_move, render_withdrawal
@@ -75,7 +75,7 @@ def find_updates(beliefs: Mapping[str, Belief], wanted: Statements) -> list[Upda
     for section, belief in beliefs.items():
         if _needs_withdrawal(belief, wanted.get(section)):
             updates.append(Update(section, belief.role, "withdrawn", None, moves=section in wanted))
-    return sorted(updates, key=lambda update: send_order(update.section, update.role))
+    return sorted(updates, key=lambda update: rank_for_sending(update.section, update.role))
 
 
 def render_updates(updates: Iterable[Update], wording: Wording) -> list[Item]:

@@ -10,7 +10,7 @@ from itertools import pairwise
 from turncontext.changes import FieldChange, find_changed_fields, find_changes_in_text
 from turncontext.context import TurnContext, render_context
 from turncontext.fragments.base import Role
-from turncontext.fragments.catalog import send_order
+from turncontext.fragments.catalog import rank_for_sending
 from turncontext.rules.amendments import is_amendment
 from turncontext.rules.statements import Statement
 from turncontext.testing.errors import (
@@ -46,7 +46,7 @@ def check_current(
     if not wrong or _is_paused(request):
         return None
 
-    sections = sorted(wrong, key=lambda section: send_order(section, "developer"))
+    sections = sorted(wrong, key=lambda section: rank_for_sending(section, "developer"))
     lines = []
     for section in sections:
         lines += _explain_section(request, section, latest.get(section), wanted.get(section))
@@ -102,9 +102,8 @@ def check_order(
         # The provider decides where its one system turn goes, so only one role has an order.
         if not are_neighbours or (request.has_one_system_turn and not share_a_role):
             continue
-        is_reversed = send_order(second.section, second_role) < send_order(
-            first.section, first_role
-        )
+        first_rank = rank_for_sending(first.section, first_role)
+        is_reversed = rank_for_sending(second.section, second_role) < first_rank
         may_share_a_message = share_a_role and sent_alone.isdisjoint(
             [first.section, second.section]
         )

@@ -26,6 +26,7 @@ from turncontext import (
     Wording,
 )
 from turncontext.cli.main import main
+from turncontext.reports.sources import audit
 from turncontext.session import FileStore, MemoryStore
 
 MASK = "**********"
@@ -192,6 +193,12 @@ def test_an_error_about_a_sessions_name_or_store_has_no_password(name, tmp_path,
             attempt()
         assert "hunter2" not in "".join(traceback.format_exception(caught.value))
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_database_url_in_place_of_a_file_is_not_quoted():
+    with pytest.raises(InvalidValue, match="a database URL") as caught:
+        audit(URL)
+    assert "hunter2" not in str(caught.value)
 
 
 def test_a_template_cannot_reach_the_process():

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import astuple
 
-from turncontext.fragments.catalog import send_order
+from turncontext.fragments.catalog import rank_for_sending
 from turncontext.reports.labels import (
     MAX_VALUE_LENGTH,
     describe_mark,
@@ -225,7 +225,7 @@ def _build_lanes(timeline: Timeline) -> list[tuple[str, list[_ValueRow]]]:
             values_by_section[finding.section] = []
     for value in timeline.settings:
         values_by_section.setdefault(value.section, []).append(value)
-    sections = sorted(values_by_section, key=lambda section: send_order(section, "developer"))
+    sections = sorted(values_by_section, key=lambda section: rank_for_sending(section, "developer"))
     return [(section, _build_lane(values_by_section[section])) for section in sections]
 
 
