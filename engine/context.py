@@ -34,7 +34,7 @@ from turncontext.fragments.settings import (
     Realtime,
     Skills,
 )
-from turncontext.fragments.wording import BUILT_IN_WORDING, Wording
+from turncontext.fragments.wording import BUILT_IN_WORDING, Wording, get_overrides
 from turncontext.fragments.workspace import Environment, UserInstructions
 from turncontext.rules.statements import (
     Options,
@@ -188,17 +188,26 @@ def render_context(context: TurnContext) -> Statements:
             statement, size = rendered
             _check_size(section, size, context.max_section_bytes)
             statements[section] = statement
-    return Statements(statements, Options(context.amend, tuple(context.always_state)))
+    options = Options(context.amend, tuple(context.always_state), get_overrides(wording))
+    return Statements(statements, options)
 
 
 def restore_context(statements: Statements, wording: Wording) -> TurnContext:
     """Return a context with the values that `statements` were rendered from.
 
-    It renders to the same texts, and `wording` words only the values that are changed afterwards.
-    Statements hold neither classes nor the size limit. So a user's own fragment comes back as a
-    `Section` with its text, and the limit is the default or else what the longest statement needs.
+    It has the same wording, and renders to the same texts. Statements hold neither classes nor the
+    size limit. So a user's own fragment comes back as a `Section` with its text, and the limit is
+    the default or else what the longest statement needs.
+
+    Args:
+        wording: One that the caller gave. If it is the logged one, it is not checked again.
     """
-    data: dict[str, Any] = {"extra": {}, **msgspec.structs.asdict(statements.options)}
+    options = statements.options
+    data: dict[str, Any] = {
+        "extra": {},
+        "amend": options.amend,
+        "always_state": options.always_state,
+    }
     size_limit = DEFAULT_MAX_SECTION_BYTES
     for section, statement in statements.items():
         if section in SECTIONS:
@@ -207,14 +216,16 @@ def restore_context(statements: Statements, wording: Wording) -> TurnContext:
             data["extra"][section] = _restore_extra(section, statement)
         size_limit = max(size_limit, len(statement.text.encode()))
     context = TurnContext.from_dict({**data, "max_section_bytes": size_limit})
+    if get_overrides(wording) != options.wording:
+        wording = Wording(options.wording)
     restored = _RestoredWording(_get_templates(wording), statements, dict(context.sections()))
     return context.replace(wording=restored)
 
 
 class _RestoredWording(Wording):
-    """A wording that also knows how some values were worded in a log, by templates that it lacks.
+    """A wording that also knows the logged statement of each restored value.
 
-    A log holds no templates, since rendering one would run code from that log.
+    Its templates may not give that text: a user's class has its own, and older logs hold none.
     """
 
     __slots__ = ("_statements", "_values", "templates")
@@ -222,7 +233,7 @@ class _RestoredWording(Wording):
     def __init__(
         self, templates: Wording, statements: Statements, values: Mapping[str, Fragment]
     ) -> None:
-        self._overrides = templates._overrides
+        self._overrides = get_overrides(templates)
         self.templates = templates
         self._statements = statements
         self._values = values

@@ -97,6 +97,11 @@ class Wording:
 BUILT_IN_WORDING = Wording()
 
 
+def get_overrides(wording: Wording) -> dict[str, str]:
+    """Return the source of each of a wording's overrides, by name. Do not change the result."""
+    return wording._overrides
+
+
 def measure_overrides(wording: Wording) -> int:
     """Return the total length of a wording's overrides, in characters."""
     return sum(map(len, wording._overrides.values()))

@@ -116,6 +116,7 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
 
     amend: bool = False
     always_state: tuple[str, ...] = ()
+    wording: dict[str, str] = {}  # the source of each overridden template, by name
 
 
 class Statements(dict[str, Statement]):

@@ -80,13 +80,11 @@ class _RequestFinder:
                 continue
             if record.earlier_turns < start.turns:
                 break
-            # The turn goes on if the later ones are rolled back.
-            is_in_turn = record.turns == start.turns and record.kind != "rollback"
-            cuts_off_first = record.kind in ("interrupt", "adoption") and not self._last_end
-            if cuts_off_first or not is_in_turn:
+            if record.turns > start.turns or record.kind == "rollback":
+                continue  # The turn goes on if the later ones are rolled back.
+            if record.kind in ("interrupt", "adoption") and not self._last_end:
                 yield from self._take_unanswered()
-            if is_in_turn:
-                yield from self._read(record)
+            yield from self._read(record)
         yield from self._take_unanswered()
 
     def _read(self, record: Record) -> Iterator[tuple[int, Shape]]:

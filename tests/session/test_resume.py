@@ -3,12 +3,14 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from tests.formats import as_read, every_format
 from tests.items import assistant, call, output
 from turncontext import Environment, Permissions, Session, TurnContext, Wording
 from turncontext.integrations import Gemini
 from turncontext.session import MemoryStore, SessionError
+from turncontext.session.records import decode_record, encode_record
 
 WIDE = TurnContext(permissions=Permissions("danger-full-access"))
 NARROW = TurnContext(permissions=Permissions("read-only"))
@@ -33,11 +35,11 @@ def build_response(w, messages):
 class TestWording:
     @pytest.fixture
     def session(self):
-        store = MemoryStore()
-        with Session.open("log", store=store) as session:
+        self.store = MemoryStore()
+        with Session.open("log", store=self.store) as session:
             session.start_turn(NARROW.replace(wording=BILLING), "Hi.")
             session.record(assistant())
-        return Session.open("log", store=store)
+        return Session.open("log", store=self.store)
 
     def test_passing_the_context_back_says_nothing_new(self, session):
         before = session.prompt()
@@ -48,6 +50,18 @@ class TestWording:
         session.compact("Summary.")
         session.start_turn(session.context.replace(environment=Environment(cwd="/a")), "Go on.")
         assert "billing tables" in str(session.prompt())
+
+    def test_it_words_a_new_value_too(self, session):
+        assert session.context == NARROW.replace(wording=BILLING)
+        request = session.prompt(session.context.replace(permissions=WIDE.permissions))
+        assert "danger-full-access. Never touch the billing tables." in str(request[-1])
+
+    def test_a_log_without_the_templates_keeps_its_texts(self, session):
+        header, *lines = self.store.lines("log")
+        records = (replace(decode_record(line), options=None) for line in lines)
+        self.store.create("released", [header, *map(encode_record, records)])
+        released = Session.open("released", store=self.store)
+        assert released.prompt(released.context) == session.prompt()
 
     @pytest.mark.parametrize("is_own_context", [True, False])
     def test_the_caller_can_go_back_to_the_built_in_wording(self, session, is_own_context):
