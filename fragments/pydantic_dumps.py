@@ -30,6 +30,7 @@ from typing import Any, NamedTuple, get_args, get_type_hints
 from turncontext.fragments.passwords import format_url, is_url, mask_url_fields
 
 _PLAIN_TYPES = frozenset({str, int, float, bool, type(None)})
+_JSON_TYPES = _PLAIN_TYPES | {dict, list}
 _PYDANTIC_PACKAGES = ("pydantic", "pydantic_core")
 
 
@@ -82,7 +83,11 @@ class Dump:
         keys: Collection[Any] = ()
         parts: Collection[Any] = ()
         characters = 0
-        if is_url(value):
+        if type(value) is list:
+            parts = value
+        elif hasattr(type(value), "model_dump") or dataclasses.is_dataclass(type(value)):
+            parts = _read_included_fields(value).values()
+        elif is_url(value):
             self._replacements[str(value)] = format_url(value)
             characters = len(str(value))
         elif isinstance(value, str | bytes | bytearray):
@@ -98,8 +103,6 @@ class Dump:
             parts = value
             if hasattr(value, "_asdict"):
                 self._note_masks(value._asdict(), mask_url_fields(value._asdict()))
-        elif is_dumped_by_pydantic(value) or dataclasses.is_dataclass(type(value)):
-            parts = _read_included_fields(value).values()
 
         values = len(parts)
         for part in chain(keys, parts):
@@ -138,12 +141,15 @@ class Dump:
 
     def _follow(self, guide: Any, dumped: Any) -> Any:
         """Return a part of the JSON dump, with what the same part of the guide adds to it."""
-        if hasattr(type(guide), "get_secret_value"):
-            return guide
-        if type(guide) not in _PLAIN_TYPES and is_dumped_by_pydantic(guide):
-            guide = _dump_as_python(guide)
-        elif dataclasses.is_dataclass(type(guide)):
-            guide = _read_included_fields(guide)
+        if type(guide) not in _JSON_TYPES:
+            if hasattr(type(guide), "get_secret_value"):
+                return guide
+            if is_dumped_by_pydantic(guide):
+                guide = _dump_as_python(guide)
+            elif dataclasses.is_dataclass(type(guide)):
+                guide = _read_included_fields(guide)
+        if not self._replacements and _is_same_data(guide, dumped):
+            return dumped
         if isinstance(dumped, dict):
             return self._follow_table(guide, dumped)
         if isinstance(dumped, list):
@@ -184,6 +190,13 @@ class Dump:
         return members
 
 
+def _is_same_data(guide: object, dumped: object) -> bool:
+    try:
+        return type(guide) in _JSON_TYPES and guide == dumped
+    except ValueError:  # the guide holds an array, whose comparison has no truth value
+        return False
+
+
 def _spell(value: object) -> str | None:
     """Return the `repr` of what pydantic makes of a value by default, or None if it cannot."""
     from pydantic_core import to_jsonable_python
@@ -211,7 +224,7 @@ def _dump_as_python(model: Any) -> Any:
     guide = dump(exclude=set(undumped))
     for name, field in undumped.items():
         guide[name] = field
-        alias = getattr(_get_field_info(model, name), "serialization_alias", None)
+        alias = getattr(_get_field_infos(type(model)).get(name), "serialization_alias", None)
         guide.setdefault(alias or name, field)
     return guide
 
@@ -232,19 +245,22 @@ def _make_adapter(kind: type) -> Any:
 
 def _read_included_fields(model: Any) -> dict[str, Any]:
     """Return the fields of a model or a dataclass, but for those that it always excludes."""
-    if dataclasses.is_dataclass(model):
-        names = [field.name for field in dataclasses.fields(model)]
-    else:
-        names = list(getattr(type(model), "model_fields", ()))
-    fields = dict(getattr(model, "model_extra", None) or {})
-    for name in names:
-        if not getattr(_get_field_info(model, name), "exclude", False):
-            fields[name] = getattr(model, name, None)
-    return fields
+    kind: type = type(model)
+    fields = {name: getattr(model, name, None) for name in _list_included_fields(kind)}
+    return fields | (getattr(model, "model_extra", None) or {})
 
 
-def _get_field_info(model: Any, name: str) -> object:
-    return getattr(type(model), "__pydantic_fields__", {}).get(name)
+@lru_cache(maxsize=256)
+def _list_included_fields(kind: type) -> list[str]:
+    infos = _get_field_infos(kind)
+    names = list(infos)
+    if dataclasses.is_dataclass(kind):
+        names = [field.name for field in dataclasses.fields(kind)]
+    return [name for name in names if not getattr(infos.get(name), "exclude", False)]
+
+
+def _get_field_infos(kind: type) -> Mapping[str, object]:
+    return getattr(kind, "model_fields", None) or getattr(kind, "__pydantic_fields__", {})
 
 
 @lru_cache(maxsize=256)

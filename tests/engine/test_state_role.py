@@ -31,6 +31,8 @@ def test_a_thread_that_has_it_in_the_developers_role_stays_true(dialect):
     reply = {"role": "assistant", "content": "OK."}
     if type(dialect).__name__ == "Gemini":
         reply = {"role": "model", "parts": [{"text": "OK."}]}
+    elif type(dialect).__name__ == "BedrockConverse":
+        reply = {"role": "assistant", "content": [{"text": "OK."}]}
     question = dialect._format.build_text_message("user", ["Hi."])
     session = Session(dialect=dialect)
     messages = []
