@@ -84,13 +84,14 @@ def test_the_example(url, monkeypatch, capsys):
 
 
 def test_the_wording_benchmark_counts_and_reuses_replies(url, tmp_path, capsys):
-    options = ["--model=any", "--shapes=rewritten", "--kinds=built-in", "--half=tuning"]
+    options = ["--model=any", "--shapes=rewritten", "--half=tuning"]
+    options += ["--about=withdrawals", "--kinds=environment"]
     replies = tmp_path / "replies.jsonl"
     bench_wording.main([f"{url}/v1", *options, f"--replies={replies}"])
-    assert capsys.readouterr().out == "rewritten, withdrawn, built-in: 4 of 4\n"
+    assert capsys.readouterr().out == "rewritten, withdrawn environment: 6 of 6\n"
 
     bodies = [json.loads(line)[0] for line in replies.read_text().splitlines()]
-    stale = ["It is /srv/shop.", "Not /srv/shop any more.", "Kernel.", ""]
+    stale = ["It is /srv/shop.", "Not /srv/shop any more.", "Fish.", "", "Seoul.", "I don't know."]
     replies.write_text("\n".join(map(json.dumps, zip(bodies, stale, strict=True))))
     bench_wording.main([f"{url}/v1", *options, f"--replies={replies}"])
-    assert capsys.readouterr().out == "rewritten, withdrawn, built-in: 1 of 4\n"
+    assert capsys.readouterr().out == "rewritten, withdrawn environment: 2 of 6\n"
