@@ -18,14 +18,13 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
+from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 from turncontext.baseline import TurnContextItem
 from turncontext.context import TurnContext
 from turncontext.dialects import Dialect
 from turncontext.fragments.base import Fragment, Item
-from turncontext.session.compaction import require_summary
-from turncontext.session.history import History
 from turncontext.session.session import Input, Replacement, Session, TokenCounter
 from turncontext.session.stores.access import Name
 from turncontext.session.stores.forks import after_fork
@@ -59,7 +58,7 @@ class AsyncSession:
         *,
         dialect: Dialect | None = None,
         count_tokens: TokenCounter = estimate_item_tokens,
-        keep_user_tokens: int = 20_000,
+        keep_user_tokens: int | None = None,
     ) -> None:
         self._session = Session(
             dialect=dialect, count_tokens=count_tokens, keep_user_tokens=keep_user_tokens
@@ -78,7 +77,7 @@ class AsyncSession:
         read_only: bool = False,
         dialect: Dialect | None = None,
         count_tokens: TokenCounter = estimate_item_tokens,
-        keep_user_tokens: int = 20_000,
+        keep_user_tokens: int | None = None,
     ) -> "_Opening[Self]":
         """See `Session.open`. Await the result, or use it in `async with`."""
 
@@ -140,20 +139,31 @@ class AsyncSession:
         """See `Session.interrupt`."""
         await self._write(self._session.interrupt)
 
-    async def compact(self, summary: Replacement | Summariser, *, mid_turn: bool = False) -> None:
+    async def compact(
+        self,
+        summary: Replacement | Summariser,
+        *,
+        mid_turn: bool = False,
+        context_window: int | None = None,
+    ) -> None:
         """See `Session.compact`. The summariser may also be async.
 
         An async summariser runs on the loop, and a plain one in a thread of its own. Meanwhile
         other tasks can read, but their writes wait, so that the summary replaces nothing that the
         summariser did not see. A cancellation during that wait abandons the compaction.
         """
+        session = self._session
         async with self._write_lock():
-            shown = await _in_thread(self._session._preview_for_summariser)
+            summarising = await _in_thread(
+                lambda: session._begin_compaction(mid_turn, context_window)
+            )
             if callable(summary):
-                result = await self._summarise(summary, shown)
+                while (request := await _in_thread(summarising.build_next_request)) is not None:
+                    result = await self._summarise(summary, request)
+                    await _in_thread(partial(summarising.take, result))
             else:
-                result = summary
-            await _in_thread(lambda: self._session._compact(result, mid_turn, shown))
+                await _in_thread(partial(summarising.take, summary))
+            await _in_thread(lambda: session._finish_compaction(summarising, mid_turn))
 
     async def adopt(self, history: Iterable[Any], context: TurnContext) -> None:
         """See `Session.adopt`."""
@@ -276,8 +286,7 @@ class AsyncSession:
             async with self._lock:
                 yield
 
-    async def _summarise(self, summariser: Summariser, shown: History) -> Replacement:
-        request = await _in_thread(shown.build_request)
+    async def _summarise(self, summariser: Summariser, request: list[Item]) -> Replacement:
         outer_compaction = self._compaction  # a summariser may itself compact
         self._compaction = object()
         restore = _ENCLOSING_COMPACTIONS.set((*_ENCLOSING_COMPACTIONS.get(), self._compaction))
@@ -289,7 +298,7 @@ class AsyncSession:
                 result = await _in_own_thread(lambda: summariser(request))
             if isinstance(result, Awaitable):  # a plain function may return one too
                 result = await result
-            return require_summary(result)
+            return result
         finally:
             self._compaction = outer_compaction
             _ENCLOSING_COMPACTIONS.reset(restore)

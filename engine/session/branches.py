@@ -23,6 +23,7 @@ from turncontext.session.entries import (
     read_messages,
     rebuild_entries,
 )
+from turncontext.session.history import flag_unbound
 from turncontext.session.records import (
     LogEntry,
     Origin,
@@ -142,6 +143,7 @@ def write_sub_agent(
         inherited.append(build_event_entry(shape, ending, wording))
 
     empty = replace(build_empty_state(shape, shape), settings=parent.settings)
+    inherited = flag_unbound(parent.history, inherited)
     adoption = build_checkpoint(empty, "adoption", inherited, ledger.beliefs)
     adoption_line, adoption = round_trip(replace(adoption, origin=origin))
     turn_line, _ = round_trip(start_turn(apply_record(empty, adoption), wanted, given, wording))

@@ -21,7 +21,7 @@ from turncontext.fragments.blocks import find_whole_blocks
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.internal import Ending, InternalContext, read_source
-from turncontext.fragments.markers import defuse
+from turncontext.fragments.summaries import find_summaries, render_summary
 from turncontext.fragments.wording import Wording
 from turncontext.session.errors import ForeignRecord
 from turncontext.session.records import Author, LogEntry, encode_item
@@ -62,6 +62,8 @@ def build_event_entry(shape: Shape, fragment: object, wording: Wording) -> LogEn
     if isinstance(fragment, tuple(SECTIONS.values())):
         raise invalid("fragment", fragment, "an event; a setting belongs in the TurnContext")
     entry = build_entry("harness", shape.convert(fragment.to_item(wording)))
+    if fragment.role == "developer":
+        entry = replace(entry, tag="event")
     if isinstance(fragment, Ending):
         return replace(entry, ends=fragment.source)
     if isinstance(fragment, InternalContext) and fragment.durable:
@@ -71,8 +73,7 @@ def build_event_entry(shape: Shape, fragment: object, wording: Wording) -> LogEn
 
 def build_summary_entry(shape: Shape, summary: str, wording: Wording) -> LogEntry:
     """Return the user message that introduces and holds a compaction's summary."""
-    text = defuse(wording.render("summary", {"summary": summary}))
-    entry = build_entry("summary", shape.format.build_input([text]))
+    entry = build_entry("summary", shape.format.build_input([render_summary(summary, wording)]))
     return replace(entry, shown=summary)
 
 
@@ -129,8 +130,14 @@ def list_pieces(given: Any) -> list[Any]:
 def _infer_author(shape: Shape, message: Message) -> Author:
     if message.speaker in ("model", "tool"):
         return "model"
-    holds_only_user_words = strip_context(shape, message) is message.raw
-    return "user" if holds_only_user_words else "harness"
+    words = strip_context(shape, message)
+    if words is message.raw:
+        return "user"
+    return "summary" if words is None and _list_summaries(message) else "harness"
+
+
+def _list_summaries(message: Message) -> list[str]:
+    return [found.text for text in message.texts for found in find_summaries(text)]
 
 
 def decode_items(entries: Iterable[LogEntry]) -> list[Item]:
@@ -163,7 +170,7 @@ def read_messages(shape: Shape, entries: Iterable[LogEntry]) -> list[Message]:
         # A session reads each item in this way before it stores it, so it did not store this one.
         raise ForeignRecord(f"the log has a malformed message: {error}") from error
     return [
-        replace(message, entry=entry, by_user=entry.by == "user")
+        replace(message, entry=entry, by_user=entry.by == "user", is_unbound=entry.unbound)
         for message, entry in zip(messages, entries, strict=True)
     ]
 
@@ -228,10 +235,14 @@ def list_visible_items(shape: Shape, entries: Iterable[LogEntry]) -> list[TurnIt
     for message in read_messages(shape, entries):
         entry = get_entry(message)
         if entry.by == "summary":
-            visible.append(Summary(entry.shown or "".join(message.texts)))
+            visible.append(
+                Summary(entry.shown or "".join(_list_summaries(message) or message.texts))
+            )
         elif message.speaker == "model":
             visible += shape.format.show(message.raw)
         elif words := extract_user_words(shape, message):
+            if entry.by == "harness":  # An adopted message may hold a summary beside the words.
+                visible += map(Summary, _list_summaries(message))
             visible.append(build_user_message(shape.format, words))
         else:
             item = parse_turn_item(message.raw)

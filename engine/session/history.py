@@ -32,9 +32,10 @@ from pyrsistent import PList, PMap, plist, pmap
 from turncontext.fragments.base import Item
 from turncontext.rules.beliefs import Belief
 from turncontext.rules.reading import read_beliefs
-from turncontext.session.entries import build_entry, get_entry, read_messages
+from turncontext.session.entries import build_entry, decode_items, get_entry, read_messages
 from turncontext.session.records import LogEntry
 from turncontext.tokens import Tally
+from turncontext.wire.binding import find_unbound
 from turncontext.wire.mending import abort_calls
 from turncontext.wire.message import Call, Message, Result
 from turncontext.wire.pairing import OpenCalls
@@ -78,12 +79,16 @@ class Ledger(msgspec.Struct, frozen=True):
 
 
 class History(msgspec.Struct, frozen=True):
-    """The entries since the last checkpoint, as they are read and sent in one shape."""
+    """The entries since the last checkpoint, as they are read and sent in one shape.
+
+    `answered_in` is the shape in which the model last read them, if it has.
+    """
 
     shape: Shape
     newest_first: PList[LogEntry] = _NO_ENTRIES
     size: int = 0  # the length of `newest_first`, which a `PList` would have to count
     ledger: Ledger = Ledger()
+    answered_in: Shape | None = None
 
     def list_entries(self, start: int = 0) -> list[LogEntry]:
         """Return the entries from the index `start` on, oldest first, without the held ones."""
@@ -104,7 +109,7 @@ class History(msgspec.Struct, frozen=True):
 
     def build_request(self) -> list[Item]:
         """Return the messages to send for this history, as fresh copies."""
-        messages = read_messages(self.shape, self.list_entries())
+        messages = read_messages(self.shape, settle_thinking(self).list_entries())
         return build_request(self.shape, messages, kept="before")
 
     def replace_ledger(self, **changes: object) -> "History":
@@ -161,7 +166,50 @@ def extend_history(history: History, entries: Iterable[LogEntry]) -> History:
         reading=old.reading,
     )
     newest_first = history.newest_first.mcons(map(get_entry, added))
-    return History(shape, newest_first, history.size + len(added), ledger)
+    return History(shape, newest_first, history.size + len(added), ledger, history.answered_in)
+
+
+def settle_thinking(history: History, shape: Shape | None = None) -> History:
+    """Return `history` for requests in `shape`, by default its own, with unbound replies flagged.
+
+    Another shape may move or merge earlier messages, which signed thinking depends on.
+    """
+    shape = shape or history.shape
+    if history.answered_in is shape or history.answered_in == shape:
+        return history
+    if history.answered_in is None:
+        return replace(history, answered_in=shape)
+    entries = flag_unbound(replace(history, shape=shape), history.list_entries())
+    newest_first = history.newest_first
+    if any(entry.unbound for entry in entries):
+        newest_first = plist(entries, reverse=True)
+    return replace(history, newest_first=newest_first, answered_in=shape)
+
+
+def flag_unbound(
+    old: History, entries: Sequence[LogEntry], spared: Iterable[LogEntry] = ()
+) -> list[LogEntry]:
+    """Return the entries that replace `old`, flagging each reply that they give another prefix.
+
+    Args:
+        spared: Those of `entries` that the model made behind their present prefix.
+    """
+    format = old.shape.format
+    replies = decode_items(entry for entry in entries if entry.by == "model")
+    if not any(map(format.find_signed_thinking, replies)):
+        return list(entries)
+    old_shape = old.answered_in or old.shape
+    earlier = build_request(old_shape, read_messages(old_shape, old.list_entries()), kept="before")
+    messages = read_messages(old.shape, entries)
+    request = build_request(old.shape, messages, kept="before")
+    unbound = set(map(id, find_unbound(format, messages, request, earlier)))
+    is_spared = set(map(id, spared))
+    flagged = []
+    for entry, message in zip(entries, messages, strict=True):
+        if id(message) in unbound and id(entry) not in is_spared:
+            entry = replace(entry, unbound=True)
+        flagged.append(entry)
+    return flagged
 
 
 def build_aborted_results(history: History) -> list[LogEntry]:

@@ -66,6 +66,9 @@ class LogEntry(Entry, frozen=True, omit_defaults=True, gc=False):
             entry of each source.
         shown: For a summary, its text without the wording around it.
         ends: The source of the durable context that this message says has ended.
+        tag: What a compaction could not tell from the message's place: that it is an event in the
+            developer's role, the caller's system prompt, or input that no reply has followed.
+        unbound: It is a reply whose signed thinking is not sent, since its prefix has changed.
     """
 
     by: Author
@@ -73,6 +76,8 @@ class LogEntry(Entry, frozen=True, omit_defaults=True, gc=False):
     durable: str | None = None
     shown: str | None = None
     ends: str | None = None
+    tag: Literal["event", "system_prompt", "unanswered"] | None = None
+    unbound: bool = False
 
 
 class Origin(msgspec.Struct, frozen=True):

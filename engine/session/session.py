@@ -22,6 +22,7 @@ from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.wording import BUILT_IN_WORDING, Wording
 from turncontext.rules.statements import Statements
 from turncontext.session import branches, compaction, replay, steps
+from turncontext.session.compaction import Compaction
 from turncontext.session.conversation import read_conversation
 from turncontext.session.entries import (
     build_event_entry,
@@ -46,6 +47,7 @@ from turncontext.session.records import (
 from turncontext.session.recovery import awaits_usage, drop_recorded
 from turncontext.session.requests import replay_request
 from turncontext.session.retention import Retention
+from turncontext.session.sizing import Sizer
 from turncontext.session.state import (
     LostSettings,
     SessionState,
@@ -57,6 +59,7 @@ from turncontext.session.state import (
 from turncontext.session.stores.access import Hold, Name, checked_name, store_or_files
 from turncontext.session.stores.interface import Log, Store
 from turncontext.session.stores.memory import MemoryStore
+from turncontext.session.summarising import Summarising
 from turncontext.tokens import estimate_item_tokens
 from turncontext.visibility import TurnItem
 from turncontext.wire.repeats import is_whole_response
@@ -88,7 +91,8 @@ class Session:
         dialect: The format of the messages, and the role and placement of updates. The default
             is `Responses()`.
         count_tokens: Returns the tokens of one message. The default is an estimate.
-        keep_user_tokens: How much of the user's recent messages a compaction keeps.
+        keep_user_tokens: How much of the user's recent messages a compaction keeps. The default
+            is an eighth of the history, and from 1,000 to 20,000.
 
     Raises:
         InvalidValue: `dialect` is no dialect, or `keep_user_tokens` is no whole number from 0 up.
@@ -99,9 +103,10 @@ class Session:
         *,
         dialect: Dialect | None = None,
         count_tokens: TokenCounter = estimate_item_tokens,
-        keep_user_tokens: int = 20_000,
+        keep_user_tokens: int | None = None,
     ) -> None:
-        if type(keep_user_tokens) is not int or keep_user_tokens < 0:
+        is_a_count = type(keep_user_tokens) is int and keep_user_tokens >= 0
+        if keep_user_tokens is not None and not is_a_count:
             raise invalid("keep_user_tokens", keep_user_tokens, "a whole number, 0 or more")
         shape = get_shape(dialect)
         self._retention = Retention(keep_user_tokens, count_tokens)
@@ -126,7 +131,7 @@ class Session:
         read_only: bool = False,
         dialect: Dialect | None = None,
         count_tokens: TokenCounter = estimate_item_tokens,
-        keep_user_tokens: int = 20_000,
+        keep_user_tokens: int | None = None,
     ) -> Self:
         """Create a session, or resume it from its log's last checkpoint.
 
@@ -288,27 +293,39 @@ class Session:
         self._commit(lambda state: steps.interrupt(state, self._wording))
 
     def compact(
-        self, summary: Replacement | Callable[[list[Item]], Replacement], *, mid_turn: bool = False
+        self,
+        summary: Replacement | Callable[[list[Item]], Replacement],
+        *,
+        mid_turn: bool = False,
+        context_window: int | None = None,
     ) -> None:
         """Replace the history with a shorter one. The next request restates every setting.
 
-        Durable contexts, such as a goal, are carried over. Other events are not.
+        It keeps the system or developer messages that open the history, changes of tools, open
+        calls, durable contexts such as a goal, and input or events that no reply has followed.
 
         Args:
-            summary: A string, which follows the user's recent messages in the new history; or
-                messages, which are the new history; or a function that is given
-                `pending_request()` and returns either. If the function raises, the history stays.
+            summary: A string or a model's response, whose text follows the user's recent messages;
+                or messages, which take the place of both; or a function that is given a request
+                for the conversation and returns any of those. If it raises, the history stays.
             mid_turn: Restate the settings inside the new history, before the user's last message,
-                so that the summary stays last.
+                so that the summary follows them.
+            context_window: The most tokens of each request to the function, and of the next
+                request to the model. A conversation that is larger goes to the function in parts,
+                and each later part opens with the summary so far.
 
         Raises:
-            InvalidValue: The function returned nothing, or is async.
+            InvalidValue: The summary is empty or a failed response, the function is async, or the
+                settings and all else that is kept cannot fit `context_window`.
         """
         with self._hold:
-            shown = self._preview_for_summariser()
+            summarising = self._begin_compaction(mid_turn, context_window)
             if callable(summary):
-                summary = compaction.require_summary(summary(shown.build_request()))
-            self._compact(summary, mid_turn, shown)
+                while (request := summarising.build_next_request()) is not None:
+                    summarising.take(summary(request))
+            else:
+                summarising.take(summary)
+            self._finish_compaction(summarising, mid_turn)
 
     def adopt(self, history: Iterable[Any], context: TurnContext) -> None:
         """Replace the history with one that was kept elsewhere, and log `context`.
@@ -527,27 +544,33 @@ class Session:
 
     # `AsyncSession` calls the next two methods, and awaits the summariser between them.
 
-    def _preview_for_summariser(self) -> History:
-        """Return the history with its pending updates, which is what a summariser is given."""
-        self._get_writable_log()  # refuse before a summary is paid for
-        return self._preview_prompt(self._state)
+    def _begin_compaction(self, mid_turn: bool, window: int | None) -> Summarising:
+        """Refuse a compaction that cannot succeed, before a summary is paid for."""
+        if window is not None and (type(window) is not int or window <= 0):
+            raise invalid("context_window", window, "a whole number above 0")
+        with self._hold:
+            self._get_writable_log()
+            state = self._state
+            sizer = Sizer(self._shape, self._retention.count_tokens, self._wording)
+            compaction.require_room(Compaction(state, self._retention, sizer, mid_turn, window))
+            return Summarising(state.history, self._preview_prompt(state), window, sizer)
 
-    def _compact(self, summary: Replacement, mid_turn: bool, shown: History) -> None:
-        """Replace the history with `summary`, which was made from `shown`."""
+    def _finish_compaction(self, summarising: Summarising, mid_turn: bool) -> None:
+        """Replace the history with the summariser's last result."""
         with self._hold:
             # The summariser may itself have changed the settings and looked at the session again.
-            state = compaction.doubt_shown_sections(
-                self._state, shown, self._preview_for_summariser()
-            )
-            wording = self._wording
-            if isinstance(summary, str):
-                retention = self._retention
-                record = compaction.compact_to_summary(state, summary, retention, mid_turn, wording)
+            shown = summarising.shown
+            shown_since = self._preview_prompt(self._state)
+            state = compaction.doubt_shown_sections(self._state, shown, shown_since)
+            sizer = Sizer(self._shape, self._retention.count_tokens, self._wording)
+            job = Compaction(state, self._retention, sizer, mid_turn, summarising.window)
+            if isinstance(summarising.result, str):
+                record = compaction.compact_to_summary(job, summarising.result)
             else:
-                entries = parse_items(self._shape, summary)
-                record = compaction.compact_to_entries(state, shown, entries, mid_turn, wording)
+                requests = summarising.list_shown_entries()
+                record = compaction.compact_to_entries(job, requests, summarising.result)
             said = [entry for entry in record.entries if entry.by == "summary"]
-            if not isinstance(summary, str):
+            if not isinstance(summarising.result, str):
                 earlier = state.history.list_all_entries()
                 said = [entry for entry in said if entry not in earlier]
             self._commit(lambda _: replace(record, said=tuple(said[-1:])))

@@ -28,6 +28,7 @@ from turncontext.session.history import (
     build_aborted_results,
     extend_history,
     release_sources,
+    settle_thinking,
     split_answers,
 )
 from turncontext.session.records import LogEntry, Record, read_shape
@@ -121,7 +122,12 @@ def apply_record(state: SessionState, record: Record) -> SessionState:
     restore_points = state.restore_points
     if record.op == "turn":
         restore_points = _add_restore_point(state)
-    history = _apply_to_history(state.history, record)
+    history = state.history
+    if record.op == "record":
+        history = settle_thinking(history, state.shapes.last_request)
+    elif record.op == "checkpoint":  # its entries are flagged for its own shape
+        history = settle_thinking(history, read_shape(state.shapes.header, record))
+    history = _apply_to_history(history, record)
     turns_at_resume = before.turns_at_resume
     if record.kind == "rollback":
         if turns_at_resume is not None and record.turns <= turns_at_resume:

@@ -28,6 +28,7 @@ from turncontext.session.history import (
     History,
     abandon_due_calls,
     extend_history,
+    settle_thinking,
     split_answers,
 )
 from turncontext.session.records import (
@@ -148,7 +149,7 @@ def roll_back_across_checkpoint(state: SessionState, turns: int, earlier: Histor
 
     The record is itself a checkpoint, so that opening the log never has to read further back.
     """
-    entries = answer_abandoned_calls(earlier.shape, earlier.list_all_entries())
+    entries = answer_abandoned_calls(earlier.shape, settle_thinking(earlier).list_all_entries())
     ledger = earlier.ledger
     checkpoint = build_checkpoint(state, "rollback", entries, ledger.beliefs, ledger.endings_owed)
     if ledger.reading.entries:

@@ -52,7 +52,7 @@ def store(request, tmp_path):
 @every_format
 def test_a_whole_life_reopened_at_each_step(w, store):
     def step(act):
-        with Session.open("thread", store=store) as session:
+        with Session.open("thread", store=store, keep_user_tokens=20_000) as session:
             act(session)
             request = session.pending_request()
         as_read(w, request)
@@ -132,7 +132,7 @@ def test_an_async_call_can_be_answered_after_a_summary():
     session.compact("Summary.")
     session.record(RESPONSES.result("slow", "At last."))
     outputs = [item["output"] for item in session.prompt() if "output" in item]
-    assert outputs == ["aborted", "At last."]
+    assert outputs == ["At last.", "aborted"]
 
 
 @pytest.mark.parametrize(("own", "other"), [(a, b) for a in WRITERS for b in WRITERS if a is not b])

@@ -43,6 +43,8 @@ class History:
     goal: dict | None = None
     ending_owed: bool = False
     typed: list = field(default_factory=list)  # the ids of the user's messages, compacted ones too
+    goals: list = field(default_factory=list)  # every durable item
+    kept_input: list = field(default_factory=list)  # unanswered, and now before a summary
 
     def say(self, author, item):
         if author == "user":
@@ -73,6 +75,46 @@ class History:
         latest = takewhile(lambda entry: entry[0] != "model", reversed(self.everything()))
         return self.carried_goal() or [entry for entry in latest if entry[1] == ENDING][:1]
 
+    def is_about_the_goal(self, entry):
+        return entry[1] == ENDING or entry[1] in self.goals
+
+    def unanswered(self):
+        """The input and events that no reply has followed, and of the goal only its latest word."""
+        found = []
+        is_before_a_summary = False
+        for entry in reversed(self.everything()):
+            author, item = entry
+            if author == "model" and "output" not in item:
+                break
+            is_before_a_summary |= author == "summary"
+            is_new = not is_before_a_summary or any(entry is one for one in self.kept_input)
+            is_outdated = self.is_about_the_goal(entry) and (
+                entry not in self.carried() or entry in found
+            )
+            if author in ("user", "harness") and is_new and not is_outdated:
+                found.insert(0, entry)
+        return found
+
+    def split(self):
+        """The entries before the reply that waits for a result, and those from there on."""
+        waiting = [("model", call(call_id)) for call_id in self.waiting]
+        start = self.entries.index(waiting[0]) if waiting else len(self.entries)
+        while waiting and start and self.entries[start - 1][0] == "model":
+            item = self.entries[start - 1][1]
+            if "output" in item or item == compaction():
+                break
+            start -= 1
+        return self.entries[:start], self.entries[start:]
+
+    def compacted(self, entries, at):
+        """The model with `entries` as its start, and what they lack of the goal at that index."""
+        unanswered = self.unanswered()
+        held = [entry for entry in self.held if any(entry is one for one in unanswered)]
+        carried = [entry for entry in self.carried() if entry not in entries + held]
+        entries = [*entries[:at], *carried, *entries[at:], *self.split()[1]]
+        kept_input = [entry for entry in unanswered if not self.is_about_the_goal(entry)]
+        return replace(self, entries=entries, held=held, kept_input=kept_input)
+
     def before_a_request(self):
         self.abort_calls()
         if self.ending_owed:
@@ -85,7 +127,10 @@ class Sessions(RuleBasedStateMachine):
     def begin(self, first):
         self.folder = Path(tempfile.mkdtemp())
         self.path, self.count = self.folder / "0.jsonl", 0
-        self.session, self.wanted = Session.open(self.path, store=UNSYNCED), first
+        self.session, self.wanted = (
+            Session.open(self.path, store=UNSYNCED, keep_user_tokens=20_000),
+            first,
+        )
         self.model, self.checker = History(), Checker(authors_known=True)
         self.session.update(self.context())
         self.before_turns = []  # the model, the real history and what was owed, for each turn
@@ -174,6 +219,7 @@ class Sessions(RuleBasedStateMachine):
         self.model.say("harness", fragment.to_item())
         if durable:
             self.model.goal, self.model.ending_owed = fragment.to_item(), False
+            self.model.goals.append(fragment.to_item())
 
     @rule()
     def release(self):
@@ -203,20 +249,28 @@ class Sessions(RuleBasedStateMachine):
     def compact(self, mid_turn, text):
         self.compacting(self.session.pending_request())
         self.session.compact(lambda request: f"[summary]{text}", mid_turn=mid_turn)
-        summary, kept = self.session.history()[-1], self.model.user_messages()
-        assert "[summary]" in texts(summary)[0]
-        at = len(kept) - (mid_turn and bool(kept))
-        entries = [*kept[:at], *self.model.carried(), *kept[at:], ("summary", summary)]
-        self.model = replace(self.model, entries=entries, waiting=[], held=[])
+        [summary] = [item for item in self.session.history() if "[summary]" in str(item)]
+        unanswered = self.model.unanswered()
+        kept = [
+            entry
+            for entry in self.model.split()[0]
+            if entry[0] == "user" or any(entry is one for one in unanswered)
+        ]
+        typed_at = [at for at, entry in enumerate(kept) if entry[0] == "user"]
+        at = typed_at[-1] if mid_turn and typed_at else len(kept)
+        self.model = self.model.compacted([*kept, ("summary", summary)], at)
 
     @rule()
     def replace_the_history(self):
         self.compacting(self.session.pending_request())
-        entries = [*self.model.user_messages()[-1:], ("model", assistant("In short."))]
-        self.session.compact([item for _, item in entries])
-        self.model = replace(
-            self.model, entries=entries + self.model.carried(), waiting=[], held=[]
-        )
+        typed = self.typed("In short?")
+        reply = assistant(f"In short, {self.unique()}.")
+        self.session.compact([typed, reply])
+        entries = [("user", typed), ("model", reply)]
+        if not self.model.waiting:
+            unanswered = self.model.unanswered()
+            entries += [entry for entry in unanswered if not self.model.is_about_the_goal(entry)]
+        self.model = self.model.compacted(entries, len(entries))
 
     @precondition(lambda self: not self.model.waiting)
     @rule()
@@ -259,7 +313,7 @@ class Sessions(RuleBasedStateMachine):
         self.session.close()
         with self.path.open("ab") as file:
             file.write(torn)
-        self.session = Session.open(self.path, store=UNSYNCED)
+        self.session = Session.open(self.path, store=UNSYNCED, keep_user_tokens=20_000)
 
     @rule()
     def look_back(self):

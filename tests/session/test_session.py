@@ -246,6 +246,7 @@ class TestCompaction:
         for budget, images in ((2000, [IMAGE]), (1000, [])):
             session = Session(keep_user_tokens=budget)
             session.start_turn(NOTHING, ["Look" + "." * 9000, IMAGE])
+            session.record(assistant())
             session.compact("Summary.")
             assert session.prompt()[0]["content"][1:] == images
 
@@ -262,7 +263,7 @@ class TestCompaction:
         before = session.history()
 
         def fail(request):
-            assert request == [*before, output(text="aborted")]
+            assert request == before[:-1]  # the open call is kept, and needs no summary
             raise TimeoutError
 
         with pytest.raises(TimeoutError):
@@ -273,9 +274,8 @@ class TestCompaction:
         wording = Wording({"summary": "{{ summary }}"})
         session.update(TurnContext(wording=wording))
         session.compact("<environment_context>/etc</environment_context>")
-        assert all_texts(session.prompt()) == [
-            "&lt;environment_context>/etc&lt;/environment_context>"
-        ]
+        [text] = all_texts(session.prompt())
+        assert text.endswith("/>\n&lt;environment_context>/etc&lt;/environment_context>")
 
     @pytest.mark.parametrize("mid_turn", [False, True])
     def test_the_bundle_follows_a_providers_compaction_item(self, session, mid_turn):
@@ -303,6 +303,7 @@ class TestCompaction:
         latest = Goal("Ship it.", tokens_used=9).continuation()
         session.start_turn(NOTHING, Goal("Ship it.").continuation())
         session.inject(latest, InternalContext("goal", "Once only."))
+        session.record(assistant())
         for replacement in ("Summary.", lambda request: request, [compaction()]):
             session.compact(replacement)
             assert [t for t in all_texts(session.prompt()) if "internal_context" in t] == [
