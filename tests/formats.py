@@ -9,7 +9,13 @@ from dataclasses import dataclass
 import pytest
 
 from tests.integrations.wire_requests import read
-from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini, Responses
+from turncontext.integrations import (
+    AnthropicMessages,
+    BedrockConverse,
+    ChatCompletions,
+    Gemini,
+    Responses,
+)
 
 
 class ResponsesWriter:
@@ -119,7 +125,38 @@ class GeminiWriter:
         return {"contents": json.loads(text)}
 
 
-WRITERS = [ResponsesWriter(), ChatWriter(), AnthropicWriter(), GeminiWriter()]
+class ConverseWriter:
+    api, kind = "converse", BedrockConverse
+
+    def user(self, text):
+        return {"role": "user", "content": [{"text": text}]}
+
+    def reply(self, text="Done."):
+        return {"role": "assistant", "content": [{"text": text}]}
+
+    def calls(self, *ids):
+        blocks = [{"toolUse": {"toolUseId": i, "name": "f", "input": {}}} for i in ids]
+        return [{"role": "assistant", "content": blocks}]
+
+    def result(self, call_id, text="ok"):
+        result = {"toolUseId": call_id, "content": [{"text": text}]}
+        return {"role": "user", "content": [{"toolResult": result}]}
+
+    def results(self, *ids):
+        return [{"role": "user", "content": [self.result(i)["content"][0] for i in ids]}]
+
+    def thought(self):
+        reasoning = {"reasoningText": {"text": "Hm.", "signature": "c2ln"}}
+        return {"role": "assistant", "content": [{"reasoningContent": reasoning}]}
+
+    def image(self, data):
+        return {"image": {"format": "png", "source": {"bytes": data}}}
+
+    def body(self, request):
+        return {"messages": request}
+
+
+WRITERS = [ResponsesWriter(), ChatWriter(), AnthropicWriter(), GeminiWriter(), ConverseWriter()]
 every_format = pytest.mark.parametrize("w", WRITERS, ids=[writer.api for writer in WRITERS])
 every_placement = pytest.mark.parametrize("placement", ["before", "after", "inline"])
 

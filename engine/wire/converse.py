@@ -157,7 +157,7 @@ class ConverseFormat(Format):
                     calls.append(Call("server", call_id, None, block, "paused"))
                 else:
                     calls.append(Call("tool", call_id, None, block))
-                is_odd = is_odd or type(use.get("input", "")) is str
+                is_odd = is_odd or type(use.get("input")) is not dict
             elif (result := fields.get("toolResult")) is not None:
                 results.append(_read_result("server", block, result))
             elif not _is_own_block(fields):
@@ -228,7 +228,10 @@ class ConverseFormat(Format):
         return bool(said) and all("text" in get_fields(block) for block in said)
 
     def is_plain(self, raw: Any) -> bool:
-        return all("text" in get_fields(block) for block in self.get_parts(raw))
+        blocks = get_fields(raw).get("content")
+        if type(blocks) is list and len(blocks) == 1 and type(blocks[0]) is dict:
+            return "text" in blocks[0]
+        return all("text" in get_fields(block) for block in self.to_parts(blocks))
 
     def show(self, item: Item) -> list[TurnItem]:
         """Words that cite a source are inside the block that has the citation."""
@@ -243,6 +246,8 @@ class ConverseFormat(Format):
         return item
 
     def from_json(self, item: Any) -> Any:
+        if type(item) is dict and _has_only_text_and_calls(item.get("content")):
+            return item
         return _map_bytes(item, _decode_bytes)
 
     def build_text_part(self, text: str) -> Item:
@@ -274,8 +279,7 @@ class ConverseFormat(Format):
     def append_to_result(self, message: Message, text: str) -> Item | None:
         last = message.results[-1]
         output = self.to_parts(last.output)
-        # Claude takes no text beside search results.
-        if any("searchResult" in get_fields(block) for block in output):
+        if _has_search_results(output):  # Claude takes no text beside them.
             return None
         last_text = self.get_text(output[-1]) if output else None
         if last_text is not None:
@@ -313,8 +317,11 @@ class ConverseFormat(Format):
             blank = []
         else:
             mended = blocks
-            blank = [block for block in blocks if _is_blank_text(block)]
+            blank = self._find_blank_text(blocks)
         mended = [self._clean_tool_block(block) for block in mended]
+        for result in message.results:
+            refused = _find_refused_text(self.to_parts(result.output))
+            mended += [block for block in refused if not _is_blank_text(block)]
         if mended != blocks:
             raw = self.replace_content(raw, mended)
         if blank:
@@ -322,6 +329,23 @@ class ConverseFormat(Format):
         if blank or all(map(self.is_bare_mark, blocks)):
             return self.drop_parts(raw, blank)
         return raw
+
+    def _find_blank_text(self, blocks: list[Any]) -> list[Any]:
+        """Return each blank text, and each cache mark that has only blank text to close."""
+        unwanted = []
+        only_blank = False  # Whether blank text, and nothing else, has come since the last mark.
+        has_content = False
+        for block in blocks:
+            if _is_blank_text(block):
+                unwanted.append(block)
+                only_blank = not has_content
+                continue
+            is_mark = self.is_bare_mark(block)
+            if is_mark and only_blank:
+                unwanted.append(block)
+            has_content = not is_mark
+            only_blank = False
+        return unwanted
 
     def _clean_text_beside_documents(self, message: Message) -> list[Any]:
         """A document needs text in its turn, and before a cache mark. White space serves there."""
@@ -342,14 +366,14 @@ class ConverseFormat(Format):
     def _clean_tool_block(self, block: Any) -> Any:
         fields = get_fields(block)
         if "toolUse" in fields:
-            arguments = fields["toolUse"].get("input", "")
-            if isinstance(arguments, str):  # A stream's text, which nobody parsed.
-                parsed = json.loads(mend_arguments(arguments) or arguments)
-                return _replace_field(block, "toolUse", "input", parsed)
+            arguments = fields["toolUse"].get("input")
+            if not is_record(arguments):
+                return _replace_field(block, "toolUse", "input", _parse_input(arguments))
         elif "toolResult" in fields and _has_refused_output(fields["toolResult"]):
-            log_mend("dropped blank text from a result, or made its content a list")
+            log_mend("took text out of a result that cannot hold it, or made its content a list")
             given = self.to_parts(fields["toolResult"].get("content"))
-            output = [one for one in given if not _is_blank_text(one)]
+            refused = set(map(id, _find_refused_text(given)))
+            output = [one for one in given if id(one) not in refused]
             return _replace_field(
                 block, "toolResult", "content", output or self.to_parts(NO_OUTPUT)
             )
@@ -415,11 +439,32 @@ def _read_result(kind: str, block: Any, result: Item) -> Result:
     return Result(kind, result.get("toolUseId") or None, None, block, result.get("content"))
 
 
+def _parse_input(arguments: object) -> Any:
+    """Return an object for a call's input that is none, such as a stream's unparsed text."""
+    if arguments is None:
+        return {}
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    return json.loads(mend_arguments(text) or text)
+
+
+def _find_refused_text(output: Sequence[Any]) -> list[Any]:
+    """Return the text that cannot stay in a result: what is blank, or all beside search results."""
+    if _has_search_results(output):
+        return [block for block in output if "text" in get_fields(block)]
+    return [block for block in output if _is_blank_text(block)]
+
+
+def _has_search_results(output: Sequence[Any]) -> bool:
+    return any("searchResult" in get_fields(block) for block in output)
+
+
 def _has_refused_output(result: Item) -> bool:
     output = result.get("content")
     if not isinstance(output, list | tuple) or not output:
         return True
-    return any(map(_is_blank_text, output))
+    if len(output) == 1:
+        return _is_blank_text(output[0])
+    return bool(_find_refused_text(output))
 
 
 def _mark_as_the_servers(calls: list[Call], results: list[Result]) -> list[Call]:
@@ -434,6 +479,20 @@ def _mark_as_the_servers(calls: list[Call], results: list[Result]) -> list[Call]
 def _replace_field(block: Any, kind: str, name: str, value: object) -> Item:
     """Return a copy of a `toolUse` or `toolResult` block with one field set."""
     return {kind: as_dict(get_fields(block)[kind]) | {name: value}}
+
+
+def _has_only_text_and_calls(blocks: object) -> bool:
+    """The quick path for most messages, which hold no bytes. A result's blocks count too."""
+    if type(blocks) is not list:
+        return False
+    for block in blocks:
+        if "text" in block or "toolUse" in block:
+            continue
+        if "toolResult" not in block:
+            return False
+        if not _has_only_text_and_calls(block["toolResult"].get("content")):
+            return False
+    return True
 
 
 def _map_bytes(value: Any, change: Callable[[Any], Any]) -> Any:

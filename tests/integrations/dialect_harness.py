@@ -5,6 +5,7 @@ import functools
 from tests.integrations.clients import (
     CLAUDE_WITH_SYSTEM,
     anthropic_options,
+    bedrock_client,
     gemini_client,
     openai_options,
 )
@@ -13,11 +14,18 @@ from tests.integrations.wire_harness import SYSTEM_PROMPT
 from tests.testing.dialect_loop import (
     AnthropicShapes,
     ChatShapes,
+    ConverseShapes,
     DialectLoop,
     GeminiShapes,
     ResponsesShapes,
 )
-from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini, Responses
+from turncontext.integrations import (
+    AnthropicMessages,
+    BedrockConverse,
+    ChatCompletions,
+    Gemini,
+    Responses,
+)
 from turncontext.testing import ModelError
 from turncontext.wire.bodies import parse_body
 
@@ -87,6 +95,19 @@ class GeminiLoop(GeminiShapes):
         return [reply.candidates[0].content], [call.id for call in reply.function_calls or ()]
 
 
+class ConverseLoop(ConverseShapes):
+    dialect = BedrockConverse()
+
+    def __init__(self, url):
+        self.client = bedrock_client(url)
+
+    def ask(self, messages):
+        system = [{"text": SYSTEM_PROMPT}]
+        response = self.client.converse(modelId="m", system=system, messages=messages)
+        reply = [response["output"]["message"]]
+        return reply, self.call_ids(reply)
+
+
 LOOPS = {
     "responses": ResponsesLoop,
     "chat": ChatLoop,
@@ -95,6 +116,7 @@ LOOPS = {
     "anthropic": AnthropicLoop,
     "anthropic-system": AnthropicSystemLoop,
     "gemini": GeminiLoop,
+    "converse": ConverseLoop,
 }
 
 

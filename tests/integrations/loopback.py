@@ -1,6 +1,6 @@
 """A model provider on the loopback interface, for the real clients to talk to.
 
-It speaks four APIs, refuses a request that breaks that API's ordering rules, and keeps each request
+It speaks five APIs, refuses a request that breaks that API's ordering rules, and keeps each request
 as it arrived. Its replies follow a script.
 """
 
@@ -112,6 +112,7 @@ class Provider:
 
 def _api_at(path):
     endings = {"/responses": "responses", "/chat/": "chat", "/messages": "anthropic"}
+    endings["/converse"] = "converse"
     return next((api for ending, api in endings.items() if ending in path), "gemini")
 
 

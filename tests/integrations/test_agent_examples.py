@@ -18,11 +18,14 @@ def pointed_at_the_provider(provider, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     for name in ("ANTHROPIC_AUTH_TOKEN", "GOOGLE_API_KEY", "GOOGLE_GENAI_USE_VERTEXAI"):
         monkeypatch.delenv(name, raising=False)
+    for name in ("AWS_PROFILE", "AWS_BEARER_TOKEN_BEDROCK", "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"):
+        monkeypatch.delenv(name, raising=False)
     for name, value in {
         "MODEL": "m",
         "OPENAI_BASE_URL": f"{provider.url}/v1",
         "ANTHROPIC_BASE_URL": provider.url,
         "GOOGLE_GEMINI_BASE_URL": provider.url,
+        "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": provider.url,
         **dict.fromkeys(["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"], KEY),
     }.items():
         monkeypatch.setenv(name, value)
@@ -41,7 +44,7 @@ def settings(request):
     return last(request, "<permissions").split("`")[1], "mode is plan" in mode
 
 
-@pytest.mark.parametrize("api", ["responses", "chat", "anthropic", "gemini"])
+@pytest.mark.parametrize("api", ["responses", "chat", "anthropic", "gemini", "converse"])
 def test_coding_agent(api, provider, monkeypatch, capsys):
     main = runpy.run_path(str(EXAMPLES / "coding_agent.py"))["main"]
     planning, working = ("read-only", True), ("workspace-write", False)

@@ -1,5 +1,6 @@
 """Writes a scripted reply in each API's format, both whole and as a stream of events."""
 
+from tests.integrations import converse_api
 from tests.integrations.wire_rules import MADE_WITH
 
 _SIGNATURE = "c2lnbmVk"
@@ -15,6 +16,7 @@ _RESPONSES_USAGE = {
 
 def write(api, reply, number, model):
     writers = {"responses": _responses, "chat": _chat, "anthropic": _anthropic, "gemini": _gemini}
+    writers["converse"] = converse_api.write
     calls = {f"call_{number}_{index}": name for index, name in enumerate(reply.calls)}
     return writers[api](reply, calls, number, model)
 

@@ -4,6 +4,9 @@
 are not judged by their own code.
 """
 
+import re
+
+from tests.integrations import converse_api
 from tests.integrations.wire_rules import Refused, check
 
 # Pictures are read as this text, so that their place in the conversation is checked too.
@@ -14,6 +17,9 @@ _PICTURE_OF = {"input_text": "input_image", "text": "image_url"}
 def read(api, body, earlier=()):
     """The system prompt and the conversation. `earlier` is history that the server holds."""
     readers = {"responses": _responses, "chat": _chat, "anthropic": _anthropic, "gemini": _gemini}
+    readers["converse"] = converse_api.read
+    if api == "gemini":
+        body = _in_camel_case(body)
     check(api, body)
     system, items = readers[api](body)
     items = [*earlier, *items]
@@ -21,6 +27,16 @@ def read(api, body, earlier=()):
         raise Refused("the conversation is empty")
     _check_pairs(items)
     return system, items
+
+
+def _in_camel_case(body):
+    """Gemini takes a field in either spelling. LiteLLM sends some in snake case."""
+
+    def respell(record):
+        return {re.sub("_(.)", lambda m: m[1].upper(), key): record[key] for key in record}
+
+    turns = [one | {"parts": list(map(respell, one.get("parts", ())))} for one in body["contents"]]
+    return respell(body) | {"contents": turns}
 
 
 def message(role, texts):

@@ -16,7 +16,7 @@ from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini
 from turncontext.session import FileStore, MemoryStore, Store, UnreadableLog
 from turncontext.session.postgres import PostgresStore
 
-RESPONSES, CHAT, ANTHROPIC, GEMINI = WRITERS
+RESPONSES, CHAT, ANTHROPIC, GEMINI, CONVERSE = WRITERS
 BUILD = TurnContext(permissions=Permissions("workspace-write"))
 PLAN = BUILD.replace(collaboration_mode=CollaborationMode("plan"))
 
@@ -25,6 +25,8 @@ def response(w, **reply):
     """The client's own object for a scripted reply."""
     whole, _ = wire_replies.write(w.api, Reply(**reply), 1, "m")
     kinds = {"responses": Response, "chat": ChatCompletion, "anthropic": Message}
+    if w is CONVERSE:
+        return whole
     if w is GEMINI:
         return gemini.GenerateContentResponse.model_validate(whole)
     return kinds[w.api].construct(**whole)

@@ -4,7 +4,13 @@ import os
 from copy import copy
 
 from tests.loops import MessageList
-from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini, Responses
+from turncontext.integrations import (
+    AnthropicMessages,
+    BedrockConverse,
+    ChatCompletions,
+    Gemini,
+    Responses,
+)
 
 
 class ResponsesShapes:
@@ -57,11 +63,27 @@ class GeminiShapes:
         return [{"role": "user", "parts": [result["parts"][0] for result in results]}]
 
 
+class ConverseShapes:
+    def user(self, text):
+        return {"role": "user", "content": [{"text": text}]}
+
+    def call_ids(self, reply):
+        return [one["toolUse"]["toolUseId"] for one in reply[0]["content"] if "toolUse" in one]
+
+    def result(self, call_id, output):
+        result = {"toolUseId": call_id, "content": [{"text": output}]}
+        return {"role": "user", "content": [{"toolResult": result}]}
+
+    def together(self, results):
+        return [{"role": "user", "content": [result["content"][0] for result in results]}]
+
+
 SHAPES = {
     Responses: ResponsesShapes(),
     ChatCompletions: ChatShapes(),
     AnthropicMessages: AnthropicShapes(),
     Gemini: GeminiShapes(),
+    BedrockConverse: ConverseShapes(),
 }
 PLACEMENTS = ("before", "after", "inline")
 EVERY_DIALECT = [

@@ -15,7 +15,7 @@ from tests.testing.dialect_loop import (
 from tests.testing.harnesses import KeepsMessages
 from turncontext import InvalidValue, Model
 from turncontext.codex import audit
-from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini
+from turncontext.integrations import AnthropicMessages, BedrockConverse, ChatCompletions, Gemini
 from turncontext.testing import SCENARIOS, Scenario, SessionHarness, explore, run_suite
 from turncontext.testing.edits import merge_messages
 
@@ -34,7 +34,7 @@ class Audited(SessionHarness):
 def test_a_session_passes_and_leaves_clean_logs(dialect):
     report = run_suite(partial(Audited, dialect=dialect), share_of(SCENARIOS.values(), dialect))
     assert report, report
-    if isinstance(dialect, ChatCompletions | Gemini):  # whose providers never compact
+    if isinstance(dialect, ChatCompletions | Gemini | BedrockConverse):  # They never compact.
         report.skipped.pop("provider_compaction_item", None)
     assert not report.skipped
 

@@ -300,9 +300,75 @@ class GeminiDamage(Damage):
         return [{"role": "model", "parts": [{"function_call": piece}]} for piece in pieces]
 
 
+class ConverseDamage(Damage):
+    def turn(self, role, *blocks):
+        return {"role": role, "content": list(blocks)}
+
+    def mark(self):
+        return {"cachePoint": {"type": "default"}}
+
+    def thinking(self):
+        signed = {"text": "Hm.", "signature": self.name("signature")}
+        return {"reasoningContent": {"reasoningText": signed}}
+
+    def make_calls(self):
+        (reply,) = super().make_calls()
+        for block in reply["content"]:
+            if self.chance(0.2):
+                block["toolUse"]["input"] = self.random.choice([*_ODD_ARGUMENTS, None, []])
+        return [reply]
+
+    def make_result(self, call_id):
+        result = super().make_result(call_id)
+        output = result["content"][0]["toolResult"]["content"]
+        if self.chance(0.3):
+            found = {"searchResult": {"source": "s", "title": "t", "content": [output.pop()]}}
+            output.append(found)
+        if self.chance(0.3):
+            output.append({"text": self.say()})
+        if self.chance(0.2):
+            output.append({"text": ""})
+        return result
+
+    def answer(self):
+        results = super().answer()
+        blocks = [block for result in results for block in result["content"]]
+        if not blocks or self.chance(0.5):
+            return results
+        if self.chance(0.5):
+            blocks.insert(self.random.randint(0, len(blocks)), {"text": ""})
+        return [self.turn("user", *blocks, self.mark())]
+
+    def input_without_blocks(self):
+        return [self.turn("user")]
+
+    def input_marked(self):
+        return [self.turn("user", {"text": self.say()}, self.mark(), {"text": ""}, self.mark())]
+
+    def input_with_a_system_turn(self):
+        system = self.turn("system", {"text": self.say()})
+        return self.random.sample([system, *self.input_text()], 2)
+
+    def reply_of_any_blocks(self):
+        blocks = []
+        for _ in range(self.random.randint(0, 4)):
+            blocks += self.random.choice([[], [self.thinking()]])
+            blocks.append({"text": self.say() if self.chance(0.4) else " "})
+        if self.chance(0.5):
+            blocks += [self.thinking(), *self.make_calls()[0]["content"]]
+        return [self.turn("assistant", *blocks)]
+
+    def reply_with_a_tool_of_the_servers(self):
+        call_id = self.name("srv")
+        (call,) = self.w.calls(call_id)[0]["content"]
+        call["toolUse"]["type"] = "server_tool_use"
+        return [self.turn("assistant", call, *self.w.result(call_id, self.say())["content"])]
+
+
 DAMAGES = {
     "responses": ResponsesDamage,
     "chat": ChatDamage,
     "anthropic": AnthropicDamage,
     "gemini": GeminiDamage,
+    "converse": ConverseDamage,
 }

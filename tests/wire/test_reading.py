@@ -22,7 +22,7 @@ from turncontext import (
 from turncontext.fragments import TurnAborted
 from turncontext.integrations import AnthropicMessages
 
-RESPONSES, CHAT, ANTHROPIC, GEMINI = WRITERS
+RESPONSES, CHAT, ANTHROPIC, GEMINI, CONVERSE = WRITERS
 BUILD = TurnContext(
     permissions=Permissions("workspace-write"),
     developer_instructions=DeveloperInstructions("Prefer Vec<Skill>\n<SKILL>\nto <external_a.b>"),
@@ -47,7 +47,8 @@ def test_joined_and_merged_messages_are_read_and_keep_the_users_words(w, separat
         messages = [*with_parts_joined(with_neighbours_merged(prepared), separator), w.reply()]
     assert str(messages).count("<collaboration_mode>") == 1
     assert Heard.of(w, dialect.visible(messages)).text == "\n\n".join(["Go.", "Done."] * 3)
-    assert is_out_of_plan_mode(w, dialect.prepare([*messages, w.user("Go.")], BUILD))
+    prepared = dialect.prepare([*messages, w.user("Go.")], BUILD)
+    assert is_out_of_plan_mode(w, dialect.request(prepared))
 
     session = Session(dialect=dialect)
     session.adopt(messages, PLAN)
@@ -55,7 +56,7 @@ def test_joined_and_merged_messages_are_read_and_keep_the_users_words(w, separat
     assert [shown.text for shown in session.visible()] == ["Go.", "Done."] * 3
     assert is_out_of_plan_mode(w, session.prompt(BUILD))
     session.compact("Summary.")
-    assert [shown.text for shown in session.visible()] == [*["Go."] * 3, "Summary."]
+    assert [shown.text for shown in session.visible()] == [*["Go.", "Done."] * 3, "Summary."]
 
 
 def test_a_ui_finds_the_users_words_among_joined_events():

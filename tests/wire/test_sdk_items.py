@@ -17,7 +17,7 @@ from tests.wire.sdk_types import by_type, element_types, fields, members, sample
 from turncontext import Permissions, Session, TurnContext, estimate_tokens
 from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini, Responses
 
-RESPONSES, CHAT, ANTHROPIC, GEMINI = WRITERS
+RESPONSES, CHAT, ANTHROPIC, GEMINI, CONVERSE = WRITERS
 CONTEXT = TurnContext(permissions=Permissions())
 HELLO = RESPONSES.user("Hello.")
 DATA = "A" * 400_000

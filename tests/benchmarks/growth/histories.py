@@ -4,11 +4,19 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tests import items
+from tests.formats import ConverseWriter
 from tests.samples import FIRST, SECOND
 from turncontext import Session
-from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini, Responses
+from turncontext.integrations import (
+    AnthropicMessages,
+    BedrockConverse,
+    ChatCompletions,
+    Gemini,
+    Responses,
+)
 
 CONTEXTS = (FIRST, SECOND)
+CONVERSE = ConverseWriter()
 
 
 class Wire(NamedTuple):
@@ -65,6 +73,13 @@ WIRES = {
         one_message("model", "parts", lambda i: {"function_call": {"name": i, "args": {}}}),
         one_message("user", "parts", lambda i: {"function_response": {"name": i, "response": {}}}),
         {"role": "model", "parts": [{"text": "Done."}]},
+    ),
+    "BedrockConverse": Wire(
+        BedrockConverse,
+        CONVERSE.user,
+        lambda ids: CONVERSE.calls(*ids),
+        lambda ids: CONVERSE.results(*ids),
+        CONVERSE.reply(),
     ),
 }
 RESPONSES = WIRES["Responses"]
