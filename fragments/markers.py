@@ -130,11 +130,17 @@ def _escape_look_alikes(prose: str, names: tuple[str, ...]) -> str:
 @lru_cache(maxsize=256)
 def _compile_tag_look_alike(names: tuple[str, ...]) -> re.Pattern[str]:
     """Return a pattern for the `<` of anything that a model could read as a tag of these names."""
-    name = f"(?:{'|'.join(names)})"
+    # Code is full of `<`. Two quick checks spare most of them the comparison with every name.
+    compounds = [name for name in names if re.match("[a-z]+_", name)]
+    others = [name for name in names if name not in compounds]
+    if compounds:
+        others.append(f"(?=[a-z]++_)(?:{'|'.join(compounds)})")
+    name = f"(?:{'|'.join(others)})"
+    has_a_name = rf"(?=[\s/]*+(?=[^\s<]){name})"
     closing = rf"\s*+/[\s/]*+{name}(?![\w-])"  # `</skill` or `< / skill`
     opening = rf"{name}(?![\w.-])"  # `<skill`, but not `<skill.md`
     padded = rf"\s++{name}\s*+/?>"  # `< skill >`, but not the comparison `n < external_limit`
-    return re.compile(f"<(?={closing}|{opening}|{padded})", re.IGNORECASE)
+    return re.compile(f"<{has_a_name}(?={closing}|{opening}|{padded})", re.IGNORECASE)
 
 
 def escape_text(value: object) -> str:

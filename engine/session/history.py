@@ -281,8 +281,7 @@ def _list_oldest_first(newest_first: PList[LogEntry]) -> list[LogEntry]:
 
 def _copy_calls(calls: OpenCalls) -> OpenCalls:
     """Return a copy that may be changed, which a ledger's own may not. It takes constant time."""
-    due = _SharedQueues(calls.due)
-    return OpenCalls(due, _SharedQueues(calls.deferred), calls.made, calls.has_twins)
+    return calls.copy(_SharedQueues)
 
 
 def _reset_if_none_open(calls: OpenCalls) -> OpenCalls:

@@ -141,7 +141,17 @@ class AnthropicFormat(Format):
                 is_odd = True
             else:
                 is_odd = True
-        return Message(raw, "model", (), calls, results, final_thinking, compacts, is_odd=is_odd)
+        # Empty lists are not kept, which spares the garbage collector in a long history.
+        return Message(
+            raw,
+            "model",
+            (),
+            calls or (),
+            results or (),
+            final_thinking or (),
+            compacts,
+            is_odd=is_odd,
+        )
 
     def _find_refused_output(self, output: object) -> list[Any]:
         """Return the text blocks that cannot stay in a result: blank ones, or all if none may."""

@@ -108,13 +108,14 @@ class GeminiFormat(Format):
                 results.append(_read_result(part, get_fields(result)))
             else:
                 is_odd = True
+        # Tuples spare the garbage collector a long history's worth of lists, most of them empty.
         if role == "model" or calls:
-            unfinished = final_thoughts if parts else (raw,)
-            return Message(raw, "model", (), calls, (), unfinished, is_odd=is_odd)
+            unfinished = tuple(final_thoughts) if parts else (raw,)
+            return Message(raw, "model", (), tuple(calls), (), unfinished, is_odd=is_odd)
         if results and len(results) == len(parts):
-            return Message(raw, "tool", results=results)
+            return Message(raw, "tool", (), (), tuple(results))
         speaker: Speaker = "developer" if role == "developer" else "user"
-        return Message(raw, speaker, texts, (), results, is_odd=is_odd)
+        return Message(raw, speaker, tuple(texts), (), tuple(results), is_odd=is_odd)
 
     def unpack_response(self, response: Item) -> list[Any] | None:
         if response.keys().isdisjoint(_RESPONSE_FIELDS):

@@ -21,7 +21,7 @@ from typing import Any
 from turncontext.fragments.blocks import split_into_blocks
 from turncontext.fragments.markers import defuse, needs_defusing
 from turncontext.wire.format import BETWEEN_TEXTS, Format
-from turncontext.wire.items import iter_strings, map_strings
+from turncontext.wire.items import has_string, map_strings
 from turncontext.wire.mending import split_results
 from turncontext.wire.message import Message
 from turncontext.wire.placing import move_before_input, move_last_before_input
@@ -38,7 +38,8 @@ def inline_updates(
         is_placed: Whether each turn's updates already stand before the user's message.
     """
     format = shape.format
-    run = [_defuse_message(shape, message) for message in run]
+    if any(map(_has_markers, run)):
+        run = [_defuse_message(shape, one) if _has_markers(one) else one for one in run]
     if len(run) == 1 and _needs_no_inlining(run[0]):
         return run
     sent: list[Message] = []
@@ -171,11 +172,7 @@ def _join_texts(messages: Sequence[Message]) -> str:
 
 def _defuse_message(shape: Shape, message: Message) -> Message:
     """Return `message` with the markers escaped in what a user or a tool wrote."""
-    if message.speaker != "user" and message.speaker != "tool":
-        return message
     format = shape.format
-    if not _has_markers(format, message):
-        return message
     our_texts = {text for text in message.texts if shape.is_ours(message, text)}
     if not our_texts:
         raw = map_strings(message.raw, defuse)
@@ -192,19 +189,11 @@ def _defuse_message(shape: Shape, message: Message) -> Message:
     return format.reread(message, raw)
 
 
-def _has_markers(format: Format, message: Message) -> bool:
-    """It runs over the whole history, so it looks only at the fields that can hold text."""
-    values: Sequence[object]
+def _has_markers(message: Message) -> bool:
+    """Whether what a user or a tool wrote needs defusing. It runs over the whole history."""
     if message.speaker == "tool" and message.results:
-        values = [result.output for result in message.results]
-    elif message.speaker == "user" and format.is_plain(message.raw):
-        values = message.texts
-    else:
-        values = [message.raw]
-    for value in values:
-        if isinstance(value, str):
-            if needs_defusing(value):
+        for result in message.results:  # noqa: SIM110 (a loop is quicker)
+            if has_string(result.output, needs_defusing):
                 return True
-        elif any(map(needs_defusing, iter_strings(value))):
-            return True
-    return False
+        return False
+    return message.speaker in ("user", "tool") and has_string(message.raw, needs_defusing)

@@ -79,6 +79,23 @@ def iter_strings(value: object) -> Iterator[str]:
         yield from iter_strings(list(fields.values()))
 
 
+def has_string(value: object, is_wanted: Callable[[str], bool]) -> bool:
+    """Return `any(map(is_wanted, iter_strings(value)))`, several times more quickly."""
+    if type(value) is str:
+        return is_wanted(value)
+    if type(value) is dict:
+        for key, field in value.items():
+            if has_string(field, is_wanted) or (isinstance(key, str) and is_wanted(key)):
+                return True
+        return False
+    if type(value) is list:
+        for member in value:  # noqa: SIM110 (a loop is quicker)
+            if has_string(member, is_wanted):
+                return True
+        return False
+    return any(map(is_wanted, iter_strings(value)))
+
+
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:
     """Return `value` with every string and key changed, or `value` itself if none differs."""
     if isinstance(value, str):

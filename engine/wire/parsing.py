@@ -155,7 +155,7 @@ def _parse_item(format: Format, given: object) -> Item:
             raise _build_format_error(format, item, possible)
     if not format.is_part(item) and not format.is_message(item):
         raise invalid("message", item, f"a message of {format.dialect}, or the client's response")
-    if format.is_part(item):
+    if format.is_part(item) and item.get("type") not in _FRAMEWORK_TYPES:
         _require_known_parts(format, format.build_message("user", [item]))
     else:
         _require_known_shape(format, item)

@@ -46,7 +46,7 @@ def ratio(w, placement):
 
 
 def main():
-    print(f"prepare and request of {MESSAGES:,} messages, as a multiple of json.dumps (target 3)")
+    print(f"prepare and request of {MESSAGES:,} messages, as a multiple of json.dumps (target 4)")
     for w in WRITERS:
         found = {placement: ratio(w, placement) for placement in ("before", "after", "inline")}
         ratios = ", ".join(f"{name} {times:.1f}" for name, (times, _) in found.items())

@@ -148,7 +148,13 @@ def test_a_call_that_needs_no_output_now_holds_nothing_up(fields):
 def test_gemini_contents_in_the_clients_short_forms():
     from google.genai.types import Part
 
-    image = object()  # as a PIL image is: neither text nor one of the client's own objects
+    class Picture:
+        """As a PIL image is: neither text nor one of the client's own objects."""
+
+        def getpixel(self, where):
+            return 0
+
+    image = Picture()
     given = ["Hello.", image, Part(text="Hi."), ["One.", image, Part(text="Two.")]]
     messages = Gemini().prepare(given, PLANNING)
     assert Gemini().prepare(messages, PLANNING) == messages

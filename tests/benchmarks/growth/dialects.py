@@ -10,6 +10,8 @@ from tests.benchmarks.growth.histories import (
 )
 from tests.benchmarks.growth.rows import lines, row
 from tests.items import developer
+from turncontext import Session
+from turncontext.integrations import ChatCompletions, Gemini
 from turncontext.testing import (
     assert_append_only,
     assert_current,
@@ -86,3 +88,32 @@ def assertion_on_many_calls_answered_backwards(size, wire):
 def assertion_on_many_requests(size):
     requests = [responses_history(2) for _ in range(size)]
     return lambda: assert_append_only(*requests)
+
+
+def calls_and_results_with_no_ids(size, *, call_ids):
+    """Only the order pairs them. The calls have ids of their own, or none."""
+    wire = WIRES["ChatCompletions"]
+    calls = wire.calls(ids(size) if call_ids else [""] * size)
+    return [wire.user("Go."), *calls], wire.results([""] * size)
+
+
+@row(1000, each={"calls with ids": True, "calls with none": False})
+def request_with_results_that_have_no_ids(size, call_ids):
+    start, results = calls_and_results_with_no_ids(size, call_ids=call_ids)
+    return lambda: ChatCompletions().request([*start, *results])
+
+
+@row(100, each={"calls with ids": True, "calls with none": False})
+def record_results_that_have_no_ids_one_by_one(size, call_ids):
+    start, results = calls_and_results_with_no_ids(size, call_ids=call_ids)
+    session = Session(dialect=ChatCompletions())
+    session.record(start)
+    return lambda: [session.record(result) for result in results]
+
+
+@row(1000)
+def request_with_a_call_streamed_in_many_pieces(size):
+    arguments = ({"json_path": "$.text", "string_value": line} for line in lines(size).split("\n"))
+    pieces = [{"name": "note"}, *({"partial_args": [argument]} for argument in arguments)]
+    replies = [{"role": "model", "parts": [{"function_call": piece}]} for piece in pieces]
+    return lambda: Gemini().request(["Go.", *replies])
