@@ -28,6 +28,8 @@ WORKING = TurnContext(
     collaboration_mode=CollaborationMode("default"),
 )
 MODEL = os.environ["MODEL"]
+CONTEXT_WINDOW = 100_000
+SUMMARISE = "Summarise this conversation for whoever goes on with the work. Call no tools."
 
 
 def tool(name, description, *arguments):
@@ -153,6 +155,18 @@ APIS = {
 }
 
 
+def compact(session, ask):
+    dialect = session.dialect
+    question = dialect.convert([{"role": "user", "content": SUMMARISE}])
+
+    def summarise(request):
+        # The conversation may end in a reply, so the question makes it end in the user's turn.
+        response, _, _ = ask(dialect.request(request + question))
+        return response  # `compact` takes its text, and refuses one that failed or was cut off
+
+    session.compact(summarise, context_window=CONTEXT_WINDOW)
+
+
 def take_turn(session, ask, text):
     """Returns the model's last words."""
     session.start_turn(session.context if session.turns else PLANNING, text)
@@ -176,8 +190,7 @@ def main(api, log, *texts):
                 session.rollback(1)
                 session.update(before)
             elif text == "/compact":
-                with session.spawn(PLANNING, "Summarise this conversation.") as helper:
-                    session.compact(lambda _: ask(helper.prompt())[1])
+                compact(session, ask)
             else:
                 print(take_turn(session, ask, text))
 

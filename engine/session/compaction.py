@@ -284,14 +284,14 @@ def _add_missing(
 
     # The list has an input if its texts follow the list's last reply, in whatever message.
     last_run = list(takewhile(lambda one: not is_reply(shape.format, one), reversed(readable)))
-    texts = "\n".join(text for message in reversed(last_run) for text in message.texts)
-    items = [message.raw for message in last_run]
+    lines = "".join(f"\n{text}\n" for message in last_run for text in message.texts)
+    items = {encode_item(message.raw) for message in last_run}
     inputs = [one for one in list_entries(survivors, "input") if not (one.durable or one.ends)]
     for entry, message in zip(inputs, read_messages(shape, inputs), strict=True):
-        has_its_texts = shape.format.is_only_text(message) and all(
-            f"\n{text}\n" in f"\n{texts}\n" for text in message.texts
-        )
-        if not has_its_texts and message.raw not in items:
+        if bytes(entry.item) in items:
+            continue
+        is_only_text = shape.format.is_only_text(message)
+        if not is_only_text or any(f"\n{text}\n" not in lines for text in message.texts):
             entries.append(entry)
     return entries
 

@@ -212,9 +212,8 @@ def _parse_result(shape: Shape, result: object) -> Summarised:
     if isinstance(result, Coroutine):
         result.close()
         raise InvalidValue("the summariser is async, so it needs an AsyncSession")
-    says_nothing = invalid("the summariser's result", result, "a summary or a list of items")
     if not result or (isinstance(result, str) and result.isspace()):
-        raise says_nothing
+        raise _build_empty_error(result)
     if isinstance(result, str):
         return result
 
@@ -232,10 +231,14 @@ def _parse_result(shape: Shape, result: object) -> Summarised:
     shown = (item for message in messages for item in format.show(message.raw))
     text = BETWEEN_TEXTS.join(item.text for item in shown if isinstance(item, AgentMessage))
     if not text.strip():
-        raise says_nothing
+        raise _build_empty_error(result)
     if len(responses) < len(pieces):
         return entries
     calls = (call for message in messages for call in message.calls)
     if any(call.answered == "now" for call in calls):
         raise InvalidValue("the summariser's result is a response that calls a tool")
     return text
+
+
+def _build_empty_error(result: object) -> Exception:
+    return invalid("the summariser's result", result, "a summary or a list of items")

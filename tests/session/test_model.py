@@ -12,7 +12,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from tests.checker import Checker, is_withdrawal, last_words, texts
+from tests.checker import Checker, is_withdrawal, last_words
 from tests.items import assistant, call, compaction, output, user
 from tests.strategies import any_settings, look_alikes, one_change
 from turncontext import Ending, InternalContext, Session, TurnContext
@@ -242,6 +242,8 @@ class Sessions(RuleBasedStateMachine):
     def compacting(self, shown=()):
         """A summary may speak of all that its writer was `shown`, sent or not."""
         self.checker.rewritten(summarised=self.session.history()[: -len(self.model.held) or None])
+        # A look-alike among the kept messages makes the session withdraw its section once more.
+        self.checker.may_repeat |= "[forged]" in str(self.model.user_messages())
         said = last_words(shown, authors_known=True)
         self.checker.owed |= {section for section in said if not is_withdrawal(said[section])}
 
