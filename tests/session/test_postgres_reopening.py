@@ -75,7 +75,7 @@ def test_every_change_is_seen(url, store, direct, change, by_another):
 
 def test_another_placement_is_not_given_the_remembered_one(store, direct):
     store.delete("a")
-    converse(store, "a", "One.", dialect=ChatCompletions())
+    converse(store, "a", "One.", dialect=ChatCompletions(role="developer"))
     inline = ChatCompletions(placement="inline")
     assert seen(store, dialect=inline) == seen(direct, dialect=inline) != seen(store)
 
@@ -99,7 +99,7 @@ def test_damage_is_found_and_reported_at_every_opening(url, store, damage):
     execute(url, damage)
     for _ in range(2):
         with pytest.warns(LogDamageWarning):
-            seen(store)
+            Session.open("a", store=store, read_only=True).close()
 
 
 def test_a_write_in_doubt_is_seen(proxy, store):
