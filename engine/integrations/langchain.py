@@ -45,9 +45,8 @@ with needs_extra("langchain"):
     from langgraph.constants import CONFIG_KEY_CHECKPOINTER
     from langgraph.types import Command
 
+    from turncontext.integrations import langchain_replies as formats
     from turncontext.integrations.langchain_messages import (
-        LANGCHAIN,
-        LANGCHAIN_WITH_SYSTEM_TURNS,
         is_paused,
         restore_message,
         view_messages,
@@ -132,7 +131,7 @@ class TurnContextMiddleware(AgentMiddleware[_State, Any, Any]):
         placement: Placement | None = None,
     ) -> None:
         self._source = ContextSource[_Request](get_context)
-        self._options = servers.parse_options(role, placement, LANGCHAIN.roles)
+        self._options = servers.parse_options(role, placement, formats.FOR_OPENAI.roles)
 
     def wrap_model_call(
         self, request: _Request, handler: Callable[[_Request], _Response]
@@ -167,16 +166,20 @@ class TurnContextMiddleware(AgentMiddleware[_State, Any, Any]):
         """Return a shape that suits every model that may get the request."""
         options = self._options
         kinds = []
+        format = formats.FOR_OTHERS
         for model in _find_models(runnable):
             integration = _name_integration(model)
             kinds.append(_identify_server(model, integration))
-            if options.role and integration == _GEMINI_INTEGRATION:
-                # That integration may silently drop a system message in mid-conversation.
-                options = options._replace(role="user")
-        server = servers.find_common_kind(kinds)
-        if options.role == "system" and options.placement != "inline" and "other" in kinds:
-            return options.choose_shape(LANGCHAIN_WITH_SYSTEM_TURNS, server, "developer")
-        return options.choose_shape(LANGCHAIN, server, "developer")
+            if integration == _GEMINI_INTEGRATION:
+                format = formats.FOR_GEMINI
+                if options.role:
+                    # That integration may silently drop a system message in mid-conversation.
+                    options = options._replace(role="user")
+        if "other" not in kinds:
+            format = formats.FOR_OPENAI
+        elif options.role == "system" and options.placement != "inline":
+            format = formats.WITH_SYSTEM_TURNS
+        return options.choose_shape(format, servers.find_common_kind(kinds), "developer")
 
 
 def _is_state_kept() -> bool:

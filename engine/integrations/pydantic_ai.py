@@ -39,6 +39,7 @@ with needs_extra("pydantic-ai"):
     from pydantic_ai.settings import ModelSettings
 
     from turncontext.integrations import pydantic_ai_parts as parts
+    from turncontext.integrations.pydantic_ai_mends import mend_messages
 
 __all__ = ["TurnContextCapability", "visible"]
 
@@ -219,11 +220,10 @@ class _UpdatingModel(WrapperModel):
         It has to see system parts, to turn them into what its provider takes. And only after it
         are retries and pydantic-ai's own notes text that can be merged.
         """
+        messages = mend_messages(messages, refuses_blank_text=self._server == "other")
         prepared = super().prepare_messages(parts.place_updates(messages, self._shape), parameters)
         if self._shape.placement == "inline":
             return parts.inline_updates(prepared, self._shape, flags_errors=self._server == "other")
-        if self._system_turn_is_last:
-            prepared = parts.drop_empty_replies(prepared)
         return parts.drop_spacer(prepared)
 
     def _place_if_skipped(

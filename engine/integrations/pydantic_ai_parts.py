@@ -3,7 +3,7 @@
 A stored update is an `UpdatePart`, which no UI adapter dumps. In a request it is a `UserPromptPart`
 whose `TextContent` items carry our tag in their metadata. Release 0.1 stored that form.
 
-pydantic-ai pairs calls with results by itself, so the views hold neither. This module tests
+`pydantic_ai_mends` has dealt with calls and results, so these views pair neither. This module tests
 `part_kind` where it could test `isinstance`, which is slower.
 """
 
@@ -152,20 +152,6 @@ def drop_spacer(messages: list[ModelMessage]) -> list[ModelMessage]:
     return [replace(first, parts=parts), *messages[1:]]
 
 
-def drop_empty_replies(messages: list[ModelMessage]) -> list[ModelMessage]:
-    """Drop the empty replies that follow a system turn.
-
-    Anthropic's client would leave them out too, but only after pydantic-ai has placed system turns.
-    """
-    kept = messages[:1]
-    for message in messages[1:]:
-        follows_system_turn = any(part.part_kind == "system-prompt" for part in kept[-1].parts)
-        if follows_system_turn and _is_empty_reply(message) and message is not messages[-1]:
-            continue
-        kept.append(message)
-    return kept if len(kept) < len(messages) else messages
-
-
 def strip_updates(message: ModelMessage) -> ModelMessage:
     """Return `message` without the updates that are stored in it."""
     if not isinstance(message, ModelRequest) or not _holds_updates(message):
@@ -196,20 +182,22 @@ def _read_update(tag: Any, prompt: Any) -> LabelledUpdate:
 def _view_part(part: Any) -> Message:
     kind = part.part_kind
     if kind == "user-prompt":
-        return build_view("user", Original(part, _view_content(part.content)))
+        return build_view(VIEW, "user", Original(part, view_content(part.content)))
     if kind == "system-prompt":
-        return build_view("system", Original(part, part.content))
+        return build_view(VIEW, "system", Original(part, part.content))
     if kind != "tool-return":
         # With no content, it is never merged or rewritten.
-        return build_view("developer", Original(part, (), is_summary=kind == "compaction"))
+        return build_view(VIEW, "developer", Original(part, (), is_summary=kind == "compaction"))
     if part.tool_kind:  # Its content has a schema, which text would break.
-        return build_view("tool", Original(part, (), takes_text=False))
+        return build_view(VIEW, "tool", Original(part, (), takes_text=False))
     if part.files:
-        return build_view("tool", Original(part, _view_content(part.content_items(mode="str"))))
-    return build_view("tool", Original(part, part.model_response_str(wrap_if_error=False)))
+        return build_view(
+            VIEW, "tool", Original(part, view_content(part.content_items(mode="str")))
+        )
+    return build_view(VIEW, "tool", Original(part, part.model_response_str(wrap_if_error=False)))
 
 
-def _view_content(content: str | Sequence[Any]) -> str | list[Item]:
+def view_content(content: str | Sequence[Any]) -> str | list[Item]:
     """Each item becomes a part with an original of its own. Only text shows in that part."""
     if isinstance(content, str):
         return content
@@ -229,7 +217,7 @@ def _restore_part(view: Item, flags_errors: bool) -> Any:
     if original and content is original.content:
         return original.value
     if not isinstance(content, str):
-        content = [_restore_item(block) for block in content]
+        content = [restore_item(block) for block in content]
     if original is None:
         return UserPromptPart(content)
     part = original.value
@@ -243,7 +231,8 @@ def _restore_part(view: Item, flags_errors: bool) -> Any:
     return replace(part, content=content)
 
 
-def _restore_item(block: Item) -> Any:
+def restore_item(block: Item) -> Any:
+    """Return the item of a prompt that a part from `view_content` stands for."""
     original = block.get("original")
     if original and block.get("text") == original.content:
         return original.value
@@ -302,9 +291,3 @@ def _has_items(part: Any) -> bool:
 def _get_tag(item: object) -> Any:
     metadata = getattr(item, "metadata", None)
     return metadata if isinstance(metadata, dict) and TAG in metadata else None
-
-
-def _is_empty_reply(message: ModelMessage) -> bool:
-    if message.kind != "response":
-        return False
-    return all(part.part_kind == "text" and not part.content for part in message.parts)

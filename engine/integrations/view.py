@@ -12,6 +12,7 @@ import msgspec
 
 from turncontext.fragments.base import Item
 from turncontext.wire.chat import ChatFormat
+from turncontext.wire.format import Format, is_blank, log_mend
 from turncontext.wire.message import Message, Speaker
 
 
@@ -33,12 +34,20 @@ class Original(msgspec.Struct, frozen=True):
 
 
 class ViewFormat(ChatFormat):
-    """The format of views. It reads no replies: each adapter describes those itself."""
+    """The format of views. It reads no replies: each adapter describes those itself.
 
-    # The framework's client writes the calls, their ids and the cache marks.
+    Args:
+        refuses_blank_text: Whether the model may be one that does, such as Anthropic's.
+    """
+
+    # The framework's client writes the arguments and the cache marks.
     arguments_are_text = False
-    call_id_pattern = None
     cache_mark_field = None
+    # Some clients find a result by its id alone, and would send the wrong one or none.
+    call_ids_are_unique = True
+
+    def __init__(self, *, refuses_blank_text: bool = False) -> None:
+        self.refuses_blank_text = refuses_blank_text
 
     def read(self, raw: Any) -> Message:
         role = raw["role"]
@@ -50,7 +59,28 @@ class ViewFormat(ChatFormat):
         if original is None:
             return Message(raw, role, texts)
         # Updates are stored apart, so whatever the framework has in the user's role is not ours.
-        return Message(raw, role, texts, compacts=original.is_summary, by_user=role == "user")
+        by_user = role == "user"
+        is_odd = self.refuses_blank_text and by_user and (not texts or any(map(is_blank, texts)))
+        return Message(
+            raw, role, texts, compacts=original.is_summary, by_user=by_user, is_odd=is_odd
+        )
+
+    def clean(self, message: Message) -> Any:
+        """Drop the blank text of a user's view."""
+        content = message.raw["content"]
+        kept = self.drop_blank_text(content)
+        if not kept:
+            return None
+        return message.raw if kept is content else message.raw | {"content": kept}
+
+    def drop_blank_text(self, content: Any) -> Any:
+        """Return a string or a list of parts without its blank text, or itself if it has none."""
+        if not any(map(is_blank, self.get_texts(content))):
+            return content
+        log_mend("dropped blank text")
+        if isinstance(content, str):
+            return ""
+        return [part for part in content if not any(map(is_blank, self.get_texts([part])))]
 
     def has_options(self, raw: Any) -> bool:
         return False
@@ -68,9 +98,11 @@ class ViewFormat(ChatFormat):
 VIEW = ViewFormat()
 
 
-def build_view(speaker: Speaker, original: Original, call_id: str | None = None) -> Message:
+def build_view(
+    format: Format, speaker: Speaker, original: Original, call_id: str | None = None
+) -> Message:
     """Return the view of a framework's object. `call_id` names the call that it answers."""
     view = {"role": speaker, "content": original.content, "original": original}
-    if call_id:
+    if call_id is not None:
         view["tool_call_id"] = call_id
-    return VIEW.read(view)
+    return format.read(view)
