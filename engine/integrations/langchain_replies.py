@@ -58,7 +58,7 @@ class LangChainFormat(ViewFormat):
             return () if reply.content else (reply,)
         if reply.response_metadata.get("stop_reason") == "pause_turn":
             return ()
-        thoughts = []
+        thoughts: list[Item] = []
         for block in reversed(reply.content):
             if not isinstance(block, dict) or block.get("type") not in _THOUGHTS:
                 return thoughts
@@ -74,6 +74,13 @@ class LangChainFormat(ViewFormat):
         if self.refuses_blank_text:
             reply = reply.model_copy(update={"content": self.drop_blank_text(reply.content)})
         return reply
+
+    def get_text(self, part: Any) -> str | None:
+        """A block that has Gemini's signature is more than its text, and stays even if blank."""
+        text = super().get_text(part)
+        if text is not None and is_blank(text) and "extras" in part:
+            return None
+        return text
 
     def drop_parts(self, raw: Any, unwanted: Iterable[Any]) -> Any:
         to_drop = Counter(map(id, unwanted))

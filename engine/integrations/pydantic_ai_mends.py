@@ -89,6 +89,9 @@ def mend_messages(messages: list[ModelMessage], *, refuses_blank_text: bool) -> 
     """
     if not _has_fault(messages, refuses_blank_text):
         return messages
+    last = messages[-1]
+    if last.kind == "response":  # A paused turn has to go back as it came.
+        return [*mend_messages(messages[:-1], refuses_blank_text=refuses_blank_text), last]
     format = _PartsFormat(refuses_blank_text=refuses_blank_text)
     history = []
     owners: dict[int, ModelRequest] = {}  # The request of each part, by the part's id.
@@ -110,12 +113,8 @@ def mend_messages(messages: list[ModelMessage], *, refuses_blank_text: bool) -> 
             runs.append([view])
     mended = [_restore_request(run, owners) if isinstance(run, list) else run for run in runs]
     # The last request has the instructions, even if it has no parts of its own.
-    last = messages[-1]
-    if last.kind == "request" and mended and mended[-1].kind == "request":
-        mended[-1] = replace(last, parts=mended[-1].parts)
-    elif last.kind == "request":
-        mended.append(replace(last, parts=[]))
-    return mended
+    last_parts = mended.pop().parts if mended and mended[-1].kind == "request" else []
+    return [*mended, replace(last, parts=last_parts)]
 
 
 def _has_fault(messages: list[ModelMessage], refuses_blank_text: bool) -> bool:
@@ -134,8 +133,6 @@ def _has_fault(messages: list[ModelMessage], refuses_blank_text: bool) -> bool:
 
 
 def _is_empty(reply: ModelResponse) -> bool:
-    if reply.state == "suspended":
-        return False
     return all(part.part_kind == "text" and not part.content for part in reply.parts)
 
 
@@ -148,7 +145,7 @@ def _is_blank_text(part: Any) -> bool:
         return False
     if isinstance(part.content, str):
         return is_blank(part.content)
-    return any(map(is_blank, CHAT.get_texts(view_content(part.content))))
+    return not part.content or any(map(is_blank, CHAT.get_texts(view_content(part.content))))
 
 
 def _view_part(format: ViewFormat, part: Any) -> Message:

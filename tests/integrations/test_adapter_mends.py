@@ -3,17 +3,19 @@
 A history is written once, as steps, and is then put into each framework's own messages.
 """
 
-import json
+import logging
 import re
 from typing import NamedTuple
 
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, ToolMessageChunk
 from langchain_core.output_parsers.openai_tools import make_invalid_tool_call
 from pydantic_ai import messages as pydantic
 
 from tests.integrations.chats import AgentsChat, LangChainChat, PydanticAIChat
+from tests.integrations.loopback import Reply
 from tests.integrations.stories import PLANNING, WORKING
+from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini, Responses
 
 
 class User(NamedTuple):
@@ -113,3 +115,93 @@ def to_pydantic_ai(step):
 
 
 CONVERTERS = {LangChainChat: to_langchain, AgentsChat: to_agents, PydanticAIChat: to_pydantic_ai}
+DIALECTS = {
+    "responses": Responses(),
+    "chat": ChatCompletions(role="developer"),
+    "anthropic": AnthropicMessages(),
+    "gemini": Gemini(),
+}
+SETUPS = [
+    (kind, api)
+    for kind in CONVERTERS
+    for api in DIALECTS
+    if kind is not AgentsChat or api in ("responses", "chat")
+]
+# What a framework does before or after the adapter has the request.
+OUT_OF_REACH = {
+    # The SDK keeps only the last call with an id.
+    AgentsChat: {"empty ids", "id used again", "id twice"},
+    # pydantic-ai refuses to run.
+    PydanticAIChat: {"cut-off and unanswered"},
+    LangChainChat: set(),
+}
+# What a client itself writes in a form that a dialect would mend.
+CLIENTS_OWN = {
+    (AgentsChat, "chat", "empty reply"),
+    (PydanticAIChat, "anthropic", "empty output"),
+    (PydanticAIChat, "gemini", "trimmed start"),
+}
+
+
+def turns(request):
+    return request.body.get("messages") or request.body.get("input") or request.body["contents"]
+
+
+@pytest.mark.parametrize(("kind", "api"), SETUPS)
+def test_damaged_histories_are_mended(provider, caplog, kind, api):
+    caplog.set_level(logging.DEBUG, "turncontext.mends")
+    chat = kind(provider, api)
+    for name, steps in HISTORIES.items():
+        if name in OUT_OF_REACH[kind]:
+            continue
+        chat.items = [message for step in steps for message in CONVERTERS[kind](step)]
+        sent = turns(chat.say(PLANNING))
+        assert re.findall(r"Real \d", str(sent)) == re.findall(r"Real \d", str(steps)), name
+        if (kind, api, name) not in CLIENTS_OWN:
+            caplog.clear()
+            DIALECTS[api].request(sent)
+            assert caplog.messages == [], name
+
+
+@pytest.mark.parametrize("placement", ["before", "inline"])
+@pytest.mark.parametrize(("kind", "api"), SETUPS)
+def test_a_mended_history_keeps_its_prefix(provider, kind, api, placement):
+    chat = kind(provider, api, placement=placement)
+    names = ("empty id", "long id", "blank text beside a call", "blank user turn", "empty reply")
+    steps = [step for name in names for step in HISTORIES[name]]
+    chat.items = [message for step in steps for message in CONVERTERS[kind](step)]
+    earlier = turns(chat.say(PLANNING))
+    assert turns(chat.say(WORKING))[: len(earlier)] == earlier
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        HumanMessage([{"type": "tool_result", "tool_use_id": "a", "content": "Real 1."}]),
+        ToolMessage(
+            [{"type": "tool_result", "tool_use_id": "a", "content": "Real 1."}], tool_call_id="a"
+        ),
+        ToolMessageChunk("Real 1.", tool_call_id="a"),
+    ],
+    ids=["in a user's message", "as a block", "as a chunk"],
+)
+def test_langchain_drops_no_result_in_another_form(provider, answer):
+    block = {"type": "tool_use", "id": "a", "name": "work", "input": {}}
+    chat = LangChainChat(provider, "anthropic")
+    chat.items = [HumanMessage("Ask.")]
+    for _ in range(2):
+        call = AIMessage([block], tool_calls=[{"id": "a", "name": "work", "args": {}}])
+        chat.items += [call, answer.model_copy()]
+    items = chat.say(PLANNING).items
+    outputs = [item for item in items if item["type"] == "function_call_output"]
+    assert ["Real 1." in output["output"] for output in outputs] == [True, True]
+    assert outputs[0]["call_id"] != outputs[1]["call_id"]
+
+
+@pytest.mark.parametrize("api", ["responses", "anthropic"])
+def test_langchain_drops_thinking_that_ends_a_reply(provider, api):
+    chat = LangChainChat(provider, api)
+    provider.script.append(Reply(thinks=True))
+    chat.say(PLANNING)
+    chat.items[-1].content = chat.items[-1].content[:1]
+    assert "reasoning" not in [item["type"] for item in chat.say(PLANNING).items]
