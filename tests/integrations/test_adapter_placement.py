@@ -14,7 +14,7 @@ from tests.integrations.chats import CHATS, AgentsChat, LangChainChat, PydanticA
 from tests.integrations.loopback import Reply
 from tests.integrations.stories import PLANNING, WORKING, check, texts
 from tests.integrations.wire_harness import APIS, OPENAI_APIS
-from turncontext import Environment, Section
+from turncontext import Environment, Section, State
 from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini, Responses
 from turncontext.testing import assert_current, assert_no_repeats
 
@@ -210,3 +210,27 @@ def test_a_system_turn_beside_the_callers_own(provider, kind):
     assert "Be brief." in str(turns(last)[-1])
     assert "`workspace-write`" in str(turns(last)[-1])
     assert turns(chat.say(ELSEWHERE))[:5] == turns(last)
+
+
+@pytest.mark.parametrize("shape", [{}, {"role": "user"}, {"placement": "inline"}], ids=str)
+@pytest.mark.parametrize("kind", CHATS)
+def test_a_state_that_was_stored_in_the_developers_role_stays_true(provider, kind, shape):
+    chat = kind(provider, "chat", **shape)
+    chat.say(WORKING.replace(extra={"cart": State({"tea": 1}, role="developer")}))
+    for tea in (1, 2, 2):
+        earlier = provider.requests[-1]
+        context = WORKING.replace(extra={"cart": State({"tea": tea})})
+        later = chat.say(context)
+        assert later.items[: len(earlier.items)] == earlier.items
+        said = [
+            (item["role"], text)
+            for item in later.items
+            for part in item["content"]
+            for section, _, text in blocks(part["text"])
+            if "cart" in section
+        ]
+        assert said[-1][0] == "user"
+        assert f"{tea}" in said[-1][1]
+        by_developer = [text for role, text in said if role != "user"]
+        assert not by_developer or "<withdrawn/>" in by_developer[-1]
+    assert str(later.items).count("cart") == str(earlier.items).count("cart")
