@@ -38,6 +38,7 @@ from turncontext.wire.items import refusing_malformed, require_items
 from turncontext.wire.message import Message
 from turncontext.wire.request import build_request
 from turncontext.wire.responses import RESPONSES
+from turncontext.wire.responses_as_chat import RESPONSES_AS_CHAT
 from turncontext.wire.shape import Placement, Shape
 
 with needs_extra("openai-agents"):
@@ -45,6 +46,7 @@ with needs_extra("openai-agents"):
         Agent,
         Model,
         MultiProvider,
+        OpenAIResponsesModel,
         RunConfig,
         RunContextWrapper,
         Runner,
@@ -202,7 +204,7 @@ class _Filter:
         self._source = source
         self._options = options
         self._fields = fields
-        self._servers: dict[str | None, servers.Server] = {}  # by the name of the model
+        self._models: dict[str | None, Model] = {}  # by name
         self._users_filter: CallModelInputFilter | None = fields.get("call_model_input_filter")
         if isinstance(self._users_filter, _Filter):  # the config came from `run_config`
             self._users_filter = self._users_filter._users_filter
@@ -233,7 +235,7 @@ class _Filter:
         updates = _find_updates(shape, filtered, context, earlier_forms=[recalled, kept])
         filtered, _ = insert_updates(filtered, updates, movable)
         kept, ahead_of = insert_updates(kept, updates, movable)
-        sent = build_request(shape, filtered, kept="labelled")
+        sent = self._build_request(data.agent, shape, filtered)
 
         run.remember(Request(data.agent, shape, kept, updates, ahead_of, plain.input, sent))
         if self._fields.get("run_handoff_input_guardrails"):
@@ -255,19 +257,25 @@ class _Filter:
     def _choose_shape(self, agent: Agent[Any]) -> Shape:
         """The SDK's items are OpenAI's, so a model that cannot be told counts as one of those."""
         is_settled = self._options.role or self._options.placement == "inline"
-        if not is_settled and self._find_server(agent) == "templated":
+        if not is_settled and _find_server_behind(self._find_model(agent)) == "templated":
             return self._options.choose_shape(RESPONSES, "templated", "developer")
         return self._options.choose_shape(RESPONSES, "openai", "developer")
 
-    def _find_server(self, agent: Agent[Any]) -> servers.Server:
+    def _build_request(self, agent: Agent[Any], shape: Shape, history: list[Message]) -> list[Any]:
+        if not isinstance(self._find_model(agent), OpenAIResponsesModel):
+            shape = Shape(RESPONSES_AS_CHAT, shape.role, shape.placement)
+            history = list(map(RESPONSES_AS_CHAT.mark_empty, history))
+        return build_request(shape, history, kept="labelled")
+
+    def _find_model(self, agent: Agent[Any]) -> Any:
         """Pick the model as the SDK does, which shows a filter only the agent."""
         model = self._fields.get("model") or agent.model
         if model is not None and not isinstance(model, str):
-            return _find_server_behind(model)
-        if model not in self._servers:
+            return model
+        if model not in self._models:
             provider = self._fields.get("model_provider") or MultiProvider()
-            self._servers[model] = _find_server_behind(provider.get_model(model))
-        return self._servers[model]
+            self._models[model] = provider.get_model(model)
+        return self._models[model]
 
 
 def _get_fields(config: _Config | None) -> dict[str, Any]:

@@ -60,7 +60,7 @@ HISTORIES = {
     ],
     "twin": [ASK, Model(calls=("a", "a")), Output("a", "Real 1."), DONE],
     "ill-formed id": [ASK, *a_round("functions.work:0"), DONE],
-    "long id": [ASK, *a_round("a" * 90), DONE],
+    "long id": [ASK, *a_round("a" * 50), DONE],
     "unanswered call": [ASK, Model(calls=("a",)), User("Stop."), DONE],
     "half answered": [ASK, Model(calls=("a", "b")), Output("b", "Real 1."), User("Stop."), DONE],
     "stray result": [ASK, DONE, Output("a", "Stray."), User("More."), DONE],
@@ -137,7 +137,6 @@ OUT_OF_REACH = {
 }
 # What a client itself writes in a form that a dialect would mend.
 CLIENTS_OWN = {
-    (AgentsChat, "chat", "empty reply"),
     (PydanticAIChat, "anthropic", "empty output"),
     (PydanticAIChat, "gemini", "trimmed start"),
 }
