@@ -41,6 +41,7 @@ with needs_extra("langchain"):
     from langchain_core.language_models import BaseChatModel
     from langchain_core.runnables import Runnable, RunnableWithFallbacks, ensure_config
     from langchain_core.runnables.base import RunnableBindingBase
+    from langchain_core.runnables.config import var_child_runnable_config
     from langchain_core.runnables.configurable import DynamicRunnable
     from langgraph.constants import CONFIG_KEY_CHECKPOINTER
     from langgraph.types import Command
@@ -184,7 +185,7 @@ class TurnContextMiddleware(AgentMiddleware[_State, Any, Any]):
 
 def _is_state_kept() -> bool:
     """Return whether a checkpointer keeps the running agent's state for its next run."""
-    settings = ensure_config().get("configurable", {})
+    settings = (var_child_runnable_config.get() or {}).get("configurable", {})
     if not settings.get(CONFIG_KEY_CHECKPOINTER):
         return False
     # The namespace is like "outer:task|model:task". Under an outer task's id, state lasts one call.

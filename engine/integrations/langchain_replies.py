@@ -12,9 +12,8 @@ from typing import Any
 
 from turncontext.fragments.base import Item
 from turncontext.integrations.view import ViewFormat
-from turncontext.templates.mends import START_LEFT_OUT
-from turncontext.wire.format import BETWEEN_TEXTS, is_blank, log_mend, mend_arguments
-from turncontext.wire.message import UNSEEN, Call, Exchange, Message, Result
+from turncontext.wire.format import BETWEEN_TEXTS, is_blank, mend_arguments
+from turncontext.wire.message import UNSEEN, Call, Message, Result
 
 # Anthropic's own names, and LangChain's standard one.
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use", "server_tool_call")
@@ -31,12 +30,16 @@ class LangChainFormat(ViewFormat):
     def read(self, raw: Any) -> Message:
         if type(raw) is dict:
             return super().read(raw)
-        calls = [Call("tool", call["id"] or None, call["name"], call) for call in raw.tool_calls]
         content = raw.content
+        has_calls = raw.tool_calls or raw.invalid_tool_calls
+        is_only_text = type(content) is str and not has_calls and not raw.additional_kwargs
+        if is_only_text and not is_blank(content):  # The commonest case.
+            return Message(raw, "model")
+        calls = [Call("tool", call["id"] or None, call["name"], call) for call in raw.tool_calls]
         is_odd = bool(raw.invalid_tool_calls)
         if self.refuses_blank_text and content:
             is_odd = is_odd or any(map(is_blank, self.get_texts(content)))
-        unfinished = () if calls or raw.invalid_tool_calls else self._find_unfinished(raw)
+        unfinished = () if has_calls else self._find_unfinished(raw)
         if isinstance(content, str) and "tool_outputs" not in raw.additional_kwargs:
             return Message(raw, "model", calls=calls, unfinished=unfinished, is_odd=is_odd)
         other_calls, results, compacts = _read_blocks(raw)
@@ -126,17 +129,6 @@ class LangChainFormat(ViewFormat):
         return super().build_aborted_result(call) | {"name": call.name}
 
 
-class GeminiViewFormat(LangChainFormat):
-    """For a model that may be Gemini, which takes a call only after a user turn."""
-
-    def mend_exchanges(self, exchanges: list[Exchange]) -> list[Exchange]:
-        opening_replies = exchanges[0].replies
-        if not opening_replies or not opening_replies[0].calls:
-            return exchanges
-        log_mend("put a user turn before a call that opens the history")
-        return [Exchange([], [], [self.read(self.build_input([START_LEFT_OUT]))]), *exchanges]
-
-
 class SystemTurnFormat(LangChainFormat):
     """For a model that may be Anthropic's, when updates travel as system turns."""
 
@@ -145,7 +137,7 @@ class SystemTurnFormat(LangChainFormat):
 
 FOR_OPENAI = LangChainFormat()
 FOR_OTHERS = LangChainFormat(refuses_blank_text=True)
-FOR_GEMINI = GeminiViewFormat(refuses_blank_text=True)
+FOR_GEMINI = LangChainFormat(refuses_blank_text=True, needs_opening_turn=True)
 WITH_SYSTEM_TURNS = SystemTurnFormat(refuses_blank_text=True)
 
 

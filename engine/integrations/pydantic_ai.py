@@ -220,7 +220,7 @@ class _UpdatingModel(WrapperModel):
         It has to see system parts, to turn them into what its provider takes. And only after it
         are retries and pydantic-ai's own notes text that can be merged.
         """
-        messages = mend_messages(messages, refuses_blank_text=self._server == "other")
+        messages = mend_messages(messages, self._server, self.system)
         prepared = super().prepare_messages(parts.place_updates(messages, self._shape), parameters)
         if self._shape.placement == "inline":
             return parts.inline_updates(prepared, self._shape, flags_errors=self._server == "other")

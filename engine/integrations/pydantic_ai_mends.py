@@ -20,7 +20,9 @@ from pydantic_ai.messages import (
 
 from turncontext.fragments.base import Item
 from turncontext.integrations.pydantic_ai_parts import restore_item, view_content
+from turncontext.integrations.servers import Server
 from turncontext.integrations.view import Original, ViewFormat, build_view
+from turncontext.templates.mends import NO_OUTPUT
 from turncontext.wire.chat import CHAT
 from turncontext.wire.format import is_blank, log_mend, replace_in_order
 from turncontext.wire.message import Call, Message
@@ -81,18 +83,21 @@ class _PartsFormat(ViewFormat):
         return super().build_aborted_result(call) | {"name": call.name}
 
 
-def mend_messages(messages: list[ModelMessage], *, refuses_blank_text: bool) -> list[ModelMessage]:
+def mend_messages(messages: list[ModelMessage], server: Server, system: str) -> list[ModelMessage]:
     """Return `messages` mended. Updates stay where they are.
 
     Args:
-        refuses_blank_text: Whether the model may be one that does, such as Anthropic's.
+        system: pydantic-ai's name for the provider. That of a `FallbackModel` lists all of its own.
     """
-    if not _has_fault(messages, refuses_blank_text):
+    format = _PartsFormat(
+        refuses_blank_text=server == "other", needs_opening_turn="google" in system
+    )
+    refuses_blank_output = "anthropic" in system
+    if not _has_fault(messages, format, refuses_blank_output):
         return messages
     last = messages[-1]
     if last.kind == "response":  # A paused turn has to go back as it came.
-        return [*mend_messages(messages[:-1], refuses_blank_text=refuses_blank_text), last]
-    format = _PartsFormat(refuses_blank_text=refuses_blank_text)
+        return [*mend_messages(messages[:-1], server, system), last]
     history = []
     owners: dict[int, ModelRequest] = {}  # The request of each part, by the part's id.
     for message in messages:
@@ -100,6 +105,9 @@ def mend_messages(messages: list[ModelMessage], *, refuses_blank_text: bool) -> 
             history.append(format.read(message))
             continue
         for part in message.parts:
+            if refuses_blank_output and _is_blank_output(part):
+                log_mend("replaced a tool's blank output")
+                part = _fill_output(part)
             owners[id(part)] = message
             history.append(_view_part(format, part))
 
@@ -117,7 +125,11 @@ def mend_messages(messages: list[ModelMessage], *, refuses_blank_text: bool) -> 
     return [*mended, replace(last, parts=last_parts)]
 
 
-def _has_fault(messages: list[ModelMessage], refuses_blank_text: bool) -> bool:
+def _has_fault(
+    messages: list[ModelMessage], format: ViewFormat, refuses_blank_output: bool
+) -> bool:
+    if format.needs_opening_turn and messages and messages[0].kind == "response":
+        return True
     used = set()
     for message in messages:
         if message.kind == "response" and _is_empty(message):
@@ -127,7 +139,9 @@ def _has_fault(messages: list[ModelMessage], refuses_blank_text: bool) -> bool:
                 if part.tool_call_id in used or not _CALL_ID.fullmatch(part.tool_call_id or ""):
                     return True
                 used.add(part.tool_call_id)
-            elif refuses_blank_text and _is_blank_text(part):
+            elif format.refuses_blank_text and _is_blank_text(part):
+                return True
+            elif refuses_blank_output and _is_blank_output(part):
                 return True
     return False
 
@@ -146,6 +160,16 @@ def _is_blank_text(part: Any) -> bool:
     if isinstance(part.content, str):
         return is_blank(part.content)
     return not part.content or any(map(is_blank, CHAT.get_texts(view_content(part.content))))
+
+
+def _is_blank_output(part: Any) -> bool:
+    if part.part_kind != "tool-return" or part.tool_kind:
+        return False
+    return part.content is None or (isinstance(part.content, str) and is_blank(part.content))
+
+
+def _fill_output(part: Any) -> Any:
+    return replace(part, content=NO_OUTPUT)
 
 
 def _view_part(format: ViewFormat, part: Any) -> Message:

@@ -11,9 +11,10 @@ from typing import Any
 import msgspec
 
 from turncontext.fragments.base import Item
+from turncontext.templates.mends import START_LEFT_OUT
 from turncontext.wire.chat import ChatFormat
 from turncontext.wire.format import Format, is_blank, log_mend
-from turncontext.wire.message import Message, Speaker
+from turncontext.wire.message import Exchange, Message, Speaker
 
 
 class Original(msgspec.Struct, frozen=True):
@@ -38,6 +39,7 @@ class ViewFormat(ChatFormat):
 
     Args:
         refuses_blank_text: Whether the model may be one that does, such as Anthropic's.
+        needs_opening_turn: Whether it may be Gemini, which takes a call only after a user turn.
     """
 
     # The framework's client writes the arguments and the cache marks.
@@ -46,8 +48,11 @@ class ViewFormat(ChatFormat):
     # Some clients find a result by its id alone, and would send the wrong one or none.
     call_ids_are_unique = True
 
-    def __init__(self, *, refuses_blank_text: bool = False) -> None:
+    def __init__(
+        self, *, refuses_blank_text: bool = False, needs_opening_turn: bool = False
+    ) -> None:
         self.refuses_blank_text = refuses_blank_text
+        self.needs_opening_turn = needs_opening_turn
 
     def read(self, raw: Any) -> Message:
         role = raw["role"]
@@ -66,7 +71,9 @@ class ViewFormat(ChatFormat):
         )
 
     def clean(self, message: Message) -> Any:
-        """Drop the blank text of a user's view."""
+        """Drop the blank text of a user's view. A tool's output is the client's to write."""
+        if message.speaker != "user":
+            return message.raw
         content = message.raw["content"]
         kept = self.drop_blank_text(content)
         if not kept:
@@ -81,6 +88,13 @@ class ViewFormat(ChatFormat):
         if isinstance(content, str):
             return ""
         return [part for part in content if not any(map(is_blank, self.get_texts([part])))]
+
+    def mend_exchanges(self, exchanges: list[Exchange]) -> list[Exchange]:
+        opening_replies = exchanges[0].replies
+        if not (self.needs_opening_turn and opening_replies and opening_replies[0].calls):
+            return exchanges
+        log_mend("put a user turn before a call that opens the history")
+        return [Exchange([], [], [self.read(self.build_input([START_LEFT_OUT]))]), *exchanges]
 
     def has_options(self, raw: Any) -> bool:
         return False
@@ -102,7 +116,10 @@ def build_view(
     format: Format, speaker: Speaker, original: Original, call_id: str | None = None
 ) -> Message:
     """Return the view of a framework's object. `call_id` names the call that it answers."""
-    view = {"role": speaker, "content": original.content, "original": original}
+    content = original.content
+    view = {"role": speaker, "content": content, "original": original}
+    if speaker == "user" and type(content) is str and content.strip():  # The commonest case.
+        return Message(view, "user", (content,), compacts=original.is_summary, by_user=True)
     if call_id is not None:
         view["tool_call_id"] = call_id
     return format.read(view)

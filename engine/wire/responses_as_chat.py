@@ -4,7 +4,8 @@ The Agents SDK keeps every history as Responses items, whichever API its model s
 Completions refuses two things that Responses takes: a long call id, and an empty reply.
 """
 
-from typing import Any
+import re
+from typing import Any, cast
 
 from msgspec.structs import replace
 
@@ -16,7 +17,7 @@ from turncontext.wire.responses import ResponsesFormat, get_parts, is_message
 
 
 class _ResponsesAsChatFormat(ResponsesFormat):
-    call_id_pattern = CHAT.call_id_pattern
+    call_id_pattern = cast(re.Pattern[str], CHAT.call_id_pattern)
 
     def mark_empty(self, message: Message) -> Message:
         """Return a message that `RESPONSES` has read, as odd if it is an empty reply."""

@@ -53,17 +53,18 @@ class LangChain:
         )
 
     async def load(self, history):
-        self.given = [] if self.saver else history
+        state = history or {"messages": []}
+        self.given = [] if self.saver else state["messages"]
         if self.saver:
             self.saver.delete_thread("1")
-            self.agent.update_state(self.thread, {"messages": history}, as_node="model")
+            self.agent.update_state(self.thread, state, as_node="model")
 
     async def turn(self, context):
         question = {"messages": [*self.given, ("user", QUESTION)]}
         self.state = self.agent.invoke(question, self.thread, context=context)
 
     def history(self):
-        return self.state["messages"]
+        return self.agent.get_state(self.thread).values if self.saver else self.state
 
 
 class AgentsSDK:

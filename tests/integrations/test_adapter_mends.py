@@ -135,11 +135,6 @@ OUT_OF_REACH = {
     PydanticAIChat: {"cut-off and unanswered"},
     LangChainChat: set(),
 }
-# What a client itself writes in a form that a dialect would mend.
-CLIENTS_OWN = {
-    (PydanticAIChat, "anthropic", "empty output"),
-    (PydanticAIChat, "gemini", "trimmed start"),
-}
 
 
 def turns(request):
@@ -156,10 +151,9 @@ def test_damaged_histories_are_mended(provider, caplog, kind, api):
         chat.items = [message for step in steps for message in CONVERTERS[kind](step)]
         sent = turns(chat.say(PLANNING))
         assert re.findall(r"Real \d", str(sent)) == re.findall(r"Real \d", str(steps)), name
-        if (kind, api, name) not in CLIENTS_OWN:
-            caplog.clear()
-            DIALECTS[api].request(sent)
-            assert caplog.messages == [], name
+        caplog.clear()
+        DIALECTS[api].request(sent)
+        assert caplog.messages == [], name
 
 
 @pytest.mark.parametrize("placement", ["before", "inline"])
