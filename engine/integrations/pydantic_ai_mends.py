@@ -141,7 +141,7 @@ def _has_fault(
                 used.add(part.tool_call_id)
             elif format.refuses_blank_text and _is_blank_text(part):
                 return True
-            elif refuses_blank_output and _is_blank_output(part):
+            if refuses_blank_output and _is_blank_output(part):
                 return True
     return False
 
