@@ -22,7 +22,6 @@ _MAX_PATHS_IN_A_LANE = 3
 _MINOR_FIELDS = ("instructions", "in_system_prompt", "role", "own_message", "keys", "description")
 # The options of a user's own section, which are left out while they have these defaults.
 _DEFAULT_OPTIONS: tuple[tuple[str, object], ...] = (
-    ("role", "developer"),
     ("own_message", False),
     ("keys", {}),
     ("description", None),
@@ -142,7 +141,9 @@ def _describe_field_change(field: "FieldChange") -> str:
 
 
 def _drop_default_options(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if (name, value) not in _DEFAULT_OPTIONS}
+    is_a_state = "value" in fields and "keys" in fields
+    defaults = (*_DEFAULT_OPTIONS, ("role", "user" if is_a_state else "developer"))
+    return {name: value for name, value in fields.items() if (name, value) not in defaults}
 
 
 def _drop_minor_fields(fields: dict[str, Any]) -> dict[str, Any]:
