@@ -115,6 +115,10 @@ class AsyncSession:
         """See `Session.prompt`."""
         return await self._write(lambda: self._session.prompt(context))
 
+    async def body(self, context: TurnContext | None = None, /, **arguments: Any) -> Item:
+        """See `Session.body`."""
+        return await self._write(lambda: self._session.body(context, **arguments))
+
     async def record(self, items: Any) -> None:
         """See `Session.record`."""
         await self._write(lambda: self._session.record(items))

@@ -4,7 +4,9 @@ Every operation that writes goes through `_commit`. It asks a step for a record,
 state, appends the record's line, and only then takes that state. So a failure changes nothing.
 """
 
+import hashlib
 import logging
+import os
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import closing
@@ -62,6 +64,7 @@ from turncontext.session.stores.memory import MemoryStore
 from turncontext.session.summarising import Summarising
 from turncontext.tokens import estimate_item_tokens
 from turncontext.visibility import TurnItem
+from turncontext.wire.bodies import build_body, require_arguments
 from turncontext.wire.repeats import is_whole_response
 from turncontext.wire.shape import Shape
 
@@ -74,6 +77,7 @@ TokenCounter = Callable[[Item], int]
 _NAME_IN_MEMORY = "session"
 # Each warning names its line, and finding a line's number means reading all that comes before it.
 _MOST_WARNINGS = 20
+_CACHE_KEY_LENGTH = 32  # OpenAI takes at most 64 characters.
 
 
 class Session:
@@ -109,6 +113,8 @@ class Session:
         if keep_user_tokens is not None and not is_a_count:
             raise invalid("keep_user_tokens", keep_user_tokens, "a whole number, 0 or more")
         shape = get_shape(dialect)
+        self._given_dialect = dialect  # It has the options that are not logged, such as `cache`.
+        self._cache_key: str | None = None
         self._retention = Retention(keep_user_tokens, count_tokens)
         self._meter = TokenMeter(count_tokens)
         store = MemoryStore()
@@ -154,7 +160,7 @@ class Session:
             SessionNotFound: It does not exist and `read_only` is set, or its folder is missing.
             UnreadableLog: It is no session log, or a newer release wrote it.
         """
-        session = cls(count_tokens=count_tokens, keep_user_tokens=keep_user_tokens)
+        session = cls(dialect=dialect, count_tokens=count_tokens, keep_user_tokens=keep_user_tokens)
         session._store = store_or_files(store)
         session._is_in_memory = False
         session._name = checked_name(name)
@@ -236,6 +242,29 @@ class Session:
             self._meter.note_request(self._state)
             self._prompted_at = self._state.seq
             return self._state.history.build_request()
+
+    def body(self, context: TurnContext | None = None, /, **arguments: Any) -> Item:
+        """Do what `prompt` does, and return the keywords for the provider's official client.
+
+        They are the messages, your `arguments` and the cache marks. On Responses they include a
+        `prompt_cache_key` for this session, unless you give one. Pass them with `**`. None of your
+        arguments is changed.
+
+        Args:
+            context: As for `prompt`.
+            arguments: The client's other keywords, such as the model and the system prompt.
+
+        Raises:
+            InvalidValue: An argument would replace the messages.
+            SessionError: As for `prompt`.
+        """
+        with self._hold:
+            format = self._shape.format
+            require_arguments(format, arguments)
+            request = self.prompt(context)
+            if format.cache_key_argument is not None:
+                arguments = {format.cache_key_argument: self._derive_cache_key()} | arguments
+            return build_body(format, request, arguments, self.dialect.cache)
 
     def record(self, items: Any) -> None:
         """Append the model's output or tool results.
@@ -434,7 +463,7 @@ class Session:
     @property
     def dialect(self) -> Dialect:
         """The format of the messages, with the role and placement of the next request."""
-        return build_dialect(self._shape)
+        return build_dialect(self._shape, like=self._given_dialect)
 
     @property
     def baseline(self) -> TurnContextItem:
@@ -638,6 +667,20 @@ class Session:
 
     def _restore_context(self, state: SessionState) -> TurnContext:
         return restore_context(self._require_settings(state), self._wording)
+
+    def _derive_cache_key(self) -> str:
+        """Return a key that stays the same when the session is resumed, from any folder.
+
+        A hash of the name alone could be guessed, so the log's first record goes in too.
+        """
+        if self._cache_key is not None:
+            return self._cache_key
+        first_record = [line for _, line in islice(self._get_log().read(), 1, 2)]
+        name = os.fsencode(os.path.basename(self._name))
+        key = hashlib.sha256(b"".join([name, *first_record])).hexdigest()[:_CACHE_KEY_LENGTH]
+        if first_record:
+            self._cache_key = key
+        return key
 
     def _build_origin(self, kind: Literal["fork", "spawn"], turns: int) -> Origin:
         if self._is_in_memory:

@@ -1,12 +1,13 @@
 """`body`: the caller's arguments, the messages and the cache marks."""
 
+import asyncio
 import copy
 import json
 
 import pytest
 
 from tests.formats import WRITERS, every_format
-from turncontext import InvalidValue, TurnContext
+from turncontext import AsyncSession, InvalidValue, Model, Session, TurnContext
 from turncontext.integrations import (
     AnthropicMessages,
     BedrockConverse,
@@ -121,3 +122,49 @@ def test_converse_gets_cache_points():
 def test_misuse_is_named(misuse, message):
     with pytest.raises(InvalidValue, match=message):
         misuse()
+
+
+@every_format
+def test_a_sessions_body_is_that_of_a_list(w):
+    session = Session(dialect=w.kind())
+    session.start_turn(NOTHING, "Weigh it.")
+    session.record([*w.calls("a"), w.result("a")])
+    body = session.body(model="m")
+    body.pop("prompt_cache_key", None)
+    assert body == w.kind().body(session.history(), NOTHING, model="m")
+
+
+def test_a_resumed_session_and_its_fork_mark_as_their_dialect_says(tmp_path):
+    with Session.open(tmp_path / "log", dialect=AnthropicMessages()) as session:
+        session.start_turn(NOTHING, "Hello.")
+    with Session.open(tmp_path / "log", dialect=AnthropicMessages(cache="1h")) as session:
+        assert marks(session.body()) == marks(session.fork().body()) == [(0, LONG)]
+    with Session.open(tmp_path / "log") as session:
+        assert marks(session.body()) == [(0, SHORT)]
+
+
+def test_a_session_keeps_its_own_cache_key_unless_the_caller_gives_one(tmp_path):
+    keys = []
+    for name in ("ann", "ann", "bob"):
+        with Session.open(tmp_path / name) as session:
+            session.start_turn(NOTHING, "Hello.")
+            keys.append(session.body()["prompt_cache_key"])
+            assert session.body(prompt_cache_key="mine")["prompt_cache_key"] == "mine"
+    assert keys[0] == keys[1] != keys[2]
+    assert "ann" not in keys[0]
+
+
+def test_a_refused_argument_leaves_the_session_unchanged():
+    session = Session()
+    with pytest.raises(InvalidValue, match="input: leave it out"):
+        session.body(TurnContext(model=Model("m")), input=[])
+    assert session.history() == []
+
+
+def test_an_async_session_gives_the_same_body():
+    async def build():
+        session = AsyncSession(dialect=AnthropicMessages())
+        await session.start_turn(NOTHING, "Hello.")
+        return await session.body(system="Be exact.")
+
+    assert marks(asyncio.run(build())) == [("system", SHORT), (0, SHORT)]
