@@ -7,7 +7,7 @@ One message has three forms:
 - A `Message` is what `wire` has read from an item: its speaker, texts, calls and results.
 
 The author matters because a user can type something that looks like an update. Such text is
-shown as the user's and never counts as the developer's word (P6).
+shown as the user typed it, but is sent with its markers defused (P6).
 """
 
 from collections.abc import Iterable, Sequence
@@ -21,6 +21,7 @@ from turncontext.fragments.blocks import find_whole_blocks
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.internal import Ending, InternalContext, read_source
+from turncontext.fragments.markers import defuse
 from turncontext.fragments.summaries import find_summaries, render_summary
 from turncontext.fragments.wording import Wording
 from turncontext.session.errors import ForeignRecord
@@ -32,7 +33,7 @@ from turncontext.visibility import (
     build_user_message,
     parse_turn_item,
 )
-from turncontext.wire.items import is_record, require_items
+from turncontext.wire.items import is_record, map_strings, require_items
 from turncontext.wire.mending import abort_abandoned_calls, split_results
 from turncontext.wire.message import Message
 from turncontext.wire.parsing import parse_input
@@ -105,9 +106,19 @@ def _parse_user_pieces(shape: Shape, pieces: Sequence[Any]) -> list[LogEntry]:
     for item in parse_input(shape, pieces, "user"):
         # Tool results and the user's words are kept apart, since the turn's updates go between.
         for message in split_results(shape.format, shape.format.read(item)):
-            author = "user" if message.speaker == "user" else _infer_author(shape, message)
-            entries.append(build_entry(author, message.raw))
+            if message.speaker == "user":
+                entries.append(_build_user_entry(message.raw))
+            else:
+                entries.append(build_entry(_infer_author(shape, message), message.raw))
     return entries
+
+
+def _build_user_entry(item: Item) -> LogEntry:
+    typed = build_entry("user", item)
+    defused = map_strings(item, defuse)
+    if defused is item:
+        return typed
+    return replace(build_entry("user", defused), typed=bytes(typed.item).decode())
 
 
 def parse_items(shape: Shape, given: object) -> list[LogEntry]:
@@ -232,7 +243,7 @@ def extract_user_words(shape: Shape, message: Message) -> Item | None:
 def list_visible_items(shape: Shape, entries: Iterable[LogEntry]) -> list[TurnItem]:
     """Return what a person should see of `entries`, going by who wrote each."""
     visible: list[TurnItem] = []
-    for message in read_messages(shape, entries):
+    for message in read_messages(shape, map(_restore_typed, entries)):
         entry = get_entry(message)
         if entry.by == "summary":
             visible.append(
@@ -249,3 +260,7 @@ def list_visible_items(shape: Shape, entries: Iterable[LogEntry]) -> list[TurnIt
             if isinstance(item, HookPrompts):
                 visible.append(item)
     return visible
+
+
+def _restore_typed(entry: LogEntry) -> LogEntry:
+    return entry if entry.typed is None else replace(entry, item=msgspec.Raw(entry.typed))

@@ -69,6 +69,8 @@ class LogEntry(Entry, frozen=True, omit_defaults=True, gc=False):
         tag: What a compaction could not tell from the message's place: that it is an event in the
             developer's role, the caller's system prompt, or input that no reply has followed.
         unbound: It is a reply whose signed thinking is not sent, since its prefix has changed.
+        typed: For a message in which the user typed our markers, its JSON as it was given. `item`
+            has them defused.
     """
 
     by: Author
@@ -78,6 +80,7 @@ class LogEntry(Entry, frozen=True, omit_defaults=True, gc=False):
     ends: str | None = None
     tag: Literal["event", "system_prompt", "unanswered"] | None = None
     unbound: bool = False
+    typed: str | None = None
 
 
 class Origin(msgspec.Struct, frozen=True):
