@@ -487,7 +487,8 @@ class Session:
 
         Do not send them: unlike a request, they may lack updates and tool results.
         """
-        return decode_items(self._state.history.list_all_entries())
+        history = self._state.history
+        return list(map(history.shape.format.from_json, decode_items(history.list_all_entries())))
 
     def pending_request(self) -> list[Item]:
         """Return what `prompt()` would return, or raise as it would, and log nothing."""

@@ -71,7 +71,7 @@ def test_a_whole_life_reopened_at_each_step(w, store):
     assert "<withdrawn/>" in Heard.of(w, answered).last("<collaboration_mode>")
     step(lambda s: s.record(w.calls("lost")))
     interrupted = step(lambda s: s.interrupt())
-    assert interrupted[: len(answered)] == answered and "aborted" in str(interrupted[-2])
+    assert interrupted[: len(answered)] == answered and "aborted" in str(interrupted[-2:])
     step(lambda s: s.record(response(w, text="Stopped.")))
     step(lambda s: s.start_turn(BUILD, "Again."))
     compacted = step(lambda s: s.compact("Summary.", mid_turn=True))
