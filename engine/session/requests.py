@@ -5,6 +5,7 @@
 - A record of output says how many records ago `prompt` was last called. That was its request.
 - If it does not say, it begins a new reply unless it only goes on with the last one: no result or
   input has come since, or a call is still due. Its request was all that came before it.
+  A copy of an earlier reply counts only once a result shows that the model repeated itself.
 - A request that drew nothing counts only if it is the turn's last, or its first was interrupted.
   So the retries of a request are one request.
 
@@ -63,6 +64,8 @@ class _RequestFinder:
         self._last_end = 0  # of the last request that was found
         self._has_news = True  # whether anything has come since the model last spoke
         self._unanswered_end: int | None = len(lines)  # of a request that has drawn nothing yet
+        self._replies: set[bytes] = set()  # each reply with calls, as it was logged
+        self._copy_end: int | None = None  # of the request for a reply that may be only a copy
 
     def find_requests(self, later_lines: Iterable[Line]) -> Iterator[tuple[int, Shape]]:
         """Yield the turn's requests in order, adding to `lines` only as far as each needs."""
@@ -90,8 +93,19 @@ class _RequestFinder:
     def _read(self, record: Record) -> Iterator[tuple[int, Shape]]:
         messages = read_messages(self._header_shape, record.entries)
         has_reply = any(message.speaker == "model" for message in messages)
+        if record.retracts:
+            self._copy_end = None
+        elif self._copy_end is not None and any(message.results for message in messages):
+            self._unanswered_end = None
+            yield self._take(self._copy_end)
+            self._copy_end = None
         if record.kind in _MODEL_OUTPUT and has_reply:
-            yield from self._take_answered(record)
+            is_copy = False
+            if any(message.calls for message in messages):
+                reply = b"".join(bytes(entry.item) for entry in record.entries)
+                is_copy = reply in self._replies and not any(one.results for one in messages)
+                self._replies.add(reply)
+            yield from self._take_answered(record, is_copy=is_copy)
             self._follow_calls(record, messages)
             self._has_news = messages[-1].speaker != "model"
             is_ready = self._has_news and record.op == "record"
@@ -115,7 +129,7 @@ class _RequestFinder:
         oldest_of_each = (queue[0] for queue in self._calls.due.values())
         return any(call.answered == "now" for _, call in oldest_of_each)
 
-    def _take_answered(self, output: Record) -> Iterator[tuple[int, Shape]]:
+    def _take_answered(self, output: Record, *, is_copy: bool) -> Iterator[tuple[int, Shape]]:
         """Yield the request that drew `output`, unless that only goes on with an earlier reply."""
         self._unanswered_end = None
         end = len(self.lines) - 1
@@ -130,7 +144,11 @@ class _RequestFinder:
             # Settings that no prompt followed were logged while the request was in flight.
             while end > self._first_end and _is_settings(self.lines[end - 1]):
                 end -= 1
-            yield self._take(end)
+            if is_copy:
+                self._copy_end = end
+                self._unanswered_end = end
+            else:
+                yield self._take(end)
 
     def _take_unanswered(self) -> Iterator[tuple[int, Shape]]:
         if self._unanswered_end is not None:

@@ -91,6 +91,20 @@ def test_a_last_request_that_drew_nothing_replays():
     assert session.request_at(1, request=2) == failed
 
 
+@pytest.mark.parametrize("is_repeated", [False, True])
+def test_a_copy_of_a_reply_counts_as_a_request_only_if_it_gets_a_result(is_repeated):
+    session = Session()
+    session.start_turn(EMPTY, "Fix it.")
+    for item in (call(), output(), call(), *([output()] if is_repeated else [])):
+        session.record(item)
+    last = session.prompt()
+    session.record(assistant())
+    count = 3 if is_repeated else 2
+    assert session.request_at(1, request=count) == last
+    with pytest.raises(NoSuchTurn):
+        session.request_at(1, request=count + 1)
+
+
 def test_output_before_a_providers_compaction_item_stays_visible():
     session = Session()
     session.start_turn(EMPTY, "Fix it.")
