@@ -49,7 +49,9 @@ class OpenFile:
         self.read_only = read_only
         self.is_locked = False
         self._was_lost_at_fork = False
-        self._path = str(Path(name).absolute())  # the process may change its directory
+        self._path = name
+        if not os.path.isabs(name):  # the process may change its directory
+            self._path = str(Path(name).absolute())
         mode = "r" if read_only else "a+"
         with NO_FORK:
             self._file = io.FileIO(name, mode, opener=_open_privately)
