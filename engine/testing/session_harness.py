@@ -51,7 +51,11 @@ class SessionHarness:
 
     def rewrite(self, edit: Callable[[list[Item]], list[Item]]) -> None:
         """Log the edited history as a compaction that something else made."""
-        self.session.compact(edit(self.session.history()))
+        edited = edit(self.session.history())
+        if edited:
+            self.session.compact(edited)
+        else:  # `compact` takes an empty list for a summariser's failure
+            self.session.adopt([], self.session.context)
 
     def rollback(self, turns: int) -> None:
         """Take back the last turns."""
