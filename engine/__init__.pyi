@@ -12,6 +12,7 @@ from .fragments.errors import InvalidValue as InvalidValue
 from .fragments.errors import SectionTooLarge as SectionTooLarge
 from .fragments.errors import TemplateError as TemplateError
 from .fragments.errors import TurnContextError as TurnContextError
+from .fragments.events import Temporary as Temporary
 from .fragments.extras import Section as Section
 from .fragments.extras import State as State
 from .fragments.internal import Ending as Ending

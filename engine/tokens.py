@@ -18,7 +18,8 @@ from msgspec.structs import replace
 
 from turncontext.fragments.errors import InvalidValue
 from turncontext.wire.content import clears_what_came_before, is_for_one_request, read_content
-from turncontext.wire.formats import read_any
+from turncontext.wire.expiry import has_users_words, list_temporaries
+from turncontext.wire.formats import guess_format, read_any
 from turncontext.wire.items import as_dict, refusing_malformed
 from turncontext.wire.message import Message
 
@@ -99,15 +100,19 @@ class Tally(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     Attributes:
         until_user: Reasoning that is cleared when the user speaks again.
         until_input: Messages that are cleared when a user's or a tool's message follows.
+        temporary: Each `Temporary` that waits for a reply.
+        expiring: Each `Temporary` that has had one. It goes unless a tool's result comes next.
     """
 
     tokens: int = 0
     until_user: int = 0
     until_input: int = 0
+    temporary: int = 0
+    expiring: int = 0
 
     def add(self, message: Message, tokens: int) -> "Tally":
         """Return the tally once a message of that many tokens has followed."""
-        tally = self
+        tally = self._age_temporaries(message) if self.temporary or self.expiring else self
         if message.speaker in ("user", "tool") and tally.until_input:
             tally = replace(tally, tokens=max(tally.tokens - tally.until_input, 0), until_input=0)
         if message.by_user and tally.until_user:
@@ -116,7 +121,19 @@ class Tally(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
             tally = Tally()
         if is_for_one_request(message):
             tally = replace(tally, until_input=tally.until_input + tokens)
+        if blocks := list_temporaries(message):
+            share = sum(len(block.text) for block in blocks) / sum(map(len, message.texts))
+            tally = replace(tally, temporary=tally.temporary + int(tokens * share))
         return replace(tally, tokens=tally.tokens + tokens)
+
+    def _age_temporaries(self, message: Message) -> "Tally":
+        if message.speaker == "model":
+            return replace(self, temporary=0, expiring=self.temporary + self.expiring)
+        if message.results:
+            return replace(self, temporary=self.temporary + self.expiring, expiring=0)
+        if has_users_words(message):
+            return replace(self, tokens=max(self.tokens - self.expiring, 0), expiring=0)
+        return self
 
 
 def estimate_tokens(items: Iterable[object]) -> int:
@@ -132,7 +149,9 @@ def estimate_tokens(items: Iterable[object]) -> int:
     for item in items:
         tokens = estimate_item_tokens(item)
         with refusing_malformed():
-            tally = tally.add(read_any(item), tokens)
+            # `read_any` may miss a tool's result, which keeps a `Temporary` from expiring.
+            read = guess_format(item).read if tally.expiring else read_any
+            tally = tally.add(read(item), tokens)
     return tally.tokens
 
 

@@ -21,6 +21,7 @@ from turncontext.fragments.events import (
     NetworkRuleSaved,
     RecommendedPlugins,
     SubagentNotification,
+    Temporary,
     TurnAborted,
     UserShellCommand,
 )
@@ -40,6 +41,7 @@ __all__ = [
     "NetworkRuleSaved",
     "RecommendedPlugins",
     "SubagentNotification",
+    "Temporary",
     "TurnAborted",
     "UserShellCommand",
     "is_contextual_developer_fragment",

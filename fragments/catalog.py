@@ -37,6 +37,7 @@ EVENTS: tuple[type[Fragment], ...] = (
     events.HookPrompt,
     events.HookContext,
     events.ExternalContext,
+    events.Temporary,
     events.NetworkRuleSaved,
     events.CommandPrefixSaved,
     events.RecommendedPlugins,

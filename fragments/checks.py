@@ -46,7 +46,7 @@ def invalid_type(field: str, value: object, expected: object) -> InvalidValue:
     kind = type(value).__name__
     if isinstance(value, ReadOnlyDict | ReadOnlyList):
         kind = kind.removeprefix("ReadOnly").lower()
-    return InvalidValue(f"{field}: got a {kind}; expected {expected}")
+    return InvalidValue(f"{field}: got a value of type {kind}; expected {expected}")
 
 
 class Checked(msgspec.Struct, frozen=True):

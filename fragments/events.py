@@ -255,6 +255,23 @@ class ExternalContext(Fragment, frozen=True):
         return Frame(f"<external_{self.key}>", f"</external_{self.key}>")
 
 
+class Temporary(Fragment, frozen=True):
+    """Context for one turn, such as retrieved passages, sent in the user's role.
+
+    Keep it like any other event. Requests leave it out once the user has spoken after a reply that
+    calls no tool, so later turns do not pay for it.
+
+    Attributes:
+        text: What the model reads.
+    """
+
+    role = "user"
+    markers = make_tags("context_for_this_turn")
+    _template_name = "temporary"
+
+    text: Text
+
+
 class NetworkRuleSaved(Fragment, frozen=True):
     """A network rule that the user saved.
 

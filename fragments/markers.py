@@ -57,7 +57,7 @@ _RESERVED_TAGS = (
     "personality_spec",
     "(?:developer|user|skills|plugins|apps)_instructions",
     "environment_context",
-    "context_section",
+    "context_(?:section|for_this_turn)",
     r"(?:withdrawn|amended)(?=\s*+/)",  # only the tokens, since `<amended>` is a tag in legal XML
     "user_shell_command",
     "developer_event",

@@ -25,6 +25,7 @@ from turncontext.session.records import LogEntry
 from turncontext.session.state import SessionState
 from turncontext.tokens import Tally
 from turncontext.wire.content import is_for_one_request
+from turncontext.wire.expiry import list_temporaries
 from turncontext.wire.items import get_fields, is_record
 from turncontext.wire.message import Message
 from turncontext.wire.shape import Shape
@@ -123,6 +124,8 @@ class TokenMeter:
             tally,
             until_user=clearing.until_user + footprint.turn_reasoning,
             until_input=clearing.until_input,
+            temporary=0,
+            expiring=clearing.temporary + clearing.expiring,
         )
         return self._add(tally, history.shape, report.later)
 
@@ -146,4 +149,5 @@ class TokenMeter:
         return tally
 
     def _count_if_cleared(self, message: Message) -> int:
-        return self._count_tokens(message.raw) if is_for_one_request(message) else 0
+        is_cleared = is_for_one_request(message) or list_temporaries(message)
+        return self._count_tokens(message.raw) if is_cleared else 0

@@ -4,6 +4,7 @@ A request is the conversation with its pending updates, and without:
 
 - Signed thinking and tool changes. Both depend on a system prompt and tools that the summariser's
   request does not have.
+- A `Temporary` that has expired.
 - A reply that waits for a result. The compaction keeps it, and no result for it would be true yet.
 
 If that does not fit the window, the conversation goes in parts, and each later request opens with
@@ -35,6 +36,7 @@ from turncontext.session.records import LogEntry
 from turncontext.session.retention import count_opening_messages, find_due_start, is_system_prompt
 from turncontext.session.sizing import Sizer
 from turncontext.wire.binding import drop_unbound_thinking
+from turncontext.wire.expiry import drop_expired
 from turncontext.wire.format import BETWEEN_TEXTS
 from turncontext.wire.items import get_fields, is_record, refusing_malformed
 from turncontext.wire.message import Message
@@ -118,7 +120,7 @@ class Summarising:
             later = list(takewhile(lambda entry: entry.by != "model", reversed(entries)))
             entries = [*earlier[:due_start], *reversed(later)]
         conversation = []
-        for message in read_messages(self._shape, entries):
+        for message in drop_expired(format, read_messages(self._shape, entries)):
             _, rest = format.split_tool_changes(message.raw)
             if rest is None or message.must_be_last:
                 continue

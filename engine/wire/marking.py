@@ -7,21 +7,29 @@ back from each. It takes four, and the caller's own come first. Ours go, in this
 2. At the end of the system prompt, or else of the tools, so that conversations share those.
 3. Where the previous request ended, which is before the model's last reply. That hit may be too far
    back for mark 1 to find, as it is after many parallel calls.
+4. In a turn's first request, where the first request of the turn before ended. A `Temporary` that
+   stood there has expired, so nothing later is in the cache.
 
-For example, in a tool loop:
+For example, in a tool loop and then in the next turn:
 
     tools, system (2), user, reply, results (3), reply, results (1)
+    tools, system (2), user (4), reply, results, reply, results (3), reply, user (1)
+
+No mark goes on a `Temporary`, or after it in the same run. It goes before it instead, where the
+next turn can read it.
 
 A mark with the longer lifetime may not follow one with the shorter. So where the caller's marks
 have the other lifetime, ours take theirs as far as they must.
 """
 
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from turncontext.wire.cache_marks import MAX_CACHE_MARKS, limit_cache_marks
+from turncontext.wire.expiry import TEMPORARY_START
 from turncontext.wire.format import CacheLifetime, Format
-from turncontext.wire.items import get_fields, is_record
+from turncontext.wire.items import get_fields, is_record, iter_strings
 from turncontext.wire.shape import is_update
 
 
@@ -53,9 +61,15 @@ def mark_prompt(
         return prompt
 
     start = _count_shared(format, prompt)
-    stretches = [range(start), range(start, _find_last_reply(format, prompt, start))]
+    last_reply = _find_last_reply(format, prompt, range(start, end))
+    stretches = [range(start), range(start, last_reply)]
     if not automatic_mark:
         stretches.insert(0, range(start, end))
+    if not _ends_in_results(format, prompt, range(start, end)):
+        first_request = range(start, last_reply)
+        while _ends_in_results(format, prompt, first_request):
+            first_request = range(start, _find_last_reply(format, prompt, first_request))
+        stretches.append(first_request)
     for stretch in stretches:
         if len(marks) < MAX_CACHE_MARKS:
             _mark_end_of(format, prompt, stretch, lifetime, marks)
@@ -96,21 +110,39 @@ def _count_shared(format: Format, prompt: list[Any]) -> int:
     return count
 
 
-def _find_last_reply(format: Format, prompt: list[Any], start: int) -> int:
-    """Return the position at which the model's last reply begins, or `start` if there is none."""
-    found = start
-    for position in reversed(range(start, len(prompt))):
+def _find_last_reply(format: Format, prompt: list[Any], stretch: range) -> int:
+    """Return the position at which the last reply in `stretch` begins, or else its start."""
+    found = None
+    for position in reversed(stretch):
         if format.read(prompt[position]).speaker == "model":
             found = position
-        elif found != start:
+        elif found is not None:
             break
-    return found
+    return stretch.start if found is None else found
+
+
+def _find_last_run(format: Format, prompt: list[Any], stretch: range) -> range:
+    """Return the part of `stretch` that follows its last reply."""
+    for position in reversed(stretch):
+        if format.read(prompt[position]).speaker == "model":
+            return range(position + 1, stretch.stop)
+    return stretch
+
+
+def _ends_in_results(format: Format, prompt: list[Any], stretch: range) -> bool:
+    run = _find_last_run(format, prompt, stretch)
+    return any(format.read(prompt[position]).results for position in run)
 
 
 def _mark_end_of(
     format: Format, prompt: list[Any], stretch: range, lifetime: CacheLifetime, marks: list[_Mark]
 ) -> None:
     """Mark the last part in `stretch` that can carry a mark, and add the mark to `marks`."""
+    has_messages = stretch.start > 0
+    for position in _find_last_run(format, prompt, stretch) if has_messages else ():
+        if _holds_temporary(prompt[position]):
+            stretch = range(stretch.start, position + 1)
+            break
     for position in reversed(stretch):
         message = get_fields(prompt[position])
         if message.get(str(format.cache_mark_field)):
@@ -118,13 +150,21 @@ def _mark_end_of(
         if not message.get("content") or format.is_for_one_request(message):
             continue
         parts = format.get_parts(message)
-        marked = format.add_cache_mark(parts, _fit_lifetime(lifetime, position, marks))
-        if marked is parts:
+        lasting = list(takewhile(lambda part: not _holds_temporary(part), parts))
+        if not lasting:
+            continue
+        marked = format.add_cache_mark(lasting, _fit_lifetime(lifetime, position, marks))
+        if marked is lasting:
             return
         if marked is not None:
-            prompt[position] = format.replace_content(prompt[position], marked)
+            content = [*marked, *parts[len(lasting) :]]
+            prompt[position] = format.replace_content(prompt[position], content)
             marks.append(_Mark(position, _fit_lifetime(lifetime, position, marks)))
             return
+
+
+def _holds_temporary(value: object) -> bool:
+    return any(TEMPORARY_START in text for text in iter_strings(value))
 
 
 def _fit_lifetime(wanted: CacheLifetime, position: int, marks: list[_Mark]) -> CacheLifetime:

@@ -1,10 +1,10 @@
 """The one function that makes a request of a kept history, for lists, sessions and adapters.
 
-    history --> drop unbound thinking --> mend --> place updates --> limit cache marks --> request
+    history --> expire --> unbind thinking --> mend --> place updates --> limit marks --> request
 
 The request is a pure function of the history and its shape, and is never kept. Each stage treats a
 run by what it holds and what came before. So once the model has answered a run, later requests
-repeat it byte for byte (P3).
+repeat it byte for byte (P3), until a `Temporary` in it expires.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from turncontext.wire.binding import drop_unbound_thinking
 from turncontext.wire.cache_marks import limit_cache_marks
+from turncontext.wire.expiry import drop_expired
 from turncontext.wire.inlining import inline_updates
 from turncontext.wire.mending import mend
 from turncontext.wire.message import Exchange, Message
@@ -39,6 +40,7 @@ def build_request(shape: Shape, history: Sequence[Message], kept: Kept) -> list[
     history, closing_item = _split_closing_item(history)
     if kept == "labelled":
         history = move_to_labelled_sides(history)
+    history = drop_expired(shape.format, history)
     exchanges = mend(shape, drop_unbound_thinking(shape.format, history))
     request: list[Any] = []
     for exchange in exchanges:
@@ -56,7 +58,7 @@ def find_merged_messages(
 
     A summariser may hand back part of its request. This leads from there to what was kept.
     """
-    exchanges = mend(shape, history)
+    exchanges = mend(shape, drop_expired(shape.format, history))
     for exchange in exchanges:
         run = exchange.answers + exchange.inputs
         placed = _place(shape, exchange, kept, opens_history=exchange is exchanges[0])

@@ -1,6 +1,7 @@
 """Tells the user's own words from the context that was injected beside them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from turncontext.fragments.base import Fragment
@@ -13,7 +14,7 @@ from turncontext.fragments.blocks import (
     select_edge_blocks,
 )
 from turncontext.fragments.summaries import split_around_summaries
-from turncontext.wire.format import BETWEEN_TEXTS
+from turncontext.wire.format import BETWEEN_TEXTS, Format
 from turncontext.wire.items import as_dict
 from turncontext.wire.message import Message
 from turncontext.wire.shape import Shape
@@ -28,13 +29,20 @@ def strip_context(shape: Shape, message: Message) -> Any:
         return None
     if message.by_user:
         return message.raw
-    if all(_strip_blocks(shape, text) is text for text in message.texts):
+    return edit_texts(shape.format, message, partial(_strip_blocks, shape))
+
+
+def edit_texts(format: Format, message: Message, edit: Callable[[str], str]) -> Any:
+    """Return the message with its texts edited: itself, a copy, or None if nothing is left.
+
+    `edit` returns its own argument to leave a text alone, and an empty one to drop its part.
+    """
+    if all(edit(text) is text for text in message.texts):
         return message.raw
-    format = shape.format
     kept = []
     for part in format.get_parts(message.raw):
         text = format.get_text(part)
-        words = None if text is None else _strip_blocks(shape, text)
+        words = None if text is None else edit(text)
         if words is text:
             kept.append(part)
         elif words:

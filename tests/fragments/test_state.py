@@ -151,7 +151,7 @@ def nested(levels, width=1):
         ({"a": {(1, 2): 0}}, "a key in State.value at a"),
         (nested(33), "a.a: it is nested more than 32"),
         ({"a": [[0] * 1000] * 10**4}, "at most 1,000,000 values"),
-        ([1], "State.value: got a list; expected a mapping"),
+        ([1], "State.value: got a value of type list; expected a mapping"),
         ({"cart": [{"sku": "A"}, {"sku": "A"}]}, "at cart[1]: an earlier member also has sku 'A'"),
         (
             {"cart": [{"sku": "A"}, {"qty": 1}]},
@@ -159,7 +159,7 @@ def nested(levels, width=1):
         ),
         ({"cart": [{"sku": None}]}, "at cart[0]"),
         ({"cart": ["A"]}, "at cart[0]"),
-        ({"cart": {"A": 1}}, "at cart: got a dict; expected a list"),
+        ({"cart": {"A": 1}}, "at cart: got a value of type dict; expected a list"),
     ],
 )
 def test_a_value_that_cannot_be_stated_is_refused_by_its_path(value, message):

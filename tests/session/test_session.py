@@ -82,8 +82,8 @@ async def summarise_later(request):
     ("misuse", "message"),
     [
         (lambda s: Session.open("a", store="postgresql://u:secret@h/d"), r"PostgresStore\(url\)$"),
-        (lambda s: s.fork("a", store="postgresql://u:secret@h/d"), "got a str;"),
-        (lambda s: Session.open(7), "name: got 7"),
+        (lambda s: s.fork("a", store="postgresql://u:secret@h/d"), "of type str;"),
+        (lambda s: Session.open(7), "name: got a value of type int"),
         (lambda s: s.should_compact("9"), "context_window: got '9'"),
         (lambda s: s.compact(summarise_later), "AsyncSession"),
     ],
