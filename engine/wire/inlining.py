@@ -38,7 +38,7 @@ def inline_updates(
         is_placed: Whether each turn's updates already stand before the user's message.
     """
     format = shape.format
-    if any(map(_has_markers, run)):
+    if len(run) != 1 or _has_markers(run[0]):
         run = [_defuse_message(shape, one) if _has_markers(one) else one for one in run]
     if len(run) == 1 and _needs_no_inlining(run[0]):
         return run

@@ -85,7 +85,12 @@ def has_string(value: object, is_wanted: Callable[[str], bool]) -> bool:
         return is_wanted(value)
     if type(value) is dict:
         for key, field in value.items():
-            if has_string(field, is_wanted) or (isinstance(key, str) and is_wanted(key)):
+            if type(field) is str:
+                if is_wanted(field):
+                    return True
+            elif has_string(field, is_wanted):
+                return True
+            if isinstance(key, str) and is_wanted(key):
                 return True
         return False
     if type(value) is list:
@@ -124,7 +129,7 @@ def copy_record(value: Any) -> Any:
                 copied[key] = copy_record(field)
         return copied
     if type(value) is list:
-        return [copy_record(member) for member in value]
+        return list(map(copy_record, value))
     if type(value) is tuple:
         return tuple(map(copy_record, value))
     if isinstance(value, Mapping):
