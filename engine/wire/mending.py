@@ -19,6 +19,7 @@ A mend changes only the outgoing copy. It is the same in every later request, so
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
 from turncontext.templates.mends import NO_INPUT
@@ -143,12 +144,22 @@ def _clean(format: Format, messages: Sequence[Message]) -> list[Message]:
         raw = format.clean(message)
         if raw is None and message.speaker == "user" and _ends_a_silent_run(cleaned, messages, at):
             log_mend("replaced an empty turn of the user's")
-            raw = format.build_input([NO_INPUT])
+            # Without some turn here, the replies on both sides would pass for one.
+            aborted = _abort_last_calls(format, cleaned)
+            cleaned += aborted
+            if not aborted:
+                raw = format.build_input([NO_INPUT])
         if raw is message.raw:
             cleaned.append(message)
         elif raw is not None:
             cleaned.append(format.reread(message, raw))
     return cleaned
+
+
+def _abort_last_calls(format: Format, messages: Sequence[Message]) -> list[Message]:
+    """Return an aborted result for each due call of the replies that end `messages`."""
+    replies = list(takewhile(lambda message: message.speaker == "model", reversed(messages)))
+    return abort_calls(format, pair_calls(format, reversed(replies)).waiting)
 
 
 def _ends_a_silent_run(cleaned: Sequence[Message], messages: Sequence[Message], at: int) -> bool:
@@ -161,8 +172,7 @@ def _ends_a_silent_run(cleaned: Sequence[Message], messages: Sequence[Message], 
             return False
     for earlier in reversed(cleaned):
         if earlier.speaker != "system" and earlier.speaker != "developer":
-            gets_a_result = any(call.answered == "now" for call in earlier.calls)
-            return earlier.speaker == "model" and not gets_a_result
+            return earlier.speaker == "model"
     return True
 
 

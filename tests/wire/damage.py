@@ -54,6 +54,9 @@ class Damage:
             self.open.append(call_id)
         return list(self.open)
 
+    def think(self):
+        return self.w.thought()
+
     def make_calls(self):
         return self.w.calls(*self.make_ids())
 
@@ -94,16 +97,16 @@ class Damage:
         return [self.w.reply(self.random.choice(["", "\n\n"]))]
 
     def reply_only_a_thought(self):
-        return [self.w.thought()]
+        return [self.think()]
 
     def reply_after_a_thought(self):
-        return [self.w.thought(), *self.reply_text()]
+        return [self.think(), *self.reply_text()]
 
     def reply_calls(self):
         return self.make_calls()
 
     def reply_calls_after_pieces(self):
-        return [self.w.thought(), *self.reply_text(), *self.make_calls()]
+        return [self.think(), *self.reply_text(), *self.make_calls()]
 
     def reply_calls_and_an_empty_piece(self):
         return [*self.make_calls(), self.w.reply("")]
@@ -121,6 +124,9 @@ class Damage:
 
 
 class ResponsesDamage(Damage):
+    def think(self):
+        return self.w.thought() | {"id": self.name("rs")}
+
     def make_ids(self):
         """A call's id may be empty here, but it is never null."""
         self.open = [call_id or "" for call_id in super().make_ids()]
@@ -145,13 +151,13 @@ class ResponsesDamage(Damage):
         return [call | {"call_id": call_id} for call_id in self.make_ids()]
 
     def reply_with_server_ids(self):
-        reasoning = self.w.thought() | {"id": self.name("rs")}
+        reasoning = self.think()
         made_with = MADE_WITH + reasoning["id"]
         calls = [call | {"id": self.name("fc") + made_with} for call in self.make_calls()]
         return [reasoning, *calls]
 
     def reply_ending_in_a_search(self):
-        return [self.w.thought(), {"type": "web_search_call", "action": {"query": self.say()}}]
+        return [self.think(), {"type": "web_search_call", "action": {"query": self.say()}}]
 
 
 class ChatDamage(Damage):

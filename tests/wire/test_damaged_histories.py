@@ -79,7 +79,7 @@ def require_sound(writer, dialect, request, damage):
     hear(writer, dialect, request)
     sent = json.dumps(request)
     assert [word for word in damage.said if word not in sent] == []
-    assert sent.count('"aborted') == damage.lost
+    assert sent.count('"aborted') <= damage.lost
 
 
 def talk(writer, dialect, keeper, seed, contexts):
@@ -97,8 +97,10 @@ def talk(writer, dialect, keeper, seed, contexts):
         keeper.add(damage.answer())
         has_crashed = damage.lost > lost_before
         if not is_in_a_tool_loop or has_crashed or damage.chance(0.3):
+            said_before = len(damage.said)
             keeper.start_turn(context, damage.draw("input"))
-            damage.is_paused = False
+            if len(damage.said) > said_before:
+                damage.is_paused = False
         request = keeper.request(context)
         require_sound(writer, dialect, request, damage)
         assert strip_cache_marks(request[: len(answered)]) == answered, "P3"

@@ -106,6 +106,11 @@ def chat_mends():
     yield "no calls", [w.reply() | {"tool_calls": []}], [w.reply()]
     yield "no parts", [w.user([])], []
     yield (
+        "an empty turn between two calls",
+        [chat_call(), w.user([]), chat_call(), done],
+        [chat_call(), w.result("a", "aborted"), chat_call(), done],
+    )
+    yield (
         "cut-off arguments",
         [chat_call("a", CUT_OFF), done],
         [chat_call("a", json.dumps(UNREADABLE)), done],
