@@ -1,7 +1,8 @@
 """A model provider on the loopback interface, for the real clients to talk to.
 
 It speaks five APIs, refuses a request that breaks that API's ordering rules, and keeps each request
-as it arrived. Its replies follow a script.
+as it arrived. Its replies follow a script. For the model `NEW_CLAUDE` it also binds thinking and
+keeps a prompt cache, as `claude` describes.
 """
 
 import itertools
@@ -12,9 +13,11 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.integrations import wire_replies, wire_requests
+from tests.integrations.claude import Claude, Receipt
 from tests.integrations.wire_rules import Refused
 
 KEY = "not-a-real-key"
+NEW_CLAUDE = "new-claude-with-system"
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Request:
     body: dict
     system: object  # the system prompt, as sent
     items: list  # the conversation as Responses items, each in the role it arrived in
+    receipt: Receipt | None = None  # only for `NEW_CLAUDE`
 
 
 class Provider:
@@ -66,13 +70,14 @@ class Provider:
         self.requests = []
         self.refusals = []
         self.reply_to = self.next_in_script
+        self.claude = Claude()
         self._stored = []
         self._held = {}  # the history behind each response id
 
     def next_in_script(self, request):
         return self.script.popleft() if self.script else Reply()
 
-    def answer(self, path, body):
+    def answer(self, path, body, betas=()):
         """The status, and a JSON document or a list of server-sent events."""
         if "/conversations" in path:
             return 200, self._conversation(body.get("items", []))
@@ -81,6 +86,8 @@ class Provider:
             earlier = self._history_behind(body.get("previous_response_id"))
             named = {"model": path} | body  # Gemini names the model in the path.
             request = Request(api, body, *wire_requests.read(api, named, earlier))
+            if body.get("model") == NEW_CLAUDE:
+                request.receipt = self.claude.receive(body, betas)
         except Refused as refusal:
             self.refusals.append(f"{api}: {refusal}")
             return 400, _error(400, str(refusal))
@@ -91,7 +98,10 @@ class Provider:
         reply = self.reply_to(request)
         if reply.status != 200:
             return reply.status, _error(reply.status, "the script says that this call fails")
-        whole, events = wire_replies.write(api, reply, number, body.get("model", "gemini"))
+        model = body.get("model", "gemini")
+        whole, events = wire_replies.write(api, reply, number, model, request.receipt)
+        if request.receipt:
+            self.claude.note_reply(whole["content"])
         if api == "responses":
             self._held[whole["id"]] = request.items + whole["output"]
         return 200, events if body.get("stream") or "streamGenerate" in path else whole
@@ -129,7 +139,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
-        status, answer = self.server.provider.answer(self.path.partition("?")[0], body)
+        betas = self.headers.get("anthropic-beta", "").replace(",", " ").split()
+        status, answer = self.server.provider.answer(self.path.partition("?")[0], body, betas)
         streams = isinstance(answer, list)
         payload = ("".join(map(_event, answer)) if streams else json.dumps(answer)).encode()
         self.send_response(status)

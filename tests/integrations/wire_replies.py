@@ -14,10 +14,13 @@ _RESPONSES_USAGE = {
 }
 
 
-def write(api, reply, number, model):
+def write(api, reply, number, model, receipt=None):
+    """A `claude.Receipt` gives an Anthropic reply its signature and its usage."""
     writers = {"responses": _responses, "chat": _chat, "anthropic": _anthropic, "gemini": _gemini}
     writers["converse"] = converse_api.write
     calls = {f"call_{number}_{index}": name for index, name in enumerate(reply.calls)}
+    if receipt:
+        return _anthropic(reply, calls, number, model, receipt.signature, receipt.usage)
     return writers[api](reply, calls, number, model)
 
 
@@ -109,7 +112,7 @@ def _chat(reply, calls, number, model):
     ]
 
 
-def _anthropic(reply, calls, number, model):
+def _anthropic(reply, calls, number, model, signature=_SIGNATURE, input_usage=None):
     content = [
         {"type": "tool_use", "id": key, "name": name, "input": {}} for key, name in calls.items()
     ] or ([{"type": "text", "text": reply.text}] if reply.text else [])
@@ -119,19 +122,19 @@ def _anthropic(reply, calls, number, model):
         found = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
         content.insert(0, found)
     if reply.thinks:
-        content.insert(0, {"type": "thinking", "thinking": "Hm.", "signature": _SIGNATURE})
+        content.insert(0, {"type": "thinking", "thinking": "Hm.", "signature": signature})
     if reply.compacts:
         content.insert(0, {"type": "compaction", "content": "A summary."})
     reason = "tool_use" if calls else "pause_turn" if reply.searches else "end_turn"
     stop = {"stop_reason": reason, "stop_sequence": None}
-    usage = {"usage": {"input_tokens": 10, "output_tokens": 1}}
+    usage = {"usage": {"input_tokens": 10, "output_tokens": 1} | (input_usage or {})}
     head = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": model} | usage
     events = [{"type": "message_start", "message": head | {"content": []}}]
     for index, block in enumerate(content):
         start, delta = {
             "text": ({"text": ""}, {"type": "text_delta", "text": reply.text}),
             "tool_use": ({}, {"type": "input_json_delta", "partial_json": "{}"}),
-            "thinking": ({"signature": ""}, {"type": "signature_delta", "signature": _SIGNATURE}),
+            "thinking": ({"signature": ""}, {"type": "signature_delta", "signature": signature}),
             "compaction": ({"content": None}, block | {"type": "compaction_delta"}),
         }.get(block["type"], ({}, None))
         events += [
