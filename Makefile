@@ -20,10 +20,13 @@ lint: $(VENV)/.dev types
 types: $(VENV)/.dev $(VENV)/.links
 	$(BIN)/mypy
 
+# Runs every benchmark, and then fails if any missed its target.
 bench: $(VENV)/.dev
-	@for file in tests/benchmarks/bench_*.py; do \
-		echo "== $$file"; $(BIN)/python -m tests.benchmarks.$$(basename $$file .py) || exit 1; \
-	done
+	@missed=; for file in tests/benchmarks/bench_*.py; do \
+		echo "== $$file"; \
+		$(BIN)/python -m tests.benchmarks.$$(basename $$file .py) || missed="$$missed $$file"; \
+	done; \
+	[ -z "$$missed" ] || { echo "Missed a target:$$missed"; exit 1; }
 
 # Pins what pyproject.toml has gained, for every Python and system that we support, and keeps the
 # other pins. `make constraints ARGS=--upgrade` moves all of them to the newest versions.
