@@ -31,6 +31,11 @@ def test_shop_agent(capsys):
     assert "Assam" not in last
 
 
+def test_retrieval(capsys):
+    runpy.run_path(str(EXAMPLES / "retrieval.py"))
+    assert capsys.readouterr().out.splitlines() == ["['refund']", "['delivery']"]
+
+
 def test_no_example_goes_untested():
     tests = "".join(file.read_text(encoding="utf-8") for file in TESTS.rglob("test_*.py"))
     assert [file.name for file in EXAMPLES.glob("*.*") if file.stem not in tests] == []

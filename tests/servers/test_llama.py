@@ -11,7 +11,7 @@ import pytest
 
 from tests.benchmarks import bench_wording
 from tests.servers.llama import llama_server
-from turncontext import Section, Session, TurnContext
+from turncontext import Section, Session, Temporary, TurnContext
 from turncontext.integrations import AnthropicMessages, ChatCompletions, Responses
 
 QUESTION = "Which room is the meeting in?"
@@ -74,6 +74,19 @@ def test_a_change_reaches_the_model_and_keeps_the_cache(url, dialect, ask, tmp_p
         assert room in text
         assert cached >= last_prompt
         last_prompt = prompt
+
+
+def test_the_prefix_before_an_expired_temporary_is_read_from_the_cache(url):
+    passages = Temporary("Room Elm has a projector. " * 40)
+    session = Session(dialect=ChatCompletions())
+    sizes = []
+    for pieces in ([QUESTION], [passages, "What does it have?"], ["Thank you."]):
+        session.start_turn(in_room("Elm"), pieces)
+        response, _, prompt, cached = chat_completions(url, session.prompt())
+        session.record(response)
+        sizes.append(prompt)
+    first, with_passages, last = sizes
+    assert first <= cached < last < with_passages
 
 
 def test_the_example(url, monkeypatch, capsys):
