@@ -84,6 +84,8 @@ def _place(shape: Shape, exchange: Exchange, kept: Kept, *, opens_history: bool)
             run = move_before_input(format, run)
         elif kept == "before" and shape.placement == "after":
             run = move_after_input(format, run)
+    if len(run) == 1 and run[0].speaker in ("user", "tool"):  # Most runs need nothing more.
+        return [run[0].raw]
     if format.system_turn_is_last:
         run = move_system_turn_last(shape, run, opens_history=opens_history)
     if format.turns_alternate:
