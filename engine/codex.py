@@ -1,4 +1,4 @@
-"""Read, replay and audit Codex rollouts. docs/codex.md has the rules, release by release."""
+"""Read, replay and audit Codex rollouts. docs/reference/codex.md has each release's rules."""
 
 from turncontext.reports.codex.errors import NotARollout, UnreadableRollout
 from turncontext.reports.codex.importing import import_rollout

@@ -26,7 +26,8 @@ class Block(NamedTuple):
 
 
 def list_pages(root):
-    return ["README.md", *sorted(f"docs/{page.name}" for page in root.glob("docs/*.md"))]
+    pages = [page.relative_to(root).as_posix() for page in root.glob("docs/**/*.md")]
+    return ["README.md", *sorted(pages)]
 
 
 def read_blocks(text):

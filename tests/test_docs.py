@@ -78,7 +78,7 @@ def table(page, heading):
 
 
 def test_the_catalog_table():
-    assert table("docs/fragments.md", "Catalog") == [
+    assert table("docs/reference/fragments.md", "Catalog") == [
         [
             [f"{entry.fragment.__name__}({', '.join(entry.fragment.__struct_fields__)})"],
             [entry.section] if entry.section else [],
@@ -91,7 +91,7 @@ def test_the_catalog_table():
 
 
 def test_the_table_of_templates():
-    rows = table("docs/fragments.md", "Wording")
+    rows = table("docs/reference/fragments.md", "Wording")
     documented = {name: variables for names, variables in rows for name in names}
     assert documented == {
         name: list_template_variables(name) for name in turncontext.Wording.names()

@@ -1,8 +1,8 @@
 """The session log's format: its header, its records, and how each becomes a line.
 
-docs/log-format.md describes the format. Every later release must open what this one writes, so no
-field of a struct in this module may be renamed. A new field needs a default, and is left out of a
-line that does not use it.
+docs/reference/log-format.md describes the format. Every later release must open what this one
+writes, so no field of a struct in this module may be renamed. A new field needs a default, and is
+left out of a line that does not use it.
 """
 
 import codecs

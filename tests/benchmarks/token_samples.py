@@ -39,7 +39,7 @@ def collect_samples(seed):
 def read_texts():
     yield "Prose", "reference", "\n".join(topics.values())
     yield "Prose", "licence", " ".join((LIBRARY / "LICENSE.txt").read_text().split())
-    yield "Prose", "manual", read_files(PROJECT, "docs/*.md")
+    yield "Prose", "manual", read_files(PROJECT, "docs/**/*.md")
     yield "Prose", "messages", "\n".join(read_messages("en_GB"))
     for package in ("asyncio", "email", "json", "logging"):
         yield "Code", package, read_files(LIBRARY, f"{package}/*.py")

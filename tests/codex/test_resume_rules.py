@@ -1,4 +1,4 @@
-"""Behaviours that Codex's own tests pin. docs/codex.md lists the differences.
+"""Behaviours that Codex's own tests pin. docs/reference/codex.md lists the differences.
 
 Codex also derives a baseline and previous settings from a replay. turncontext has neither: what
 was told follows from the history, and the settings are the last recorded. `resumed` shows both.

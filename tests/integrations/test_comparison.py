@@ -10,7 +10,7 @@ from tests.integrations.comparison import (
 )
 from turncontext.testing import SCENARIOS, BrokenPromise
 
-DOCS = Path(__file__).parents[2] / "docs" / "figures.md"
+DOCS = Path(__file__).parents[2] / "docs" / "reference" / "figures.md"
 
 
 def test_the_table_in_the_docs_is_what_is_measured(provider):

@@ -1,4 +1,4 @@
-"""Reads, replays and audits the rollouts that Codex writes. docs/codex.md is the manual.
+"""Reads, replays and audits the rollouts that Codex writes. docs/reference/codex.md is the manual.
 
 A rollout is a JSONL file of *records*. Some hold an *item* of the model's history, some the
 settings that were in force, and some an event, such as the start of a turn or a rollback.

@@ -39,7 +39,7 @@ _NEWEST_VERSION = (10**9, 0)
 
 
 class ReleaseRules(NamedTuple):
-    """The behaviours in which Codex's releases differ. docs/codex.md has the table."""
+    """The behaviours in which Codex's releases differ. docs/reference/codex.md has the table."""
 
     compaction_keeps_bundle: bool
     rollback_drops_first_model_switch: bool

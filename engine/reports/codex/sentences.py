@@ -155,8 +155,8 @@ def _suggest_cure(mismatch: Mismatch, header: RolloutHeader) -> str:
     return "Compact the thread, after which Codex states its settings again."
 
 
-# Findings about lines that Codex skips, or that stop a thread from resuming. docs/codex.md has
-# the table, and the releases with which each row was tried.
+# Findings about lines that Codex skips, or that stop a thread from resuming.
+# docs/reference/codex.md has the table, and the releases with which each row was tried.
 
 
 def describe_damaged_line(
