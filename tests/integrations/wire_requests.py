@@ -151,6 +151,8 @@ def _anthropic(body):
                 items += [{"type": "compaction"}] if block["content"] else []
             elif block["type"] == "thinking":
                 items.append({"type": "reasoning"})
+            elif block["type"] in ("tool_addition", "tool_removal"):
+                items.append(block)
             elif block["type"] == "image":
                 _add_text(items, start, message(role, [PICTURE]))
             elif block["type"] != "fallback":
