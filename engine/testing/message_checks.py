@@ -15,7 +15,7 @@ from turncontext.wire.items import iter_strings
 from turncontext.wire.message import Exchange, Message
 from turncontext.wire.pairing import OpenCalls, pair_calls
 
-# The index in the request of each message and each call, by its `id()`.
+# The index in the request of each message, each call and each call's part, by its `id()`.
 _Indexes = Mapping[int, int]
 # The index of an item, and what is wrong with it.
 _Fault = tuple[int, str]
@@ -87,13 +87,17 @@ def is_retry_with_updates(before: SentRequest, after: SentRequest, differs_at: i
 
 
 def check_pairs(request: SentRequest) -> BrokenPromise | None:
-    """Check that each tool call has one output, and that no other message comes between them."""
+    """Check that each tool call has one output, and that no other message comes between them.
+
+    The request has been sent, so nothing that `wire` would mend is excused.
+    """
     format = request.shape.format
     indexes = {}
     for index, message in enumerate(request.messages):
         indexes[id(message)] = index
         for call in message.calls:
             indexes[id(call)] = index
+            indexes[id(call.part)] = index
     pairing = pair_calls(format, request.messages)
 
     faults: list[_Fault] = []
@@ -108,6 +112,14 @@ def check_pairs(request: SentRequest) -> BrokenPromise | None:
     if not faults:
         for exchange in pairing.exchanges:
             faults += _find_unanswered(exchange, indexes)
+        for twin in pairing.twins:
+            index = indexes[id(twin.part)]
+            faults.append(
+                (index, f"the repeated call {twin.label!r} at item {index} has no output")
+            )
+    faults += _find_mismatched_outputs(request)
+    if format.call_ids_are_unique:
+        faults += _find_reused_ids(request)
     if not faults:
         return None
     index, problem = min(faults)
@@ -170,6 +182,37 @@ def _find_unanswered(exchange: Exchange, indexes: _Indexes) -> Iterator[_Fault]:
         elif with_text:
             index = indexes[id(with_text[0])]
             yield index, f"item {index} sends text while the server's call {call.label!r} is open"
+
+
+def _find_mismatched_outputs(request: SentRequest) -> Iterator[_Fault]:
+    """Yield each output that pairs with a call only loosely: it lacks that call's kind or id."""
+    format = request.shape.format
+    open_calls = OpenCalls()
+    for index, message in enumerate(request.messages):
+        for call in message.calls:
+            open_calls.open(call)
+        for result in message.results:
+            answered = open_calls.answer(result)
+            if answered is None or answered[1].kind not in format.own_call_kinds:
+                continue
+            _, call = answered
+            problem = f"the output at item {index} answers no open call"
+            if result.kind != call.kind:
+                yield index, f"{problem}: {call.label!r} takes a {call.kind}"
+            elif format.call_id_pattern is not None and result.id != call.id:
+                yield index, f"{problem}: it lacks the id {call.label!r}"
+
+
+def _find_reused_ids(request: SentRequest) -> Iterator[_Fault]:
+    """Yield each call that has the id of an earlier one."""
+    first_uses: dict[str, int] = {}
+    for index, message in enumerate(request.messages):
+        for call in message.calls:
+            if call.id in first_uses:
+                first = first_uses[call.id]
+                yield index, f"the call {call.id!r} at item {index} reuses an id from item {first}"
+            elif call.id and call.kind in request.shape.format.own_call_kinds:
+                first_uses[call.id] = index
 
 
 def _find_split(format: Format, exchange: Exchange, indexes: _Indexes) -> Iterator[_Fault]:

@@ -199,6 +199,8 @@ class TestPairs:
         answer = {"role": "tool", "tool_call_id": "a", "content": "ok"}
         assert_tool_calls_paired([asks, answer])
         assert failure(assert_tool_calls_paired, [asks, user("x"), answer]).index == 1
+        no_id = {"role": "tool", "content": "ok"}
+        assert "lacks the id 'a'" in str(failure(assert_tool_calls_paired, [asks, no_id]))
 
 
 @pytest.mark.parametrize("unreadable", ["text", None, {"input": []}, ["text"]])

@@ -161,6 +161,11 @@ class TestPairs:
             ([user([text("First."), result("a"), result("b")])], "splits the call 'a'", 2),
             ([user([result("a"), text("Wait.")]), user([result("b")])], "splits the call 'b'", 2),
             ([user([result("a"), result("b"), result("c")])], "answers no open call", 2),
+            (
+                [user([result("a"), result("b")]), assistant(use("a")), user([result("a")])],
+                "reuses an id from item 1",
+                3,
+            ),
         ],
     )
     def test_each_way_to_be_unpaired(self, after, words, index):

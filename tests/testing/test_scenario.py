@@ -61,7 +61,7 @@ def test_the_transcript_of_a_sub_agent_and_of_an_amendment():
         "    parent -> nothing",
     ]
     lines = SCENARIOS["amendment_after_its_base_is_lost"].run().lines
-    assert "turn -> ~skills ~shop ~user_instructions" in lines
+    assert "turn -> ~skills ~user_instructions ~shop" in lines
 
 
 def test_a_retry_shows_after_the_error():
