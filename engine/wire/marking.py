@@ -138,7 +138,7 @@ def _mark_end_of(
     format: Format, prompt: list[Any], stretch: range, lifetime: CacheLifetime, marks: list[_Mark]
 ) -> None:
     """Mark the last part in `stretch` that can carry a mark, and add the mark to `marks`."""
-    has_messages = stretch.start > 0
+    has_messages = stretch.start > 0  # A system prompt may well speak of the marker.
     for position in _find_last_run(format, prompt, stretch) if has_messages else ():
         if _holds_temporary(prompt[position]):
             stretch = range(stretch.start, position + 1)
@@ -150,7 +150,9 @@ def _mark_end_of(
         if not message.get("content") or format.is_for_one_request(message):
             continue
         parts = format.get_parts(message)
-        lasting = list(takewhile(lambda part: not _holds_temporary(part), parts))
+        lasting = parts
+        if has_messages:
+            lasting = list(takewhile(lambda part: not _holds_temporary(part), parts))
         if not lasting:
             continue
         marked = format.add_cache_mark(lasting, _fit_lifetime(lifetime, position, marks))

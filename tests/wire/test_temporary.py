@@ -154,3 +154,9 @@ def test_a_mark_goes_before_it_and_the_next_turn_finds_that_mark(w, dialect):
     session.record(w.reply())
     session.start_turn(PLAN, "Next.")
     assert any(0 <= at - written < 20 for at, _ in find_marks())
+
+
+def test_a_system_prompt_that_speaks_of_the_marker_gets_its_mark():
+    system = f"Cite what is in {Temporary.markers.start}."
+    body = AnthropicMessages().body([ANTHROPIC.user("Hi.")], TurnContext(), system=system)
+    assert "cache_control" in body["system"][0]
