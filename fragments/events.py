@@ -24,6 +24,7 @@ from turncontext.fragments.markers import (
     escape_line,
     escape_text,
     make_tags,
+    unescape_field,
 )
 from turncontext.fragments.settings import Entries, escape_entries
 
@@ -168,10 +169,10 @@ class HookPrompt(Fragment, frozen=True):
         match = _HOOK_PROMPT.fullmatch(text.strip())
         if match is None:
             return None
-        hook_run_id = _unescape(match["id"])
+        hook_run_id = unescape_field(match["id"])
         if not hook_run_id.strip():
             return None
-        return cls(_unescape(match["text"]), hook_run_id)
+        return cls(unescape_field(match["text"]), hook_run_id)
 
     @classmethod
     def matches(cls, text: str) -> bool:
@@ -184,12 +185,6 @@ class HookPrompt(Fragment, frozen=True):
     def _frame(self) -> Frame:
         start, end = self.markers
         return Frame(f'{start} hook_run_id="{escape_field(self.hook_run_id)}">', end)
-
-
-def _unescape(text: str) -> str:
-    import html  # its table of entities is slow to load and rarely needed
-
-    return html.unescape(text)
 
 
 class HookContext(Fragment, frozen=True):

@@ -1,14 +1,28 @@
-"""The markers around a fragment, and the escaping that keeps a value from imitating one (P6).
+"""The markers around a fragment, and the escaping that keeps a value from imitating one.
 
-Structured fields, such as names and paths, are XML-escaped by the `escape_…` functions. In prose,
-only what looks like a marker is escaped:
+A *fragment* is a text that we write for the model. It states a setting (it is then a *section*), or
+reports something that happened, such as a shell command (an *event*). Its *markers* are the tags at
+its start and end, and a *block* is any text in a history that has such markers. Escaping ensures
+that no value can end its own block or open another.
+
+In prose, only what looks like a marker is escaped:
 
     a < b && <model_switch>    becomes    a < b && &lt;model_switch>
 
+Which function to call depends on where the text will stand:
+
+    escape_field, _line, _text   a name, a path or the like: all of XML's special characters
+    defuse_value                 prose between a fragment's markers
+    defuse_unmarked              after `defuse_value`, the body of a fragment that has no markers
+    defuse                       any other text with no markers around it, such as a user's message
+
 Some of our tags are also everyday XML, such as `<external_id>` or `<skill>Python</skill>`. Between
-a fragment's markers they are never taken for a block, so `defuse_value` leaves them. `defuse` is
-for text with no markers around it, and escapes them too. Inline requests apply it anew to the whole
-history, so a change to what it escapes would change bytes that a provider has answered (P3).
+a fragment's markers they are never taken for a block, so `defuse_value` leaves them. `defuse`
+escapes them too.
+
+What `defuse` escapes must never change. With the placement "inline", where updates share a message
+with the user's words or a tool's output, each request applies it anew to the whole history. A
+change would alter messages that were already sent, and so spoil the provider's cache.
 """
 
 import re
@@ -38,12 +52,14 @@ def make_tags(name: str) -> Markers:
 UNMARKED = Markers("", "")
 PROJECT_INSTRUCTIONS = Markers("# AGENTS.md instructions", "</INSTRUCTIONS>")
 
-# An extra section carries its id in its start marker, so reading it back needs no registry.
+# An extra section is one that the caller defines, such as a `State`. Its id is in its start marker,
+# so reading it back needs no registry.
 EXTRA_MARKERS = Markers('<context_section id="', "</context_section>")
 EXTRA_ID = re.compile(r"[\w.:/-]{1,128}")
 
-# These tokens open the body of a withdrawal and of an amendment. They are added after
-# `defuse_value`, which escapes them anywhere else.
+# These tokens open the body of a block that says that its section has ended (a withdrawal), or that
+# gives only what changed in it (an amendment). They are added after `defuse_value`, which escapes
+# them anywhere else.
 WITHDRAWN = "<withdrawn/>"
 AMENDED = "<amended/>"
 
@@ -70,16 +86,24 @@ _RESERVED_TAGS = (
     "goal_context",
 )
 _SKILL_TAG = "(?-i:skill)"  # an everyday word, as in `Vec<Skill>`, so only this spelling counts
+# What `defuse` escapes. It includes `<withdrawn>` with no slash, and not `<amended>`. Neither is a
+# marker, so the difference is harmless, and removing it would change requests already sent.
 _TAGS_IN_BARE_TEXT = (*_RESERVED_TAGS, _SKILL_TAG, "withdrawn", r"external_[\w-]*+")
-# A complete element that does not go on as an invoked skill does, with a name and a path.
+# A whole element such as `<skill>Python</skill>`, which cannot be taken for our event that loads a
+# skill. That event opens with `<skill><name>…</name><path>`.
 _EVERYDAY_SKILL = re.compile(
-    r"(<skill(?:\s[^<>]*+)?>(?!\s*+<name>[^<]*+</name>\s*+<path>)"
-    r"(?:[^<]++|<(?![\s/]*+skill\b))*+</skill>)"
+    r"(<skill(?:\s[^<>]*+)?>"  # the start tag, with any attributes
+    r"(?!\s*+<name>[^<]*+</name>\s*+<path>)"  # not the opening of our event
+    r"(?:[^<]++|<(?![\s/]*+skill\b))*+"  # content with no other skill tag
+    r"</skill>)"
 )
 _EVENT_TAG_AT_AN_EDGE = re.compile(
     r"\A\s*+<(?:skill>|external_)|</(?:skill|external_[^<>]*+)>\s*+\Z", re.IGNORECASE
 )
 _HEADING_LOOK_ALIKE = re.compile(r"#(?= AGENTS\.md instructions)", re.IGNORECASE)
+
+_LINE_BREAKS = "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"  # all that `str.splitlines` splits at
+_LINE_BREAK_REFERENCES = {character: f"&#{ord(character)};" for character in _LINE_BREAKS}
 
 
 def frame_extra(section: str) -> Frame:
@@ -96,8 +120,8 @@ def defuse_value(prose: str, *more_tags: str) -> str:
     """Do as `defuse` does for text that will stand between markers, and leave everyday XML.
 
     Args:
-        more_tags: Names of further tags to escape, in any case. A fragment with an everyday tag
-            must name its own, or the value could end it.
+        more_tags: Names of further tags to escape, whether in upper or lower case. A fragment
+            whose own tag is everyday XML must name that tag, or the value could end the fragment.
     """
     prose = _escape_look_alikes(prose, (*_RESERVED_TAGS, *map(re.escape, more_tags)))
     if "skill" not in prose:
@@ -108,7 +132,12 @@ def defuse_value(prose: str, *more_tags: str) -> str:
 
 
 def defuse_unmarked(body: str) -> str:
-    """Return the body of a fragment with no markers, so that it cannot pass for another event."""
+    """Escape the body of a fragment that has no markers, if it could pass for another event.
+
+    Args:
+        body: Text that has been through `defuse_value`, as `Fragment.body` returns it. So only the
+            everyday tags are left, and they can be taken for markers only at its start or end.
+    """
     if _EVENT_TAG_AT_AN_EDGE.search(body):
         return _escape_look_alikes(body, (*_TAGS_IN_BARE_TEXT, "skill"))
     return body
@@ -129,8 +158,14 @@ def _escape_look_alikes(prose: str, names: tuple[str, ...]) -> str:
 
 @lru_cache(maxsize=256)
 def _compile_tag_look_alike(names: tuple[str, ...]) -> re.Pattern[str]:
-    """Return a pattern for the `<` of anything that a model could read as a tag of these names."""
-    # Code is full of `<`. Two quick checks spare most of them the comparison with every name.
+    """Return a pattern for the `<` of a start or end tag with one of these names.
+
+    After `<` and a space, a name counts only if the tag ends right there, so that the comparison
+    `n < model_switch and n > 0` is left alone. So is `< model_switch a="1">`, which is no marker.
+    """
+    # Code is full of `<`, so two parts of the pattern are there only for speed. The names with an
+    # underscore are tried only if the next word has one. And `has_a_name` tries the names once, so
+    # that most `<` fail before the three forms of a tag each try them again.
     compounds = [name for name in names if re.match("[a-z]+_", name)]
     others = [name for name in names if name not in compounds]
     if compounds:
@@ -150,7 +185,11 @@ def escape_text(value: object) -> str:
 
 def escape_line(value: object) -> str:
     """XML-escape an entry of a list, so that it also stays on one line."""
-    return escape_text(value).replace("\n", "&#10;").replace("\r", "&#13;")
+    text = escape_text(value)
+    if not text.isprintable():
+        for line_break, reference in _LINE_BREAK_REFERENCES.items():
+            text = text.replace(line_break, reference)
+    return text
 
 
 def escape_field(value: object) -> str:
@@ -158,13 +197,24 @@ def escape_field(value: object) -> str:
     return escape_line(value).replace('"', "&quot;").replace("'", "&apos;")
 
 
+def unescape_field(text: str) -> str:
+    """Undo XML escaping, such as that of the `escape_…` functions."""
+    import html  # its table of entities is slow to load and rarely needed
+
+    # `html.unescape` would drop some of these references, and read `&#133;` as an ellipsis.
+    if "&#" in text:
+        for line_break, reference in _LINE_BREAK_REFERENCES.items():
+            text = text.replace(reference, line_break)
+    return html.unescape(text)
+
+
 def starts_with_marker(text: str, marker: str) -> bool:
-    """Return whether `text` starts with `marker`, in any ASCII case. An empty one never matches."""
+    """Return whether `text` starts with `marker`, which is not empty. ASCII case is ignored."""
     return bool(marker) and _is_marker(text[: len(marker)], marker)
 
 
 def ends_with_marker(text: str, marker: str) -> bool:
-    """Return whether `text` ends with `marker`, in any ASCII case. An empty one never matches."""
+    """Return whether `text` ends with `marker`, which is not empty. ASCII case is ignored."""
     return bool(marker) and _is_marker(text[-len(marker) :], marker)
 
 

@@ -1,6 +1,5 @@
 """Takes a Codex thread over as a `Session`."""
 
-import html
 import os
 import re
 from typing import Any, NamedTuple
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 from turncontext.context import TurnContext
 from turncontext.fragments.base import Item
 from turncontext.fragments.errors import InvalidValue
+from turncontext.fragments.markers import unescape_field
 from turncontext.reports.codex.entries import MODEL_KINDS, CodexEntry
 from turncontext.reports.codex.line_file import LineFile
 from turncontext.reports.codex.mismatches import ModelInstructions
@@ -98,7 +98,7 @@ def _read_fields(statement: CodexStatement) -> dict[str, Any]:
     """Return the fields of a `TurnContext` section that can be read from a statement."""
     facts = statement.facts
     if statement.section == "environment":
-        return {name: html.unescape(facts[name]) for name in ENVIRONMENT_FACTS if facts.get(name)}
+        return {name: unescape_field(facts[name]) for name in ENVIRONMENT_FACTS if facts.get(name)}
     if statement.section == "permissions":
         names = ("sandbox", "approval", "network_access")
         return {name: facts[name] for name in names if facts.get(name) is not None}

@@ -15,11 +15,11 @@ For example, if the last mode block stands for plan mode and the settings have t
 the result is `Mismatch("stale", "collaboration_mode", {"name": "plan"}, {"name": "default"})`.
 """
 
-import html
 from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
+from turncontext.fragments.markers import unescape_field
 from turncontext.reports.codex.history import STYLE_KEY, CodexHistory
 from turncontext.reports.codex.rollout import RolloutHeader
 from turncontext.reports.codex.settings import CodexSettings, is_redacted
@@ -318,7 +318,7 @@ def _compare_tags(
             stated = value_then
         if _could_be_same(name, stated, actual[name], now.cwd):
             continue
-        believed[name] = html.unescape(stated) if isinstance(stated, str) else stated
+        believed[name] = unescape_field(stated) if isinstance(stated, str) else stated
         if _could_be_same(name, stated, value_then, now.cwd):
             was_never_true = False
     if not believed:
@@ -344,14 +344,14 @@ def _could_be_same(field: str, stated: Any, actual: Any, cwd: str | None) -> boo
         return _normalise_list(stated, cwd) == _normalise_list(actual, cwd)
     if isinstance(stated, str):
         # The text in a tag may or may not be escaped.
-        spellings = (_normalise_path(stated), _normalise_path(html.unescape(stated)))
+        spellings = (_normalise_path(stated), _normalise_path(unescape_field(stated)))
         return _normalise_path(actual) in spellings
     return False
 
 
 def _normalise_list(values: Iterable[str], cwd: str | None) -> set[str]:
     """Leave out the cwd, which a list of roots may or may not repeat."""
-    members = {_normalise_path(html.unescape(value)) for value in values}
+    members = {_normalise_path(unescape_field(value)) for value in values}
     return members - {_normalise_path(cwd or "")}
 
 
