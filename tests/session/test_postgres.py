@@ -14,7 +14,7 @@ from uuid import uuid4
 
 import pytest
 from psycopg.conninfo import make_conninfo
-from psycopg_pool import AsyncConnectionPool, ConnectionPool
+from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolClosed
 
 from tests.databases import execute, server_url
 from tests.samples import FIRST, SECOND
@@ -28,6 +28,7 @@ from turncontext.session import (
     UnreadableLog,
 )
 from turncontext.session.postgres import PostgresStore
+from turncontext.session.stores import postgres_pools
 
 ROOT = Path(__file__).parents[2]
 TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema() ORDER BY 1"
@@ -148,6 +149,20 @@ def test_a_users_pool_is_left_as_it_was(database):
             store.open("a")
     with pytest.raises(StoreUnavailable, match="closed"):
         PostgresStore(pool).open("a")
+
+
+def test_a_caller_that_waits_while_the_store_closes_gets_no_connection(database, monkeypatch):
+    monkeypatch.setattr(postgres_pools, "_MAX_CONNECTIONS", 1)
+    pool = postgres_pools.make_pool(database)
+    only_connection = pool.take(5)
+    with ThreadPoolExecutor() as threads:
+        waiter = threads.submit(pool.take, 5)
+        with pytest.raises(TimeoutError):
+            waiter.result(0.1)
+        pool.close()
+        pool.give_back(only_connection)
+        with pytest.raises(PoolClosed):
+            waiter.result()
 
 
 def test_a_store_that_is_dropped_closes_its_connections(database):

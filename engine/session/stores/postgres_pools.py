@@ -49,8 +49,8 @@ def make_pool(source: str | ConnectionPool[Any]) -> "OwnPool | UsersPool":
         return UsersPool(source)
     # Show only the type, because the value's repr may hold a password.
     raise InvalidValue(
-        "PostgresStore takes a URL as a str, or a psycopg_pool.ConnectionPool (with "
-        f"AsyncSession too); got {type(source).__name__}"
+        "PostgresStore takes a URL as a str, or a psycopg_pool.ConnectionPool; got "
+        f"{type(source).__name__}. An AsyncSession also needs one of these, and not an async pool"
     )
 
 
@@ -68,14 +68,17 @@ class OwnPool:
         after_fork(self, OwnPool._drop_inherited_connections)
 
     def take(self, seconds: float) -> Connection:
-        if self._is_closed:
-            raise PoolClosed("this store is closed")
+        self._refuse_if_closed()
         deadline = time.monotonic() + seconds
         try:
             self._permits.get(timeout=seconds)
         except queue.Empty:
-            raise PoolTimeout(f"all {_MAX_CONNECTIONS} stayed busy") from None
+            raise PoolTimeout(
+                f"all {_MAX_CONNECTIONS} of the store's connections were in use for "
+                f"{seconds:.1f} seconds"
+            ) from None
         try:
+            self._refuse_if_closed()  # another thread may have closed it during the wait
             with contextlib.suppress(IndexError):  # none is idle
                 return self._idle.pop()
             return self._connect(deadline - time.monotonic())
@@ -88,7 +91,8 @@ class OwnPool:
             self._idle.append(connection)
         else:
             connection.close()
-        # What broke or silenced one connection has usually done the same to the idle ones.
+        # If this connection was lost or timed out, the cause (a restart of the server, or a network
+        # fault) has usually made the idle ones useless too.
         if connection.closed or self._is_closed:
             _close_all(self._idle)
         self._permits.put(None)
@@ -97,6 +101,10 @@ class OwnPool:
         """Close the idle connections now, and the others when they are given back."""
         self._is_closed = True
         _close_all(self._idle)
+
+    def _refuse_if_closed(self) -> None:
+        if self._is_closed:
+            raise PoolClosed("this store is closed")
 
     def _connect(self, seconds: float) -> Connection:
         """Connect within `seconds` or the URL's `connect_timeout`, whichever is shorter."""
@@ -122,8 +130,9 @@ class OwnPool:
     def _drop_inherited_connections(self) -> None:
         """In a forked child, point the descriptors of the parent's sockets at the null device.
 
-        Closing the connections would tell the server to end them, for the parent too. Keeping the
-        sockets open would preserve the locks of a transaction in which the parent dies.
+        The child must not close the connections, since that tells the server to end them, for the
+        parent too. Nor may it keep the sockets open: if the parent died within a transaction, the
+        server would not see the socket close, and would go on holding that transaction's locks.
         """
         self._finalizer.detach()
         with open(os.devnull, "r+b") as null:
@@ -166,7 +175,8 @@ class UsersPool:
         except BaseException as error:
             taken.add_done_callback(give_back_unused)
             if isinstance(error, TimeoutError):
-                raise PoolTimeout(f"the pool gave none in {seconds:.1f} seconds") from None
+                message = f"the pool supplied no connection within {seconds:.1f} seconds"
+                raise PoolTimeout(message) from None
             raise
 
     def give_back(self, connection: Connection) -> None:
@@ -290,5 +300,6 @@ def _misplaces_password(given: dict[str, Any]) -> bool:
         return True
     if "://" in given.get("host", "") or "://" in given.get("dbname", ""):
         return True
-    # In a URL that has lost its "@", the password is read as the port.
+    # In a URL that has lost its "@", the password is read as the port. A true port is a number, or
+    # for several hosts a list of numbers, such as "5432,5433".
     return not re.fullmatch(r"[0-9, ]*", given.get("port", ""))
