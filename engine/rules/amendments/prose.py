@@ -1,6 +1,8 @@
-"""Amends any text by quoting the lines that go and come.
+"""Writes a change to any text as edits that quote its lines, and applies such edits.
 
-An amendment is a series of edits, such as:
+A *statement* is the whole text of one section, as the model reads it. Its first and last lines are
+its *markers*, such as `<skills_instructions>` and `</skills_instructions>`. Its *body* is the lines
+between them that may change. An *amendment* is a series of edits to the body, such as:
 
     Replace these lines:
     > Rule 5: keep each change small.
@@ -9,13 +11,18 @@ An amendment is a series of edits, such as:
 
 The rules:
 
-- Each quotation of old lines includes a landmark: a line that is not blank and occurs once in the
-  statement, whatever its white space. So it can mean only one place. If the changed lines have no
-  landmark, the quotation is widened to the nearest one. Lines that are added at the end need no
-  quotation.
+- Each quotation of old lines includes a *landmark*: a line that is not blank and occurs once in the
+  statement. So it can mean only one place. Lines that are added at the end need no quotation.
+- If the changed lines have no landmark, the quotation is widened to the nearest one, by at most 20
+  lines. With none that near, the change is not written.
+- A model may overlook white space and invisible characters, so a line that differs from another
+  only in those is no landmark. Quotations are exact all the same, and are applied by exact match.
 - All edits of one amendment speak of the text as it was before any of them, and no two of them
   quote the same line.
-- The first and the last line of a statement, which are its markers, are never quoted.
+- The markers are never quoted.
+
+Writing and applying both raise `Unfit` when they cannot keep these rules. The section is then
+stated whole.
 """
 
 import re
@@ -26,7 +33,8 @@ from typing import NamedTuple
 from turncontext.fragments.errors import Unfit
 from turncontext.rules.amendments.line_diff import Hunk, find_hunks
 
-# The headings are read back from histories, so a `Wording` cannot change them.
+# `apply_changes` has to recognise these headings in stored histories. So they are fixed here, and
+# are not in the templates, which a user can reword.
 _APPEND = "Add these lines at the end:"
 _REMOVE = "Remove these lines:"
 _REPLACE = "Replace these lines:"
@@ -48,7 +56,7 @@ class _Edit(NamedTuple):
 
 
 class _Quotation(NamedTuple):
-    """A range of old lines to quote, and the hunks that lie within it."""
+    """A range of old lines to quote, and the hunks (runs of changed lines) that lie within it."""
 
     start: int
     end: int
@@ -56,11 +64,18 @@ class _Quotation(NamedTuple):
 
 
 def write_changes(old: str, new: str, body_at: int) -> list[str]:
-    """Return the edits that lead from the body of `old` to the body of `new`."""
+    """Return the lines of the amendment that turns the statement `old` into `new`.
+
+    Args:
+        body_at: The offset in characters at which the body starts, in both statements.
+
+    Raises:
+        Unfit: A change has no landmark near enough.
+    """
     old_lines = _split_body(old, body_at)
     hunks = find_hunks(old_lines, _split_body(new, body_at))
-    counts = Counter(map(_remove_white_space, old.split("\n")))
-    is_landmark = [bool(line) and counts[line] == 1 for line in map(_remove_white_space, old_lines)]
+    counts = Counter(map(_remove_invisible, old.split("\n")))
+    is_landmark = [bool(line) and counts[line] == 1 for line in map(_remove_invisible, old_lines)]
     lines = []
     for quotation in _choose_quotations(hunks, is_landmark):
         lines += _write_edit(_make_edit(quotation, old_lines))
@@ -68,7 +83,15 @@ def write_changes(old: str, new: str, body_at: int) -> list[str]:
 
 
 def apply_changes(text: str, amendments: Iterable[list[str]]) -> str:
-    """Return a statement with the edits of each amendment made in it."""
+    """Return the statement `text` with the edits of each amendment made in it.
+
+    Args:
+        amendments: The lines of each. The caller has checked that the first is one of `HEADINGS`.
+
+    Raises:
+        Unfit: An edit is malformed, its quotation does not match exactly one place in the body, or
+            two edits of one amendment quote the same line.
+    """
     linked_lines = _LinkedLines(text.split("\n"))
     for lines in amendments:
         # Find every place before changing any, since all edits speak of the same earlier text.
@@ -82,8 +105,8 @@ def apply_changes(text: str, amendments: Iterable[list[str]]) -> str:
     return "\n".join(linked_lines)
 
 
-def _remove_white_space(line: str) -> str:
-    """Return what a reader sees of a line: no blanks, and no characters of zero width."""
+def _remove_invisible(line: str) -> str:
+    """Return a line without its white space and its characters of zero width."""
     if not line.isascii():
         line = _ZERO_WIDTH.sub("", line)
     return "".join(line.split())
