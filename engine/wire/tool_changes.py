@@ -1,0 +1,230 @@
+"""The stages of a request that follow from the `Tools` sections in its history.
+
+A section's tools reach the model in one of two ways:
+
+- *Listed*, with `tools="rewrite"`. `body` takes them from the context and puts them in the tool
+  list. That list precedes every message, so a change unbinds all earlier replies (`binding.py`).
+- *Appended*, with `tools="append"`. The kept update has the definitions in a field of ours, which
+  no text can imitate. A request has the provider's own tool change in place of that field.
+
+    kept:  [user "Hi", update + {a, b}], reply, [user "Go on", update + {b, c}]
+    sent:  [update, user "Hi", add a and b], reply, [update, user "Go on", remove a and add c]
+
+The caller's own tool changes stay as they are. Since ours are made anew for each request, they go
+with their update in a compaction or a rollback.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypedDict
+
+from msgspec.structs import replace
+
+from turncontext.fragments.base import Item
+from turncontext.fragments.blocks import find_section_blocks
+from turncontext.fragments.tool_blocks import (
+    add_versions,
+    is_tools_withdrawal,
+    may_speak_of_tools,
+    read_version,
+)
+from turncontext.wire.format import Format
+from turncontext.wire.items import copy_record, get_fields, is_record
+from turncontext.wire.message import Exchange, Message
+from turncontext.wire.shape import Shape, is_update
+
+# The field of a kept update that has an `Appended` for each of its sections. It is stored.
+_FIELD = "turncontext_tools"
+
+
+class Appended(TypedDict):
+    """All the definitions of a section, by name, and the names that have just left the context."""
+
+    definitions: dict[str, Item]
+    removed: list[str]
+
+
+class Told(NamedTuple):
+    """What a history says of its tools.
+
+    Attributes:
+        listed: The version of each section whose tools belong in the tool list.
+        appended: The version of each section whose tools the messages define.
+        rewritten_at: The position of the first reply that was made behind the present tool list.
+    """
+
+    listed: Mapping[str, int]
+    appended: Mapping[str, int]
+    rewritten_at: int
+
+
+def attach_definitions(format: Format, update: Item, by_section: Mapping[str, Appended]) -> Item:
+    """Return an update as it is kept: with the part of `by_section` that it speaks of."""
+    sections = (section for section, _ in _scan(format.read(update)))
+    own = {section: by_section[section] for section in sections if section in by_section}
+    return update | {_FIELD: own} if own else update
+
+
+def is_appended(message: Message, section: str) -> bool:
+    """Return whether a kept update has the definitions of that section."""
+    return section in _get_appended(message)
+
+
+def read_told(history: Sequence[Message]) -> Told | None:
+    """Return what `history` says of its tools, or None if it never speaks of any."""
+    if not _speaks_of_tools(history):
+        return None
+    listed: dict[str, int] = {}
+    appended: dict[str, int] = {}
+    rewritten_at = 0
+    version_at_last_reply = 0
+    for position, message in enumerate(history):
+        if message.speaker == "model":
+            version = add_versions(listed.values())
+            if version != version_at_last_reply:
+                rewritten_at = position
+            version_at_last_reply = version
+        for section, block in _scan(message):
+            was_stated = section in listed or section in appended
+            listed.pop(section, None)
+            appended.pop(section, None)
+            stated = read_version(block)
+            has_definitions = is_appended(message, section)
+            if stated is not None:
+                (appended if has_definitions else listed)[section] = stated
+            elif is_tools_withdrawal(section, block) and not was_stated and not has_definitions:
+                rewritten_at = position  # A compaction took the statement, and the tools go here.
+    if add_versions(listed.values()) != version_at_last_reply:
+        rewritten_at = len(history)
+    return Told(listed, appended, rewritten_at)
+
+
+def unbind_replies(history: Sequence[Message], end: int) -> list[Message]:
+    """Return `history` with the replies before the position `end` marked as unbound."""
+    earlier = [
+        replace(message, is_unbound=True) if message.speaker == "model" else message
+        for message in history[:end]
+    ]
+    return [*earlier, *history[end:]]
+
+
+def add_tool_changes(shape: Shape, exchanges: Iterable[Exchange]) -> None:
+    """Take our field off each update, and add the provider's tool changes if `shape` appends.
+
+    It changes `exchanges` in place. A change follows its group of updates, or ends its run where
+    the run is merged or a system turn has to be last.
+    """
+    format = shape.format
+    ends_its_run = format.system_turn_is_last or shape.placement == "inline"
+    offer = _Offer(format)
+    for exchange in exchanges:
+        if shape.tools != "append":
+            exchange.inputs = [_detach(format, message) for message in exchange.inputs]
+            continue
+        for reply in exchange.replies:
+            if reply.compacts:
+                offer.restart(reply)
+        inputs = []
+        for message in exchange.inputs:
+            if not ends_its_run and not is_update(format, message):
+                inputs += offer.settle()
+            offer.read(message)
+            inputs.append(_detach(format, message))
+        exchange.inputs = inputs + offer.settle()
+
+
+def drop_our_tools(format: Format, changes: Item, history: Iterable[Message]) -> Item | None:
+    """Return tool changes that a compaction would keep, without the tools of our own sections.
+
+    A provider's compaction item repeats those, and the next request defines them again.
+    """
+    ours: set[str] = set()
+    for message in history:
+        for appended in _get_appended(message).values():
+            ours.update(appended["definitions"], appended["removed"])
+    return format.drop_tool_changes(changes, ours) if ours else changes
+
+
+class _Offer:
+    """Follows a history, and writes the tool changes that make the provider's offer true."""
+
+    def __init__(self, format: Format) -> None:
+        self._format = format
+        self._sections: dict[str, Mapping[str, Item]] = {}
+        self._defined: dict[str, Item] = {}  # by the request so far, whoever wrote the change
+        self._leaving: set[str] = set()
+        self._has_news = False
+
+    def restart(self, compaction: Message) -> None:
+        """Forget the definitions before a provider's compaction item, but for those it repeats."""
+        self._defined = {}
+        self._read_native(compaction)
+
+    def read(self, message: Message) -> None:
+        if message.speaker in ("system", "developer"):
+            self._read_native(message)
+        for section, _ in _scan(message):
+            appended = _get_appended(message).get(section)
+            if appended is None and section not in self._sections:
+                continue
+            self._has_news = True
+            self._leaving.update(self._sections.pop(section, ()))
+            if appended is not None:
+                self._sections[section] = appended["definitions"]
+                self._leaving.update(appended["removed"])
+
+    def settle(self) -> list[Message]:
+        """Return the tool change for all that was read since the last one, if it needs one."""
+        if not self._has_news:
+            return []
+        wanted: dict[str, Item] = {}
+        for definitions in self._sections.values():
+            wanted.update(definitions)
+        added = [wanted[name] for name in sorted(wanted) if self._defined.get(name) != wanted[name]]
+        removed = sorted(self._leaving.intersection(self._defined).difference(wanted))
+        self._leaving = set()
+        self._has_news = False
+        raw = self._format.build_tool_change(copy_record(added), removed)
+        if raw is None:
+            return []
+        change = self._format.read(raw)
+        self._read_native(change)
+        return [change]
+
+    def _read_native(self, message: Message) -> None:
+        for name, definition in self._format.read_tool_changes(message.raw):
+            if definition is None:
+                self._defined.pop(name, None)
+            else:
+                self._defined[name] = definition
+
+
+def _speaks_of_tools(history: Iterable[Message]) -> bool:
+    for message in history:
+        for text in message.texts:
+            if may_speak_of_tools(text):
+                return True
+    return False
+
+
+def _scan(message: Message) -> Iterator[tuple[str, str]]:
+    """Yield the id and the text of each extra section's block, unless the user typed it."""
+    if message.by_user:
+        return
+    for text in message.texts:
+        for block in find_section_blocks(text):
+            if block.role is None:
+                yield str(block.section), block.text
+
+
+def _get_appended(message: Message) -> Mapping[str, Appended]:
+    if not message.texts or not is_record(message.raw):
+        return {}
+    return get_fields(message.raw).get(_FIELD) or {}
+
+
+def _detach(format: Format, message: Message) -> Message:
+    if not _get_appended(message):
+        return message
+    fields: dict[str, Any] = dict(get_fields(message.raw))
+    del fields[_FIELD]
+    return format.reread(message, fields)
