@@ -34,6 +34,7 @@ from .fragments.workspace import UserInstructions as UserInstructions
 from .host import current_environment as current_environment
 from .host import load_settings as load_settings
 from .host import read_project_instructions as read_project_instructions
+from .rules.tools import Tools as Tools
 from .session.aio import AsyncSession as AsyncSession
 from .session.errors import SessionConflict as SessionConflict
 from .session.session import Session as Session

@@ -17,6 +17,7 @@ from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.markers import EXTRA_ID
 from turncontext.rules.beliefs import Belief, apply_block, doubt_all, fold_belief, is_current
+from turncontext.rules.offers import refuse_tools
 from turncontext.rules.reading import read_beliefs, scan_blocks
 from turncontext.rules.statements import Statement, freeze_value
 from turncontext.rules.updates import find_missing_items, find_updates
@@ -176,12 +177,14 @@ def build_settings_update_items(
         Items for OpenAI's Responses API. A dialect's `convert` gives them in another format.
 
     Raises:
-        InvalidValue: An argument has the wrong type.
+        InvalidValue: An argument has the wrong type, or `context` has a `Tools`.
         SectionTooLarge: A section is longer than `context.max_section_bytes`.
         TemplateError: A template of your own failed.
     """
     beliefs = get_beliefs(require_baseline(baseline))
-    return find_missing_items(beliefs, render_context(context), context.wording)
+    wanted = render_context(context)
+    refuse_tools(wanted, "whose tools these items would lack; use a dialect's `prepare` and `body`")
+    return find_missing_items(beliefs, wanted, context.wording)
 
 
 def build_initial_context(context: TurnContext) -> list[Item]:

@@ -1,5 +1,7 @@
 """`diff`: what would be sent to bring a baseline up to a context, as data for people to read."""
 
+import json
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import msgspec
@@ -10,6 +12,7 @@ from turncontext.context import TurnContext, render_context
 from turncontext.fragments.errors import Unfit
 from turncontext.fragments.extras import State, index_keyed_lists
 from turncontext.fragments.json_text import encode_sorted, format_path
+from turncontext.fragments.tool_blocks import read_names
 from turncontext.rules.amendments.data import (
     MISSING,
     Difference,
@@ -17,19 +20,20 @@ from turncontext.rules.amendments.data import (
     find_differences,
 )
 from turncontext.rules.statements import Statement, is_value_of
+from turncontext.rules.tools import get_json_by_name
 from turncontext.rules.updates import ChangeKind, find_updates
 
 
 class FieldChange(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
-    """One field of a section, or one path into a `State`, whose value differs.
+    """One field of a section, one path into a `State` or one tool, whose value differs.
 
     Attributes:
         name: A field such as `sandbox`, or a path such as `cart.A1.qty`. The other arguments of a
             `State` are in brackets, as in `(description)`.
         old: The earlier value. A list that has no key is given whole.
         new: The present value.
-        kind: In a `State`, "added" or "removed" for a key that came or went. Its other value is
-            then None. Otherwise "changed", also for a value that was or became None.
+        kind: "added" or "removed" for a tool, or a key of a `State`, that came or went. Its other
+            value is then None. Otherwise "changed", also for a value that was or became None.
     """
 
     name: str
@@ -82,8 +86,12 @@ def diff(baseline: TurnContextItem | None, context: TurnContext) -> list[Change]
 def find_changes_in_text(told: str | None, wanted: Statement) -> tuple[FieldChange, ...]:
     """Return the paths at which a `State` differs from the text that the model was told.
 
-    There are none for another kind of section, or if `told` holds no data.
+    For a `Tools`, they are the tools that came or went, since a text has only their names. There
+    are none for another kind of section, or if `told` holds no data.
     """
+    if told is not None and (tools := get_json_by_name(wanted.value)):
+        known = {name: tools.get(name, "null") for name in read_names(told)}
+        return _compare_tools(known, tools)
     if told is None or wanted.form != "data":
         return ()
     try:
@@ -99,7 +107,22 @@ def find_changed_fields(old: Any, new: Any) -> tuple[FieldChange, ...]:
     new = thaw(new)
     if is_value_of(State, old) and is_value_of(State, new):
         return _compare_states(old, new)
+    if get_json_by_name(old) and get_json_by_name(new):
+        return _compare_tools(get_json_by_name(old), get_json_by_name(new))
     return _compare_fields(old, new)
+
+
+def _compare_tools(old: Mapping[str, str], new: Mapping[str, str]) -> tuple[FieldChange, ...]:
+    """Return a change for each tool that differs. The definitions are given as JSON, by name."""
+    changes = []
+    for name in sorted({*old, *new}):
+        if name not in old:
+            changes.append(FieldChange(name, None, json.loads(new[name]), "added"))
+        elif name not in new:
+            changes.append(FieldChange(name, json.loads(old[name]), None, "removed"))
+        elif old[name] != new[name]:
+            changes.append(FieldChange(name, json.loads(old[name]), json.loads(new[name])))
+    return tuple(changes)
 
 
 def _compare_states(old: dict[str, Any], new: dict[str, Any]) -> tuple[FieldChange, ...]:

@@ -1,6 +1,7 @@
 """`TurnContext`, the settings that are in force now, and the ways to and from its statements."""
 
 import copy
+import json
 from collections.abc import Collection, Mapping
 from operator import attrgetter
 from typing import Any
@@ -43,6 +44,7 @@ from turncontext.rules.statements import (
     is_value_of,
     render_section,
 )
+from turncontext.rules.tools import Tools, get_json_by_name, require_distinct_names
 
 DEFAULT_MAX_SECTION_BYTES = 1_000_000
 
@@ -70,8 +72,8 @@ class TurnContext(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=
         apps: The apps that are connected.
         user_instructions: The project's instructions, usually from AGENTS.md.
         environment: The directory, shell, date, time zone and network rules.
-        extra: Sections of your own by id, each a `Section`, a `State` or your own `Fragment`. An id
-            is 1 to 128 letters, digits or `_.:/-`, and not the name of a section above.
+        extra: Sections of your own by id, each a `Section`, `State`, `Tools` or your own
+            `Fragment`. An id is 1 to 128 letters, digits or `_.:/-`, and no name from above.
         wording: Overrides for the built-in templates.
         max_section_bytes: The most UTF-8 bytes that one rendered section may have. A longer one is
             refused, and never cut.
@@ -81,7 +83,7 @@ class TurnContext(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=
             even if they were never stated. Use it if a history may speak of them in other words.
 
     Raises:
-        InvalidValue: A field has the wrong type, or an id is not allowed.
+        InvalidValue: A field has the wrong type, an id is not allowed, or two tools have one name.
         SectionTooLarge: A section's text alone is past the limit. The whole rendered section is
             checked when the context is first used.
     """
@@ -143,7 +145,8 @@ class TurnContext(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=
         Args:
             data: A mapping whose keys are the fields, except `wording`. A section is a table of its
                 own fields. A string may stand for its name or text, and a list for its entries. An
-                extra section is a `State` if it has a `value`, and otherwise a `Section`.
+                extra section is a `State` if it has a `value`, a `Tools` if it has `definitions`,
+                and otherwise a `Section`.
 
         Raises:
             InvalidValue: A key is unknown or missing, or a value is bad.
@@ -190,6 +193,17 @@ def render_context(context: TurnContext) -> Statements:
             statements[section] = statement
     options = Options(context.amend, tuple(context.always_state), get_overrides(wording))
     return Statements(statements, options)
+
+
+def render_tools(context: TurnContext) -> dict[str, Statement]:
+    """Return the statements of the context's `Tools` alone, which is all that a body needs."""
+    statements = {}
+    for section, fragment in require_context(context).extra.items():
+        if isinstance(fragment, Tools):
+            rendered = render_section(section, fragment, BUILT_IN_WORDING, amend=False)
+            if rendered is not None:
+                statements[section] = rendered[0]
+    return statements
 
 
 def restore_context(statements: Statements, wording: Wording) -> TurnContext:
@@ -272,6 +286,8 @@ def _restore_extra(section: str, statement: Statement) -> object:
     value = thaw(statement.value)
     if is_value_of(Section, value) or is_value_of(State, value):
         return value
+    if tools := get_json_by_name(value):
+        return {"definitions": list(map(json.loads, tools.values()))}
     body = statement.text[statement.body_at :].removesuffix(frame_extra(section).tail)
     return {"text": body, "role": statement.role, "own_message": statement.own_message}
 
@@ -289,6 +305,8 @@ def _build_section(kind: type[Fragment], data: object, where: str) -> Fragment:
 def _build_extra(data: object, where: str) -> Fragment:
     if not isinstance(data, Mapping) or "text" in data:
         return _build_section(Section, data, where)
+    if "definitions" in data:
+        return build_record(Tools, data, where)
     if "value" not in data:
         raise invalid_type(where, data, "a table with `text`, or with its data under `value`")
     return build_record(State, data, where)
@@ -310,12 +328,13 @@ def _check_extras(extra: object) -> Mapping[str, Fragment]:
         if not isinstance(fragment, Fragment):
             expected = "a Section or a Fragment; for data, use State(…)"
             raise invalid_type(f"{field}[{section!r}]", fragment, expected)
-        if type(fragment) not in (Section, State):
+        if type(fragment) not in (Section, State, Tools):
             # A user's own class may hold lists that the caller goes on changing.
             fragment = copy.deepcopy(fragment)
         checked[section] = fragment
     if not checked:
         return _NO_EXTRAS
+    require_distinct_names(checked)
     return ReadOnlyDict(checked)
 
 

@@ -4,15 +4,19 @@ from collections.abc import Iterable
 from types import EllipsisType
 from typing import Any, ClassVar, TypeVar, get_args
 
+from msgspec.structs import replace
+
 from turncontext.baseline import TurnContextItem, settle_roles
-from turncontext.context import TurnContext, render_context, require_context
+from turncontext.context import TurnContext, render_context, render_tools, require_context
 from turncontext.fragments.base import Item
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
+from turncontext.fragments.tool_blocks import add_versions
+from turncontext.rules.offers import attach_tools, build_offer, build_refusal
 from turncontext.rules.reading import read_beliefs
 from turncontext.rules.updates import find_updates, render_updates
 from turncontext.wire.anthropic import ANTHROPIC
-from turncontext.wire.bodies import build_body, require_arguments
+from turncontext.wire.bodies import Offer, build_body, parse_arguments
 from turncontext.wire.chat import CHAT
 from turncontext.wire.converse import CONVERSE
 from turncontext.wire.format import CacheLifetime, Format, WireRole
@@ -21,10 +25,11 @@ from turncontext.wire.items import copy_record, require_items
 from turncontext.wire.message import Message
 from turncontext.wire.pairing import read_history_end
 from turncontext.wire.parsing import parse_fragment_item, require_format
-from turncontext.wire.placing import append_updates
+from turncontext.wire.placing import append_updates, convert_updates
 from turncontext.wire.request import build_request
 from turncontext.wire.responses import RESPONSES
-from turncontext.wire.shape import PLACEMENTS, Placement, Shape
+from turncontext.wire.shape import PLACEMENTS, Placement, Shape, ToolMode
+from turncontext.wire.tool_changes import read_told
 from turncontext.wire.words import strip_context
 
 MessageT = TypeVar("MessageT")
@@ -44,9 +49,13 @@ class Dialect:
         cache: How long the provider is asked to cache what `body` marks: "5m" or "1h". With None,
             `body` adds no marks. The default is "5m" for Anthropic, and otherwise None. Converse
             and Chat Completions take it for models and gateways that want marks.
+        tools: How `body` offers the tools of a context's `Tools`. "rewrite", the default, puts them
+            in the tool list, and each change costs one cache miss. "append" puts the changes in
+            the messages, and costs none. Only Anthropic and Responses have it, on some models.
 
     Raises:
-        InvalidValue: The provider has no such role or no cache marks, or a value is none of these.
+        InvalidValue: The provider has no such role, no cache marks or no appended tools, or a
+            value is none of these.
     """
 
     _format: ClassVar[Format]
@@ -57,6 +66,7 @@ class Dialect:
         role: WireRole | None = None,
         placement: Placement | None = None,
         cache: CacheLifetime | EllipsisType | None = ...,
+        tools: ToolMode | None = None,
     ) -> None:
         name = type(self).__name__
         if not hasattr(self, "_format"):
@@ -72,11 +82,18 @@ class Dialect:
             raise invalid(f"{name}.cache", cache, "None, since this provider caches by itself")
         if cache is not None and cache not in get_args(CacheLifetime):
             raise invalid(f"{name}.cache", cache, "5m, 1h or None")
+        if tools is not None and tools not in get_args(ToolMode):
+            raise invalid(f"{name}.tools", tools, "rewrite or append")
+        if tools == "append" and not self._format.appends_tools:
+            raise invalid(f"{name}.tools", tools, "rewrite, since this API cannot append tools")
         self._cache = cache
+        self._names_tools = tools is not None
         self._names_shape = role is not None or placement is not None
         if self._format.inline_by_default and not self._names_shape:
             placement = "inline"
-        self._shape = Shape(self._format, role or roles[0], placement or "before")
+        self._shape = Shape(
+            self._format, role or roles[0], placement or "before", tools or "rewrite"
+        )
 
     @property
     def role(self) -> WireRole:
@@ -93,6 +110,11 @@ class Dialect:
         """The lifetime of the cache marks that `body` adds, or None if it adds none."""
         return self._cache
 
+    @property
+    def tools(self) -> ToolMode:
+        """How `body` offers the tools of a context's `Tools`."""
+        return self._shape.tools
+
     def prepare(self, messages: Iterable[Any], context: TurnContext) -> list[Any]:
         """Return `messages`, followed by whatever the model has yet to be told.
 
@@ -100,14 +122,16 @@ class Dialect:
         result as your history, and send `request` of it.
 
         Raises:
-            InvalidValue: A message is in another format, or an update is due while a tool call
-                has no result.
+            InvalidValue: A message or a tool is in another format, or an update is due while a
+                tool call has no result.
         """
         history = list(require_items(messages))
         beliefs = read_beliefs({}, self._read(history), self._shape)
-        updates = find_updates(beliefs, render_context(context))
+        wanted = render_context(context)
+        updates = find_updates(beliefs, wanted)
         if not updates:
             return history
+        build_offer(self._shape, wanted)  # It refuses a tool that no body could offer.
         ending = read_history_end(self._format, history)
         open_calls = [call.label for call in ending.waiting if call.answered == "now"]
         if open_calls:
@@ -118,7 +142,8 @@ class Dialect:
         if ending.waiting:
             return history  # The server is in the middle of its own call, and takes no text.
         items = render_updates(updates, context.wording)
-        return append_updates(self._shape, history, items, has_input=ending.has_input)
+        kept = convert_updates(self._shape, items, has_input=ending.has_input)
+        return append_updates(self._format, history, attach_tools(self._shape, kept, updates))
 
     def request(self, messages: Iterable[Any]) -> list[Any]:
         """Return the messages to send for a history from `prepare`. Do not keep them.
@@ -127,27 +152,36 @@ class Dialect:
         each open call gets an aborted result. The messages are copies, which you may edit.
 
         Raises:
-            InvalidValue: A message is in another format.
+            InvalidValue: A message is in another format, or the history has a `Tools` whose tools
+                belong in the tool list. Use `body` for that.
         """
-        request = build_request(self._shape, self._read(messages), kept="after")
+        history = self._read(messages)
+        told = read_told(history)
+        if told is not None and told.listed:
+            raise build_refusal(min(told.listed), "whose tools a request would lack; use `body`")
+        request = build_request(self._shape, history, kept="after")
         return [copy_record(message) for message in request]
 
     def body(self, messages: Iterable[Any], context: TurnContext, /, **arguments: Any) -> Item:
         """Return the keywords for the provider's official client, for a history from `prepare`.
 
-        They are `request(messages)`, your `arguments` and the cache marks. Pass them with `**`, and
-        do not keep them. None of your arguments is changed.
+        They are the messages of `request`, your `arguments`, the context's tools and the cache
+        marks. Pass them with `**`, and do not keep them. None of your arguments is changed.
 
         Args:
             context: The one that you gave to `prepare`.
             arguments: The client's other keywords, such as the model and the system prompt.
 
         Raises:
-            InvalidValue: As for `request`, or an argument would replace the messages.
+            InvalidValue: A message or a tool is in another format, an argument would replace the
+                messages, a tool's name is used twice, or appended tools are not the context's.
         """
-        require_context(context)
-        require_arguments(self._format, arguments)
-        return build_body(self._format, self.request(messages), arguments, self._cache)
+        offer = build_offer(self._shape, render_tools(context))
+        arguments = parse_arguments(self._shape, arguments, offer)
+        history = self._read(map(copy_record, require_items(messages)))
+        if self.tools == "append":
+            self._require_appended(history, offer)
+        return build_body(self._shape, history, "after", arguments, offer, self._cache)
 
     def baseline(self, messages: Iterable[Any], context: TurnContext) -> TurnContextItem:
         """Return what `messages` have told the model, for `diff`.
@@ -177,7 +211,22 @@ class Dialect:
             arguments += f", placement={self.placement!r}"
         if self._cache != self._format.default_cache:
             arguments += f", cache={self._cache!r}"
+        if self.tools != "rewrite":
+            arguments += f", tools={self.tools!r}"
         return f"{type(self).__name__}({arguments})"
+
+    def _require_appended(self, history: list[Message], offer: Offer) -> None:
+        """Only during a server's own call may a change of tools wait, since none is taken then."""
+        told = read_told(history)
+        version = 0 if told is None else add_versions(told.appended.values())
+        if version == offer.version:
+            return
+        waiting = read_history_end(self._format, [message.raw for message in history]).waiting
+        if not any(call.answered == "paused" for call in waiting):
+            raise InvalidValue(
+                "messages: they define other tools than the context has; pass what `prepare` "
+                "returned for this context"
+            )
 
     def _read(self, messages: Iterable[Any]) -> list[Message]:
         history = self._shape.read(require_items(messages))
@@ -238,16 +287,19 @@ def get_shape(dialect: object) -> Shape:
     return dialect._shape
 
 
-def names_shape(dialect: Dialect | None) -> bool:
-    """Return whether the caller chose a role or a placement, and did not just take the defaults."""
-    return dialect is not None and dialect._names_shape
+def choose_shape(dialect: Dialect | None, logged: Shape) -> Shape:
+    """Return the shape in which a stored session goes on: its own, but for what `dialect` names."""
+    if dialect is None:
+        return logged
+    shape = dialect._shape if dialect._names_shape else logged
+    return replace(shape, tools=dialect.tools if dialect._names_tools else logged.tools)
 
 
 def build_dialect(shape: Shape, like: Dialect | None = None) -> Dialect:
     """Return the dialect that has this shape, and the other options of `like` if that is given."""
     kind = next(kind for kind in DIALECTS if kind._format is shape.format)
     cache = ... if like is None else like.cache
-    return kind(role=shape.role, placement=shape.placement, cache=cache)
+    return kind(role=shape.role, placement=shape.placement, cache=cache, tools=shape.tools)
 
 
 def _list_dialects() -> str:

@@ -9,7 +9,10 @@ _REMOVED = re.compile(r"have been removed\.[^:]*: (.*?)\.\\n")
 
 
 def define(api, name, description="Does it."):
-    schema = {"type": "object", "properties": {"why": {"type": "string"}, "how": {"type": "string"}}}
+    schema = {
+        "type": "object",
+        "properties": {"why": {"type": "string"}, "how": {"type": "string"}},
+    }
     named = {"name": name, "description": description}
     return {
         "responses": {"type": "function", **named, "parameters": schema, "strict": False},

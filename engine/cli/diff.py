@@ -2,14 +2,16 @@
 
 import argparse
 
-from turncontext.baseline import TurnContextItem, build_settings_update_items
+from turncontext.baseline import TurnContextItem, get_beliefs
 from turncontext.changes import diff
 from turncontext.cli.output import FINE, print_json
+from turncontext.context import render_context
 from turncontext.fragments.wording import Wording
 from turncontext.host import load_settings
 from turncontext.reports.escaping import escape_controls
 from turncontext.reports.labels import describe_change
 from turncontext.reports.transcript import format_updates
+from turncontext.rules.updates import find_missing_items
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
     new = load_settings(arguments.new).replace(wording=wording)
     baseline = TurnContextItem().advance(old)
     changes = diff(baseline, new)
-    items = build_settings_update_items(baseline, new)
+    items = find_missing_items(get_beliefs(baseline), render_context(new), wording)
     if arguments.json:
         print_json({"changes": changes, "items": items})
     elif changes:

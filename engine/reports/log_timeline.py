@@ -5,6 +5,7 @@ by the counts of turns in each record and not by the operations, since damage ma
 start of a turn or a rollback.
 """
 
+import json
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ from turncontext.reports.timeline import (
     TimelineTurn,
 )
 from turncontext.rules.statements import Statement, is_value_of
+from turncontext.rules.tools import get_json_by_name
 from turncontext.session.entries import decode_items
 from turncontext.session.records import Origin, Record
 from turncontext.tokens import estimate_item_tokens
@@ -190,6 +192,8 @@ def _build_fields(section: str, statement: Statement) -> SectionFields:
     value = statement.value if statement.form else thaw(statement.value)
     if not isinstance(value, dict):
         return {"text": statement.text}
+    if tools := get_json_by_name(value):
+        return {name: json.loads(tools[name]) for name in sorted(tools)}
     if is_value_of(State, value):
         return {name: value[name] for name in State.__struct_fields__}
     declared = SECTIONS.get(section, Section).__struct_fields__

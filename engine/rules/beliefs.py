@@ -20,6 +20,7 @@ from msgspec.structs import replace
 from pyrsistent import PVector, pvector
 
 from turncontext.fragments.base import Role
+from turncontext.fragments.tool_blocks import read_names
 from turncontext.rules.amendments import fold, is_amendment
 from turncontext.rules.statements import Statement, is_withdrawal
 
@@ -41,6 +42,8 @@ class Belief(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
         amended: The total length of the amendments since the last whole statement.
         amendments: Those that `fold_belief` has yet to apply to `text`. They wait because applying
             one costs the length of the section, and a later whole statement often spares that.
+        tools: The names of the tools that a `Tools` section may have offered. They outlast doubt,
+            so that the next update can say which have gone.
     """
 
     status: Literal["stated", "withdrawn", "unknown"]
@@ -51,6 +54,7 @@ class Belief(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     amended: int = 0
     amendments: PVector[str] = _NO_AMENDMENTS
     may_be_quoted: bool = False
+    tools: tuple[str, ...] = ()
 
 
 def apply_block(last: Belief | None, section: str, heard: Belief) -> Belief:
@@ -62,9 +66,10 @@ def apply_block(last: Belief | None, section: str, heard: Belief) -> Belief:
     """
     text = heard.text or ""
     if is_withdrawal(section, text):
-        return replace(heard, status="withdrawn", text=None)
+        return replace(heard, status="withdrawn", text=None, tools=())
     if not is_amendment(text):
-        return heard
+        names = read_names(text)
+        return heard if names == heard.tools else replace(heard, tools=names)
     if last is None or last.text is None:
         return doubt(heard)  # There is nothing to amend.
     if not heard.in_either_role and not has_role(last, heard.role):
@@ -97,7 +102,7 @@ def doubt_all(beliefs: Mapping[str, Belief]) -> dict[str, Belief]:
 
 def doubt(belief: Belief) -> Belief:
     """Return `belief` as "unknown". A guessed role becomes "user", which any statement replaces."""
-    return Belief("unknown", "user" if belief.in_either_role else belief.role)
+    return Belief("unknown", "user" if belief.in_either_role else belief.role, tools=belief.tools)
 
 
 def fold_belief(belief: Belief) -> Belief:

@@ -29,9 +29,11 @@ from turncontext.fragments.blocks import (
     split_into_blocks,
     stands_apart,
 )
+from turncontext.fragments.tool_blocks import read_names
 from turncontext.rules.beliefs import Belief, apply_block, apply_compaction, doubt, outranks
 from turncontext.wire.message import Message
 from turncontext.wire.shape import Shape, is_update
+from turncontext.wire.tool_changes import is_appended
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -76,6 +78,11 @@ def read_beliefs(
         section = str(block.section)
         last = beliefs.get(section)
         heard = _take_at_face_value(shape, message, block)
+        names = read_names(block.text)
+        if names or (last is not None and last.tools):
+            heard = replace(heard, tools=tuple(sorted({*names, *(last.tools if last else ())})))
+        # A statement of tools counts only if its tools travel as the shape has them.
+        has_stray_tools = names and is_appended(message, section) != (shape.tools == "append")
         is_ignorable = authors_known and message.by_user
         if last is not None and not heard.in_either_role and outranks(last, heard.role):
             # The doubt keeps the developer's role, so the correction is sent in that role.
@@ -84,7 +91,7 @@ def read_beliefs(
         elif not _passes_for_a_statement(shape, message, text, block):
             if not is_ignorable:
                 beliefs[section] = doubt(heard)
-        elif _is_reliable(shape, message, text, block):
+        elif _is_reliable(shape, message, text, block) and not has_stray_tools:
             if message.speaker == "user" and _may_be_the_users(shape, messages, position):
                 heard = replace(heard, may_be_quoted=True)
             beliefs[section] = apply_block(last, section, heard)

@@ -12,7 +12,7 @@ This module makes the texts, and `updates` decides which one to send. Equal valu
 give the same bytes, so it is the text, and not the value, that decides whether a section changed.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
@@ -33,8 +33,10 @@ from turncontext.fragments.extras import Section, State
 from turncontext.fragments.json_text import encode_sorted
 from turncontext.fragments.markers import defuse
 from turncontext.fragments.settings import is_blank
+from turncontext.fragments.tool_blocks import frame_tools_withdrawal, read_names, read_version
 from turncontext.fragments.wording import Wording, measure_overrides
 from turncontext.rules.amendments import Form, choose_form, lists, write_amendment
+from turncontext.rules.tools import Tools, convert_to_value, frame_statement
 
 ResultT = TypeVar("ResultT")
 
@@ -90,12 +92,20 @@ class Statement(msgspec.Struct, frozen=True, omit_defaults=True):
         """The replacing form, which also says that earlier statements are superseded."""
         return self.head + self.notice + self.text[self.body_at :]
 
+    @property
+    def tool_names(self) -> tuple[str, ...]:
+        """The names of its tools, if it states a `Tools`."""
+        return read_names(self.text)
+
     def is_told_by(self, text: str | None) -> bool:
         """Return whether `text`, a statement with its amendments folded in, says just this."""
         if text is None:
             return False
         if text == self.text or text == self.replacing:
             return True
+        if read_version(self.text) is not None:
+            # Before its body, a statement of tools also says which came and went.
+            return text.startswith(self.head) and text.endswith(self.text[self.body_at :])
         if self.form == "data" and _ESCAPED_BRACKET in text:
             # JSON has two spellings of "<", and a stored thread may have either.
             spellings = (self.text, self.replacing)
@@ -162,6 +172,23 @@ def render_move(section: str, wording: Wording) -> str:
     return head + _get_sentence("moved", section, wording) + tail
 
 
+def render_tools_change(
+    section: str,
+    statement: Statement | None,
+    added: Sequence[str],
+    removed: Sequence[str],
+    wording: Wording,
+) -> str:
+    """Return the block that says which tools came and went, and then states or withdraws them."""
+    variables = {"section": section, "added": added, "removed": removed, "withdrawn": not statement}
+    words = defuse(wording.render("tools_changed", variables)).strip()
+    if statement is None:
+        head, tail = frame_tools_withdrawal(section)
+        return head + words + tail
+    notice = f"{statement.notice}{words}\n" if words else statement.notice
+    return statement.head + notice + statement.text[statement.body_at :]
+
+
 def is_withdrawal(section: str, text: str) -> bool:
     """Return whether a block of that section is its withdrawal, in any wording."""
     return text.startswith(frame_withdrawal(section).head)
@@ -187,9 +214,12 @@ def _render_section(
     if is_empty(fragment):
         return None
     body = fragment.body(wording)
-    if section not in SECTIONS and is_blank(body):
+    if isinstance(fragment, Tools):
+        head, tail = frame_statement(section, fragment)
+    elif section not in SECTIONS and is_blank(body):
         return None
-    head, tail = frame_section(section, fragment)
+    else:
+        head, tail = frame_section(section, fragment)
     text = head + body + tail
     try:
         size = len(text.encode())
@@ -199,6 +229,9 @@ def _render_section(
         raise InvalidValue(f"{section}: got the lone surrogate {bad!r}; expected Unicode") from None
 
     form = choose_form(fragment, wording, amend)
+    if isinstance(fragment, Tools):
+        form = None
+        size += len(_pack(value))
     preface = ""
     if form is None:
         value = freeze_value(value)
@@ -222,6 +255,8 @@ def _convert_to_data(fragment: Fragment) -> Any:
     """Return a fragment's fields as JSON data, or None for a user's class that JSON cannot hold."""
     if type(fragment) is State:  # its fields are plain and read-only already
         return msgspec.structs.asdict(fragment)
+    if isinstance(fragment, Tools):
+        return convert_to_value(fragment)
     try:
         return msgspec.json.decode(msgspec.json.encode(fragment, enc_hook=check_path))
     except (TypeError, Expected):

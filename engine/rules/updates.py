@@ -19,7 +19,13 @@ from turncontext.fragments.base import Item, Role, group_into_messages
 from turncontext.fragments.catalog import SECTIONS, rank_for_sending
 from turncontext.fragments.wording import Wording
 from turncontext.rules.beliefs import Belief, fold_belief, has_role, is_current, outranks
-from turncontext.rules.statements import Statement, Statements, render_move, render_withdrawal
+from turncontext.rules.statements import (
+    Statement,
+    Statements,
+    render_move,
+    render_tools_change,
+    render_withdrawal,
+)
 
 ChangeKind = Literal["added", "changed", "restated", "withdrawn"]
 
@@ -37,9 +43,17 @@ class Update(NamedTuple):
     statement: Statement | None  # None for a withdrawal.
     amendment: str | None = None  # If there is one, it is sent in place of the statement.
     moves: bool = False  # Whether a withdrawal makes way for a statement in the user's role.
+    told_tools: tuple[str, ...] = ()  # The tools that the model may know from this section.
+    removed_tools: tuple[str, ...] = ()  # Those of them that no section has.
 
     def render(self, wording: Wording) -> str:
         """Return the block that the model reads."""
+        if self.told_tools:
+            names = self.statement.tool_names if self.statement else ()
+            added = sorted(set(names).difference(self.told_tools))
+            return render_tools_change(
+                self.section, self.statement, added, self.removed_tools, wording
+            )
         if self.moves:
             return render_move(self.section, wording)
         if self.statement is None:
@@ -75,6 +89,9 @@ def find_updates(beliefs: Mapping[str, Belief], wanted: Statements) -> list[Upda
     for section, belief in beliefs.items():
         if _needs_withdrawal(belief, wanted.get(section)):
             updates.append(Update(section, belief.role, "withdrawn", None, moves=section in wanted))
+    updates = [_name_tools(update, beliefs.get(update.section), wanted) for update in updates]
+    # The sort is stable, so a section's withdrawal stays before what takes its place.
+    updates.sort(key=lambda update: update.statement is not None)
     return sorted(updates, key=lambda update: rank_for_sending(update.section, update.role))
 
 
@@ -97,10 +114,26 @@ def _presume_unknown(wanted: Statements) -> dict[str, Belief]:
 
 
 def _needs_withdrawal(belief: Belief, successor: Statement | None) -> bool:
-    """A section that moves to the user's role is withdrawn first, or the old text would win."""
+    """A section that moves to the user's role is withdrawn first, or the old text would win.
+
+    So is a section of tools whose id goes to a section of another kind.
+    """
     if belief.status == "withdrawn":
         return False
-    return successor is None or outranks(belief, successor.role)
+    if successor is None or outranks(belief, successor.role):
+        return True
+    return bool(belief.tools) and not successor.tool_names
+
+
+def _name_tools(update: Update, belief: Belief | None, wanted: Statements) -> Update:
+    """Return `update` with the tools that it replaces, if it restates or withdraws any."""
+    if belief is None or not belief.tools:
+        return update
+    if update.statement is not None and not update.statement.tool_names:
+        return update
+    offered = {name for statement in wanted.values() for name in statement.tool_names}
+    removed = tuple(name for name in belief.tools if name not in offered)
+    return update._replace(told_tools=belief.tools, removed_tools=removed)
 
 
 def _choose_amendment(belief: Belief, statement: Statement) -> str | None:

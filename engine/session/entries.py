@@ -24,6 +24,7 @@ from turncontext.fragments.internal import Ending, InternalContext, read_source
 from turncontext.fragments.markers import defuse
 from turncontext.fragments.summaries import find_summaries, render_summary
 from turncontext.fragments.wording import Wording
+from turncontext.rules.tools import Tools
 from turncontext.session.errors import ForeignRecord
 from turncontext.session.records import Author, LogEntry, encode_item
 from turncontext.visibility import (
@@ -60,7 +61,7 @@ def build_event_entry(shape: Shape, fragment: object, wording: Wording) -> LogEn
     """
     if not isinstance(fragment, Fragment):
         raise invalid("fragment", fragment, "a Fragment, such as InternalContext(source, text)")
-    if isinstance(fragment, tuple(SECTIONS.values())):
+    if isinstance(fragment, (*SECTIONS.values(), Tools)):
         raise invalid("fragment", fragment, "an event; a setting belongs in the TurnContext")
     entry = build_entry("harness", shape.convert(fragment.to_item(wording)))
     if fragment.role == "developer":

@@ -109,8 +109,11 @@ class History(msgspec.Struct, frozen=True):
 
     def build_request(self) -> list[Item]:
         """Return the messages to send for this history, as fresh copies."""
-        messages = read_messages(self.shape, settle_thinking(self).list_entries())
-        return build_request(self.shape, messages, kept="before")
+        return build_request(self.shape, self.read_for_request(), kept="before")
+
+    def read_for_request(self) -> list[Message]:
+        """Return fresh copies of the messages that a request is made of."""
+        return read_messages(self.shape, settle_thinking(self).list_entries())
 
     def replace_ledger(self, **changes: object) -> "History":
         """Return this history with some fields of its ledger replaced."""

@@ -26,7 +26,7 @@ from turncontext.wire.format import WireRole
 from turncontext.wire.formats import FORMATS
 from turncontext.wire.items import as_dict
 from turncontext.wire.message import Entry
-from turncontext.wire.shape import Placement, Shape
+from turncontext.wire.shape import Placement, Shape, ToolMode
 from turncontext.wire.usage import Usage
 
 VERSION = 2
@@ -91,11 +91,12 @@ class Origin(msgspec.Struct, frozen=True):
     turn: int  # how many of the parent's turns were taken over
 
 
-class LoggedShape(msgspec.Struct, frozen=True):
-    """A role and a placement. The format is the header's, since a log cannot change it."""
+class LoggedShape(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A `Shape` without its format. That is the header's, since a log cannot change it."""
 
     role: WireRole
     placement: Placement
+    tools: ToolMode = "rewrite"
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -111,6 +112,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
         released: Durable contexts, such as a goal, that were released. The next request tells the
             model that each has ended.
         unknown: The sections that the next request must restate or withdraw, with their roles.
+        unknown_tools: For each `Tools` among those, the names that the model may know.
         revisions: For each statement in `settings` that is a stand-in, what completes it.
         options: The context's options, if they changed.
         shape: The session's role and placement, if they are not the header's. Every such record
@@ -136,6 +138,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     entries: tuple[LogEntry, ...] = ()
     released: tuple[str, ...] = ()
     unknown: dict[str, Role] = {}
+    unknown_tools: dict[str, tuple[str, ...]] = {}
     origin: Origin | None = None
     revisions: dict[str, Revision] = {}
     options: Options | None = None
@@ -165,10 +168,11 @@ class _Header(msgspec.Struct):
     version: int
 
 
-class _LoggedDialect(msgspec.Struct):
+class _LoggedDialect(msgspec.Struct, omit_defaults=True):
     name: str
     role: WireRole
     placement: Placement
+    tools: ToolMode = "rewrite"
 
 
 class _HeaderWithDialect(_Header):
@@ -180,7 +184,7 @@ _RECORD_DECODER = msgspec.json.Decoder(Record)
 
 def encode_header(shape: Shape) -> bytes:
     """Return the first line of a log that begins in `shape`."""
-    dialect = _LoggedDialect(shape.format.name, shape.role, shape.placement)
+    dialect = _LoggedDialect(shape.format.name, shape.role, shape.placement, shape.tools)
     return msgspec.json.encode(_HeaderWithDialect("turncontext", VERSION, dialect))
 
 
@@ -216,7 +220,7 @@ def check_header(first_line: bytes, name: str) -> Shape:
         dialect = msgspec.json.decode(line, type=_HeaderWithDialect).dialect
         for format in FORMATS:
             if format.name == dialect.name and dialect.role in format.roles:
-                return Shape(format, dialect.role, dialect.placement)
+                return Shape(format, dialect.role, dialect.placement, dialect.tools)
     raise UnreadableLog(
         f"{name} has log format {version}, but its first line names no dialect that this "
         "release knows. If nobody has edited that line, upgrade turncontext"
@@ -233,7 +237,7 @@ def read_shape(header_shape: Shape, record: Record) -> Shape:
         return header_shape
     if record.shape.role not in header_shape.format.roles:
         raise ForeignRecord(f"record {record.seq} has a role that the log's dialect lacks")
-    return Shape(header_shape.format, record.shape.role, record.shape.placement)
+    return Shape(header_shape.format, record.shape.role, record.shape.placement, record.shape.tools)
 
 
 def encode_item(item: Item) -> bytes:

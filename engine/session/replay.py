@@ -11,7 +11,7 @@ skipped, and every section is in doubt from there on. The settings themselves co
 record holds them all.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import islice, takewhile
 from typing import NamedTuple
@@ -90,22 +90,22 @@ def apply_lines(state: SessionState, lines: Iterable[Line]) -> SessionState:
 
 
 def read_latest_state(
-    log: Log, header_shape: Shape, shape: Shape | None
+    log: Log, header_shape: Shape, choose: Callable[[Shape], Shape]
 ) -> tuple[SessionState, list[Line]]:
     """Return the state at the end of a log, and the lines that were read to get it.
 
     Args:
-        shape: The shape to go on in, or None for that of the log's last record.
+        choose: Returns the shape to go on in, given that of the log's last record.
     """
     match log:
         case BookmarkedLog(bookmark=(SessionState() as state, position)):
             # This process had the session open before, and left its state with the store.
             lines = list(read_lines(log.read(position), state.seq))
             logged_shape = _find_last_shape(header_shape, lines) or state.shapes.last_record
-            if state.history.shape == (shape or logged_shape):
+            if state.history.shape == choose(logged_shape):
                 return apply_lines(state, lines), lines
     lines = _read_from_checkpoint(log, before_turn=None)
-    shape = shape or _find_last_shape(header_shape, lines) or header_shape
+    shape = choose(_find_last_shape(header_shape, lines) or header_shape)
     return apply_lines(build_empty_state(header_shape, shape), lines), lines
 
 

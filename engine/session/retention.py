@@ -38,6 +38,7 @@ from turncontext.wire.message import UNSEEN, Answered, Exchange, Message
 from turncontext.wire.pairing import pair_calls
 from turncontext.wire.shape import Shape, is_update
 from turncontext.wire.shown import AgentMessage
+from turncontext.wire.tool_changes import list_appended_names
 
 Kind = Literal["prompt", "tools", "words", "input", "deferred", "due", "held"]
 
@@ -80,7 +81,12 @@ def find_survivors(history: History) -> list[Survivor]:
         entry = get_entry(message)
         changes, rest = shape.format.split_tool_changes(message.raw)
         if changes is not None:
-            survivors.append(Survivor("tools", build_entry("harness", changes)))
+            if message.compacts:
+                changes = shape.format.drop_tool_changes(
+                    changes, _list_our_tools(history, messages)
+                )
+            if changes is not None:
+                survivors.append(Survivor("tools", build_entry("harness", changes)))
             if rest is None:
                 continue
             message = shape.format.reread(message, rest)
@@ -226,6 +232,15 @@ def is_reply(format: Format, message: Message) -> bool:
     if message.calls or not (message.unfinished or message.compacts):
         return True
     return any(isinstance(shown, AgentMessage) for shown in format.show(message.raw))
+
+
+def _list_our_tools(history: History, messages: Sequence[Message]) -> set[str]:
+    """Return the names that `Tools` have offered. A provider's compaction item repeats those too.
+
+    They are not kept, since the next request defines again whichever the context still has.
+    """
+    believed = {name for belief in history.ledger.beliefs.values() for name in belief.tools}
+    return believed | list_appended_names(messages)
 
 
 def _find_unanswered(format: Format, messages: Sequence[Message]) -> list[Message]:

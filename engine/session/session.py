@@ -10,6 +10,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from functools import partial
 from itertools import islice
 from typing import Any, Literal, Self
 
@@ -17,11 +18,12 @@ from msgspec.structs import replace
 
 from turncontext.baseline import TurnContextItem, build_baseline
 from turncontext.context import TurnContext, render_context, restore_context
-from turncontext.dialects import Dialect, build_dialect, get_shape, names_shape
+from turncontext.dialects import Dialect, build_dialect, choose_shape, get_shape
 from turncontext.fragments.base import Fragment, Item
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.wording import BUILT_IN_WORDING, Wording
+from turncontext.rules.offers import build_offer, refuse_tools
 from turncontext.rules.statements import Statements
 from turncontext.session import branches, compaction, replay, steps
 from turncontext.session.compaction import Compaction
@@ -64,7 +66,7 @@ from turncontext.session.stores.memory import MemoryStore
 from turncontext.session.summarising import Summarising
 from turncontext.tokens import estimate_item_tokens
 from turncontext.visibility import TurnItem
-from turncontext.wire.bodies import build_body, require_arguments
+from turncontext.wire.bodies import build_body, parse_arguments
 from turncontext.wire.repeats import is_whole_response
 from turncontext.wire.shape import Shape
 
@@ -150,7 +152,8 @@ class Session:
             read_only: Never write, and take no lock, so that it works beside a writer.
             dialect: For a stored log, it must have the log's format. If it names a role or a
                 placement, the session goes on in the dialect's shape, which is logged with the
-                next write. Otherwise the session keeps the log's latest shape.
+                next write. Otherwise the session keeps the log's latest shape. It keeps the log's
+                `tools` too, unless the dialect names that.
             count_tokens: As for `Session`.
             keep_user_tokens: As for `Session`.
 
@@ -179,8 +182,8 @@ class Session:
                     f"{session._name} holds messages of dialect={header_shape.format.dialect}(), "
                     f"not of {shape.format.dialect}; a session cannot change its format"
                 )
-            named_shape = shape if names_shape(dialect) else None
-            state, lines = replay.read_latest_state(log, header_shape, named_shape)
+            choose = partial(choose_shape, dialect)
+            state, lines = replay.read_latest_state(log, header_shape, choose)
             session._state = apply_resume(state)
             session._hold.seq = session._state.seq
             session._hold.is_damaged = any(line.damage for line in lines)
@@ -212,7 +215,7 @@ class Session:
                 has the user's role counts as the user's, however it looks.
         """
         with self._hold:
-            wanted = render_context(context)
+            wanted = self._render(context)
             wording = context.wording
             entries = parse_user_input(self._shape, input, wording)
             self._commit(lambda state: steps.start_turn(state, wanted, entries, wording), context)
@@ -227,44 +230,39 @@ class Session:
             context: Settings that replace the logged ones, for a change in mid-turn.
 
         Raises:
+            InvalidValue: The context has a `Tools` whose tools belong in the tool list. Use `body`.
             SessionError: There is no `context`, and damage may have taken a change of settings.
         """
         with self._hold:
-            if context is None:
-                wanted = self._require_settings(self._state)
-                wording = self._wording
-            else:
-                wanted = render_context(context)
-                wording = context.wording
-            if self._read_only:
-                return steps.preview_prompt(self._state, wanted, wording).build_request()
-            self._commit(lambda state: steps.prompt(state, wanted, wording), context)
-            self._meter.note_request(self._state)
-            self._prompted_at = self._state.seq
-            return self._state.history.build_request()
+            wanted = self._choose_settings(context)
+            if self._shape.tools == "rewrite":
+                refuse_tools(wanted, "whose tools these messages would lack; use `body`")
+            return self._complete_history(wanted, context).build_request()
 
     def body(self, context: TurnContext | None = None, /, **arguments: Any) -> Item:
         """Do what `prompt` does, and return the keywords for the provider's official client.
 
-        They are the messages, your `arguments` and the cache marks. On Responses they include a
-        `prompt_cache_key` for this session, unless you give one. Pass them with `**`. None of your
-        arguments is changed.
+        They are the messages, your `arguments`, the context's tools and the cache marks. On
+        Responses they include a `prompt_cache_key` for this session, unless you give one. Pass them
+        with `**`. None of your arguments is changed.
 
         Args:
             context: As for `prompt`.
             arguments: The client's other keywords, such as the model and the system prompt.
 
         Raises:
-            InvalidValue: An argument would replace the messages.
+            InvalidValue: An argument would replace the messages, or a tool's name is used twice.
             SessionError: As for `prompt`.
         """
         with self._hold:
             format = self._shape.format
-            require_arguments(format, arguments)
-            request = self.prompt(context)
+            wanted = self._choose_settings(context)
+            offer = build_offer(self._shape, wanted)
+            arguments = parse_arguments(self._shape, arguments, offer)
+            messages = self._complete_history(wanted, context).read_for_request()
             if format.cache_key_argument is not None:
                 arguments = {format.cache_key_argument: self._derive_cache_key()} | arguments
-            return build_body(format, request, arguments, self.dialect.cache)
+            return build_body(self._shape, messages, "before", arguments, offer, self.dialect.cache)
 
     def record(self, items: Any) -> None:
         """Append the model's output or tool results.
@@ -314,7 +312,7 @@ class Session:
 
     def update(self, context: TurnContext) -> None:
         """Log new settings at once, so that they survive a crash. The next request states them."""
-        wanted = render_context(context)
+        wanted = self._render(context)
         self._commit(lambda state: steps.update(state, wanted, context.wording), context)
 
     def interrupt(self) -> None:
@@ -363,7 +361,7 @@ class Session:
         went on without gets an aborted result. The count of turns does not change.
         """
         entries = parse_items(self._shape, history)
-        wanted = render_context(context)
+        wanted = self._render(context)
         self._commit(lambda state: compaction.adopt(state, entries, wanted), context)
 
     def rollback(self, turns: int = 1) -> None:
@@ -448,7 +446,7 @@ class Session:
         """
         with self._hold:
             self._get_log()  # a closed session refuses
-            wanted = render_context(context)
+            wanted = self._render(context)
             wording = context.wording
             entries = parse_user_input(self._shape, input, wording)
             origin = self._build_origin("spawn", self.turns)
@@ -491,7 +489,11 @@ class Session:
         return list(map(history.shape.format.from_json, decode_items(history.list_all_entries())))
 
     def pending_request(self) -> list[Item]:
-        """Return what `prompt()` would return, or raise as it would, and log nothing."""
+        """Return the messages of the next request, and log nothing.
+
+        Raises:
+            SessionError: As for `prompt`.
+        """
         self._require_settings(self._state)
         return self._preview_prompt(self._state).build_request()
 
@@ -654,6 +656,26 @@ class Session:
     @property
     def _shape(self) -> Shape:
         return self._state.history.shape
+
+    def _render(self, context: TurnContext) -> Statements:
+        """Return the statements of `context`. Raises for a tool that no body could offer."""
+        wanted = render_context(context)
+        if context.extra:
+            build_offer(self._shape, wanted)
+        return wanted
+
+    def _choose_settings(self, context: TurnContext | None) -> Statements:
+        return self._require_settings(self._state) if context is None else self._render(context)
+
+    def _complete_history(self, wanted: Statements, context: TurnContext | None) -> History:
+        """Append what the next request lacks, and return the history to make that request of."""
+        wording = self._wording if context is None else context.wording
+        if self._read_only:
+            return steps.preview_prompt(self._state, wanted, wording)
+        self._commit(lambda state: steps.prompt(state, wanted, wording), context)
+        self._meter.note_request(self._state)
+        self._prompted_at = self._state.seq
+        return self._state.history
 
     def _preview_prompt(self, state: SessionState) -> History:
         return steps.preview_prompt(state, state.settings, self._wording)

@@ -217,7 +217,10 @@ def _apply_to_history(history: History, record: Record) -> History:
             sources -= {entry.ends for entry in record.entries}
         history = release_sources(history, sources)
     if record.unknown:
-        doubts = {section: Belief("unknown", role) for section, role in record.unknown.items()}
+        doubts = {
+            section: Belief("unknown", role, tools=record.unknown_tools.get(section, ()))
+            for section, role in record.unknown.items()
+        }
         history = history.replace_ledger(beliefs={**history.ledger.beliefs, **doubts})
     return history
 

@@ -16,8 +16,9 @@ from turncontext.fragments.events import TurnAborted
 from turncontext.fragments.internal import Ending
 from turncontext.fragments.wording import Wording
 from turncontext.rules.beliefs import Belief
+from turncontext.rules.offers import attach_tools
 from turncontext.rules.statements import Statement, Statements
-from turncontext.rules.updates import find_missing_items
+from turncontext.rules.updates import find_updates, render_updates
 from turncontext.session.entries import (
     answer_abandoned_calls,
     build_entry,
@@ -185,6 +186,7 @@ def build_checkpoint(
         entries=tuple(entries),
         settings_lost=isinstance(state.settings, LostSettings),
         unknown=unknown,
+        unknown_tools={one: beliefs[one].tools for one in unknown if beliefs[one].tools},
         released=tuple(sorted(endings_owed)),
     )
 
@@ -200,8 +202,9 @@ def build_updates(history: History, wanted: Statements, wording: Wording) -> lis
     """Return the entries that make what `history` has told the model equal to `wanted`."""
     if isinstance(wanted, LostSettings):
         return []
-    items = find_missing_items(history.ledger.beliefs, wanted, wording)
-    return [build_entry("harness", history.shape.convert(item)) for item in items]
+    updates = find_updates(history.ledger.beliefs, wanted)
+    items = list(map(history.shape.convert, render_updates(updates, wording)))
+    return [build_entry("harness", item) for item in attach_tools(history.shape, items, updates)]
 
 
 def _build_missing_entries(
@@ -227,7 +230,7 @@ def build_record(state: SessionState, op: Op, **fields: Any) -> Record:
     """Return the record that follows `state`. It has the state's counts unless `fields` differ."""
     shape = state.history.shape
     if shape != state.shapes.header:
-        fields["shape"] = LoggedShape(shape.role, shape.placement)
+        fields["shape"] = LoggedShape(shape.role, shape.placement, shape.tools)
     fields.setdefault("turns", state.turns)
     fields.setdefault("started", state.started)
     return Record(op, seq=state.seq + 1, **fields)

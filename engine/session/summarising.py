@@ -74,7 +74,8 @@ class Summarising:
         self.result: Summarised = []
         self._history = history
         self._sizer = sizer
-        self._shape = history.shape
+        # In this shape, a request gets none of the tool changes that `Tools` would add.
+        self._shape = replace(history.shape, tools="rewrite")
         # The groups of entries that are yet to be sent. None until the first request is made.
         self._groups: list[list[LogEntry]] | None = None
 

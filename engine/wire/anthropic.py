@@ -7,13 +7,22 @@ pauses in between leaves such a call open.
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
 from typing import Any
 
 from turncontext.fragments.base import Item
 from turncontext.templates.mends import ABORTED
-from turncontext.wire.format import Format, find_part_types, is_blank, log_mend, mend_arguments
+from turncontext.wire.format import (
+    BINDING_BETA,
+    Format,
+    find_part_types,
+    get_name,
+    is_blank,
+    log_mend,
+    mend_arguments,
+    set_drop_block,
+)
 from turncontext.wire.items import as_dict, get_fields, is_record
 from turncontext.wire.message import Call, Exchange, Message, Result, Speaker
 from turncontext.wire.usage import Footprint, Usage, get_count, get_record
@@ -22,6 +31,10 @@ _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 _THINKING = ("thinking", "redacted_thinking")
 _SIGNED_FIELDS = ("signature", "data")  # the second is redacted thinking's
 _TOOL_CHANGES = ("tool_addition", "tool_removal")
+_INLINE_TOOLS_BETA = "inline-tools-2026-09-15"
+_BETA_HEADER = "anthropic-beta"
+# The type of one of Anthropic's own tools, as in "web_search_20250305".
+_DATED_TYPE = re.compile(r".+_\d{8}")
 _FAILED_STOPS = ("max_tokens", "model_context_window_exceeded", "pause_turn", "refusal")
 # A result that holds a block of one of these types may hold no text.
 _EXCLUSIVE_OUTPUTS = ("tool_reference", "search_result")
@@ -52,6 +65,8 @@ class AnthropicFormat(Format):
     call_ids_are_unique = True
     cache_mark_field = "cache_control"
     default_cache = "5m"
+    appends_tools = True
+    example_tool = '{"name": …, "input_schema": {…}}'
 
     def recognises(self, item: Item) -> bool:
         types = find_part_types(item)
@@ -229,6 +244,50 @@ class AnthropicFormat(Format):
         extended = as_dict(last.part) | {"content": self.append_text(last.output, text)}
         return self.replace_parts(message.raw, [(last.part, extended)])
 
+    def name_tool(self, definition: Item) -> str | None:
+        kind = definition.get("type") or "custom"
+        if kind == "custom":
+            return get_name(definition) if is_record(definition.get("input_schema")) else None
+        if kind == "mcp_toolset":
+            return get_name(definition, "mcp_server_name")
+        if _DATED_TYPE.fullmatch(str(kind)):
+            return get_name(definition) or str(kind)
+        return None
+
+    def can_append_tool(self, definition: Item) -> bool:
+        """A removal refers to a tool by its name, which a toolset does not have."""
+        return "name" in definition
+
+    def build_tool_change(self, added: list[Item], removed: list[str]) -> Item | None:
+        blocks: list[Item] = []
+        for name in removed:
+            reference = {"type": "tool_reference", "name": name}
+            blocks.append({"type": "tool_removal", "tool": reference})
+        for definition in added:
+            tool = {"type": "tool_definition", "definition": definition}
+            blocks.append({"type": "tool_addition", "tool": tool})
+        return self.build_message("system", blocks) if blocks else None
+
+    def read_tool_changes(self, raw: Any) -> Iterator[tuple[str, Item | None]]:
+        changes, _ = self.split_tool_changes(raw)
+        for block in self.get_parts(changes or {}):
+            name, definition = _read_tool_change(block)
+            if name and (definition or get_fields(block).get("type") == "tool_removal"):
+                yield name, definition
+
+    def drop_tool_changes(self, changes: Item, names: Collection[str]) -> Item | None:
+        ours = [block for block in self.get_parts(changes) if _read_tool_change(block)[0] in names]
+        return self.drop_parts(changes, ours)
+
+    def allow_appended_tools(self, arguments: Item) -> Item:
+        return _add_beta(arguments, _INLINE_TOOLS_BETA)
+
+    def ask_to_drop_thinking(self, arguments: Item) -> Item | None:
+        thinking = set_drop_block(arguments.get("thinking"))
+        if thinking is None:
+            return None
+        return _add_beta(arguments | {"thinking": thinking}, BINDING_BETA)
+
     def find_signed_thinking(self, raw: Any) -> list[Any]:
         thinking = filter(self.is_thinking, self.get_parts(raw))
         return [block for block in thinking if any(map(get_fields(block).get, _SIGNED_FIELDS))]
@@ -374,6 +433,24 @@ def _count_passes(blocks: Sequence[Any]) -> int:
     runs = groupby(blocks, lambda block: bool(get_fields(block).get("tool_use_id")))
     own_runs = [run for are_results, run in runs if not are_results]
     return max(len(own_runs), 1)
+
+
+def _read_tool_change(block: Any) -> tuple[str | None, Item | None]:
+    """Return the name of the tool that a change is about, and its definition if that is given."""
+    tool = as_dict(block).get("tool") or {}
+    definition = tool.get("definition")
+    return get_name(definition or tool), definition
+
+
+def _add_beta(arguments: Item, beta: str) -> Item:
+    """The header replaces the one that the client makes of `betas`, so it repeats those."""
+    given = arguments.get("extra_headers")
+    headers = dict(given) if isinstance(given, Mapping) else {}
+    spellings = [key for key in headers if key.lower() == _BETA_HEADER]
+    values = [*(arguments.get("betas") or ()), *map(headers.pop, spellings), beta]
+    listed = ",".join(value for value in values if isinstance(value, str))
+    betas = dict.fromkeys(filter(None, map(str.strip, listed.split(","))))
+    return arguments | {"extra_headers": headers | {_BETA_HEADER: ",".join(betas)}}
 
 
 def _has_own_field(block: object) -> bool:

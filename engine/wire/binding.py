@@ -7,7 +7,10 @@ reply was made after the changed prefix, and keeps its own.
 
 Whatever changes a prefix sets `Message.is_unbound`, and `drop_unbound_thinking` does the rest. The
 kept history still has the thinking. If the place of the change is not known, `find_unbound` gets it
-from the requests before and after. For example:
+from the requests before and after.
+
+A provider may need the thinking of a tool round that is still open. So a body that asks the
+provider to drop unbound thinking keeps that round's. For example, a compaction has this effect:
 
     before    "Hi.", [thinking, text], "Run it.", [thinking, call]
     after     "Hi.", "Run it.", summary, [call]
@@ -22,17 +25,42 @@ from turncontext.wire.mending import drop_parts
 from turncontext.wire.message import Message
 
 
-def drop_unbound_thinking(format: Format, history: Sequence[Message]) -> Sequence[Message]:
+def drop_unbound_thinking(
+    format: Format, history: Sequence[Message], *, spares_open_round: bool = False
+) -> Sequence[Message]:
     """Return `history` without the signed thinking of its unbound replies."""
+    end = _find_open_round(history) if spares_open_round else len(history)
     removals = [
         (message, part)
-        for message in history
+        for message in history[:end]
         if message.is_unbound
         for part in format.find_signed_thinking(message.raw)
     ]
     if not removals:
         return history
     return drop_parts(format, history, removals)
+
+
+def has_unbound_open_round(format: Format, history: Sequence[Message]) -> bool:
+    """Return whether a tool round is open, and has thinking that is unbound."""
+    open_round = history[_find_open_round(history) :]
+    return any(one.is_unbound and format.find_signed_thinking(one.raw) for one in open_round)
+
+
+def _find_open_round(history: Sequence[Message]) -> int:
+    """Return the position of the first of the replies with calls that end `history`.
+
+    It is the length of `history` if the last reply waits for no result.
+    """
+    start = len(history)
+    for position in reversed(range(len(history))):
+        message = history[position]
+        if message.speaker == "model":
+            answered = {result.id for result in message.results}
+            if all(call.id in answered for call in message.calls):
+                break
+            start = position
+    return start
 
 
 def find_unbound(

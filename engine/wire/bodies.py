@@ -1,15 +1,22 @@
 """Builds a whole request body, and reads the parts of one that a provider's cache is keyed on."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from turncontext.fragments.base import Item
-from turncontext.fragments.checks import invalid
+from turncontext.fragments.checks import invalid, invalid_type
 from turncontext.fragments.errors import InvalidValue
+from turncontext.fragments.tool_blocks import add_versions
+from turncontext.wire.binding import has_unbound_open_round
+from turncontext.wire.definitions import require_unused_names
 from turncontext.wire.format import CacheLifetime, Format
 from turncontext.wire.formats import FORMATS
 from turncontext.wire.items import as_dict, get_fields, is_record
 from turncontext.wire.marking import mark_prompt
+from turncontext.wire.message import Message
+from turncontext.wire.request import Kept, build_request
+from turncontext.wire.shape import Shape
+from turncontext.wire.tool_changes import read_told, unbind_replies
 
 _HELD_BY_THE_SERVER = ("previous_response_id", "conversation")
 
@@ -30,23 +37,71 @@ class RequestBody(NamedTuple):
     messages: Any
 
 
-def require_arguments(format: Format, arguments: Item) -> None:
-    """Raise `InvalidValue` for an argument of the caller's that would replace our messages."""
+class Offer(NamedTuple):
+    """The tools of a context: their definitions in the order of their names, and their version."""
+
+    definitions: Mapping[str, Item]
+    version: int
+
+
+def parse_arguments(shape: Shape, arguments: Item, offer: Offer) -> Item:
+    """Return the caller's keywords with what `offer` needs: its tools, or a beta header.
+
+    Raises:
+        InvalidValue: An argument would replace our messages, or a tool's name is used twice.
+    """
+    format = shape.format
     for name in (*format.body_paths.messages, *_HELD_BY_THE_SERVER):
         if name in arguments and (name in format.body_paths.messages or arguments[name]):
             raise InvalidValue(f"{name}: leave it out, since `body` sends the whole conversation")
+    path = format.body_paths.tools[0]
+    given = _get_first(arguments, [path])
+    if isinstance(given, str) or is_record(given):
+        raise invalid_type(path, given, "a list of tools")
+    fixed = list(given) if isinstance(given, Iterable) else []
+    require_unused_names(format, fixed, offer.definitions)
+    tools = fixed
+    if shape.tools == "append":
+        arguments = format.allow_appended_tools(arguments)
+    else:
+        tools = fixed + format.join_tools(list(offer.definitions.values()))
+    if len(tools) > len(fixed) or isinstance(given, Iterator):
+        return _replace_at(arguments, path, tools)
+    return arguments
 
 
 def build_body(
-    format: Format, request: list[Any], arguments: Item, cache: CacheLifetime | None
+    shape: Shape,
+    history: Sequence[Message],
+    kept: Kept,
+    arguments: Item,
+    offer: Offer,
+    cache: CacheLifetime | None,
 ) -> Item:
     """Return the keywords for the provider's client. It changes none of its own arguments.
 
     Args:
-        request: What `build_request` returned.
-        arguments: The caller's other keywords, which `require_arguments` has passed.
+        arguments: The other keywords, from `parse_arguments`.
         cache: The lifetime of the cache marks to add, or None to add none.
     """
+    format = shape.format
+    told = read_told(history)
+    told_version = 0 if told is None else add_versions(told.listed.values())
+    if shape.tools == "rewrite" and told_version != offer.version:
+        # No update could be sent yet, as during a server's own call. The tool list changes anyway.
+        history = unbind_replies(history, len(history))
+    elif told is not None:
+        history = unbind_replies(history, told.rewritten_at)
+    asking = format.ask_to_drop_thinking(arguments)
+    if asking is not None and has_unbound_open_round(format, history):
+        request = build_request(shape, history, kept, spares_open_round=True)
+        return _add_marked_request(format, request, asking, cache)
+    return _add_marked_request(format, build_request(shape, history, kept), arguments, cache)
+
+
+def _add_marked_request(
+    format: Format, request: list[Any], arguments: Item, cache: CacheLifetime | None
+) -> Item:
     body = dict(arguments)
     if format.cache_mark_field is not None:
         paths = (format.body_paths.tools[0], format.body_paths.system[0])
@@ -72,7 +127,10 @@ def _get_parts_at(body: Item, path: str) -> str | list[Any] | None:
 
 def _replace_at(record: Any, path: str, value: object) -> Item:
     name, _, rest = path.partition(".")
-    fields = as_dict(record)
+    if hasattr(record, "model_fields_set"):  # Dumping it would spoil a function or a class in it.
+        fields = {field: getattr(record, field) for field in record.model_fields_set}
+    else:
+        fields = as_dict(record)
     return fields | {name: _replace_at(fields.get(name) or {}, rest, value) if rest else value}
 
 

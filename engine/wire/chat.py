@@ -17,6 +17,7 @@ from turncontext.wire.format import (
     Format,
     drop_last_uses,
     find_part_types,
+    get_name,
     has_unusual_parts,
     log_mend,
     mend_arguments,
@@ -43,6 +44,7 @@ class ChatFormat(Format):
     roles = ("developer", "system", "user")
     speaking_roles = ("user", "assistant", "developer", "system", "tool", "function")
     body_paths = BodyPaths(tools=("tools", "functions"))
+    example_tool = '{"type": "function", "function": {"name": …, "parameters": {…}}}'
     # It is the one shape that every chat template and gateway carries.
     inline_by_default = True
     arguments_are_text = True
@@ -165,6 +167,10 @@ class ChatFormat(Format):
     def replace_call_id(self, part: Any, call_id: str) -> Item:
         fields = as_dict(part)
         return fields | {"tool_call_id" if fields.get("role") == "tool" else "id": call_id}
+
+    def name_tool(self, definition: Item) -> str | None:
+        kind = definition.get("type")
+        return get_name(definition.get(kind)) if kind in ("function", "custom") else None
 
     def append_to_result(self, message: Message, text: str) -> Item | None:
         output = get_fields(message.raw).get("content")

@@ -23,13 +23,16 @@ from turncontext.fragments.base import Item
 from turncontext.fragments.checks import invalid
 from turncontext.templates.mends import ABORTED, NO_INPUT, NO_OUTPUT, START_LEFT_OUT
 from turncontext.wire.format import (
+    BINDING_BETA,
     BodyPaths,
     CacheLifetime,
     Format,
+    get_name,
     is_blank,
     log_mend,
     mend_arguments,
     replace_in_order,
+    set_drop_block,
 )
 from turncontext.wire.items import as_dict, get_fields, is_record
 from turncontext.wire.message import Call, Exchange, Message, Result, Speaker
@@ -66,6 +69,7 @@ class ConverseFormat(Format):
     roles = ("user",)
     speaking_roles = ("user", "assistant", "system")
     body_paths = BodyPaths(tools=("toolConfig.tools",))
+    example_tool = '{"toolSpec": {"name": …, "inputSchema": {"json": {…}}}}'
     free_form_fields = ("input", "json")
     takes_string_content = False
     results_are_parts = True
@@ -287,6 +291,19 @@ class ConverseFormat(Format):
         output += self.to_parts(self.append_text(last_text, text))
         extended = _replace_field(last.part, "toolResult", "content", output)
         return self.replace_parts(message.raw, [(last.part, extended)])
+
+    def name_tool(self, definition: Item) -> str | None:
+        return get_name(definition.get("toolSpec") or definition.get("systemTool"))
+
+    def ask_to_drop_thinking(self, arguments: Item) -> Item | None:
+        """Converse hands Claude's own arguments on in one field."""
+        fields = arguments.get("additionalModelRequestFields") or {}
+        thinking = set_drop_block(fields.get("thinking"))
+        if thinking is None:
+            return None
+        betas = list(dict.fromkeys([*fields.get("anthropic_beta", ()), BINDING_BETA]))
+        fields = {**fields, "thinking": thinking, "anthropic_beta": betas}
+        return arguments | {"additionalModelRequestFields": fields}
 
     def find_signed_thinking(self, raw: Any) -> list[Any]:
         """Models other than Claude reason without a signature."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from turncontext.fragments.base import Item
 from turncontext.fragments.errors import InvalidValue
-from turncontext.wire.format import Format
+from turncontext.wire.format import Format, get_name
 from turncontext.wire.formats import FORMATS
 from turncontext.wire.shape import Shape
 
@@ -24,12 +24,12 @@ def split_definition(entry: Item) -> list[Item]:
 
 
 def name_any_tool(definition: Item) -> str | None:
-    """Return the name of a tool in whichever format has such a definition, or None if none has."""
+    """Return the name of a tool in whichever format has such a definition, or else its `name`."""
     for format in FORMATS:
         name = format.name_tool(definition)
         if name is not None:
             return name
-    return None
+    return get_name(definition)
 
 
 def require_definitions(shape: Shape, definitions: Mapping[str, Item]) -> None:
@@ -55,4 +55,6 @@ def require_unused_names(format: Format, fixed: Iterable[Any], taken: Iterable[s
         for name in format.name_tools(entry):
             if name in names:
                 raise InvalidValue(f"tools: the name {name!r} is used twice")
-            names.add(name)
+            # A provider's own tool has no real name, and the caller may list it twice.
+            if name not in ("retrieval", get_name(entry, "type")):
+                names.add(name)

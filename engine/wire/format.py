@@ -5,7 +5,7 @@ import logging
 import re
 from abc import ABC, abstractmethod
 from collections import Counter, deque
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import msgspec
@@ -26,6 +26,9 @@ CacheLifetime = Literal["5m", "1h"]
 
 # What separates two texts that are joined into one.
 BETWEEN_TEXTS = "\n\n"
+
+# Claude's beta for `block_binding`, at Anthropic and on Bedrock.
+BINDING_BETA = "thinking-binding-controls-2026-08-01"
 
 # It checks a JSON object without building it, since it skips every field.
 _EMPTY_OBJECT = msgspec.json.Decoder(msgspec.defstruct("AnyObject", []))
@@ -96,6 +99,10 @@ class Format(ABC):
     system_turn_is_last: ClassVar[bool] = False
     # Whether the system prompt is the first message. Otherwise it is another field of the request.
     system_prompt_is_a_message: ClassVar[bool] = True
+    # Whether messages can define tools, which `tools="append"` needs.
+    appends_tools: ClassVar[bool] = False
+    # A function's definition in outline, for errors.
+    example_tool: ClassVar[str]
 
     # Telling formats apart
 
@@ -364,6 +371,59 @@ class Format(ABC):
             return output + BETWEEN_TEXTS + text
         return [*self.to_parts(output), self.build_text_part(text)]
 
+    # Offering tools
+
+    @abstractmethod
+    def name_tool(self, definition: Item) -> str | None:
+        """Return the name of one tool, or None if the definition is not of this format.
+
+        A provider's own tool that has no name goes by its type.
+        """
+
+    def split_tools(self, entry: Item) -> list[Item]:
+        """Return an entry for each tool that one entry of a tool list defines."""
+        return [entry]
+
+    def join_tools(self, definitions: list[Item]) -> list[Item]:
+        """Return the entries of a tool list for what `split_tools` gave."""
+        return definitions
+
+    def name_tools(self, entry: Any) -> list[str]:
+        """Return the names in one entry of the caller's tool list, which may be any object."""
+        if not is_record(entry):
+            return []
+        return list(filter(None, map(self.name_tool, self.split_tools(get_fields(entry)))))
+
+    def can_append_tool(self, definition: Item) -> bool:
+        """Return whether a message can define this tool."""
+        return self.appends_tools
+
+    def build_tool_change(self, added: list[Item], removed: list[str]) -> Item | None:
+        """Return the message that defines and removes tools, or None if none can or has to."""
+        return None
+
+    def read_tool_changes(self, raw: Any) -> Iterator[tuple[str, Item | None]]:
+        """Yield the name of each tool that `raw` defines, with its definition, or removes."""
+        return iter(())
+
+    def drop_tool_changes(self, changes: Item, names: Collection[str]) -> Item | None:
+        """Return changes from `split_tool_changes` without those tools, or None if none is left.
+
+        Only a format whose compaction item repeats tool changes needs it.
+        """
+        return changes
+
+    def allow_appended_tools(self, arguments: Item) -> Item:
+        """Return the client's keywords with whatever turns on tool changes in messages."""
+        return arguments
+
+    def ask_to_drop_thinking(self, arguments: Item) -> Item | None:
+        """Return the client's keywords with the request to drop unbound thinking.
+
+        It returns None if they do not turn thinking on, or if they ask for an error instead.
+        """
+        return None
+
     # Compacting, and other changes of what precedes a reply
 
     def find_signed_thinking(self, raw: Any) -> list[Any]:
@@ -427,6 +487,23 @@ class Format(ABC):
     def build_compaction(self) -> Item | None:
         """Return what the provider sends when it has compacted, or None if it never does."""
         return None
+
+
+def set_drop_block(thinking: object) -> Item | None:
+    """Return Claude's `thinking` argument as `Format.ask_to_drop_thinking` needs it, or None."""
+    if not is_record(thinking) or get_fields(thinking).get("type") not in ("adaptive", "enabled"):
+        return None
+    fields = as_dict(thinking)
+    binding = as_dict(fields.get("block_binding") or {})
+    if binding.get("prefix_mismatch_behavior") == "error":
+        return None
+    return fields | {"block_binding": binding | {"prefix_mismatch_behavior": "drop_block"}}
+
+
+def get_name(record: object, field: str = "name") -> str | None:
+    """Return the string in a field of `record`, or None if there is none."""
+    name = get_fields(record).get(field) if is_record(record) else None
+    return name if isinstance(name, str) else None
 
 
 def find_part_types(item: Item) -> set[str]:

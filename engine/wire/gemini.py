@@ -8,12 +8,14 @@ In place of a turn it also takes a string, a part, a PIL image, an uploaded file
 
 import base64
 import operator
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from inspect import isroutine
 from typing import Any
 
 from turncontext.fragments.base import Item
 from turncontext.templates.mends import ABORTED, START_LEFT_OUT
-from turncontext.wire.format import BETWEEN_TEXTS, BodyPaths, Format, log_mend
+from turncontext.wire.format import BETWEEN_TEXTS, BodyPaths, Format, get_name, log_mend
 from turncontext.wire.gemini_streams import assemble_calls, get_call, is_streamed
 from turncontext.wire.items import as_dict, get_fields, is_record
 from turncontext.wire.message import Call, Exchange, Message, Result, Speaker
@@ -29,6 +31,12 @@ _STRING_FIELDS = ("text", "media_processing", "mediaProcessing", *_SIGNATURE_FIE
 _RESPONSE_FIELDS = ("candidates", "prompt_feedback", "promptFeedback")
 # Gemini's documented stand-in for a missing signature. Signatures are bytes, so it goes as base64.
 _NO_SIGNATURE = base64.b64encode(b"skip_thought_signature_validator").decode()
+# The field of a tool that lists functions, in both spellings.
+_DECLARATIONS = ("function_declarations", "functionDeclarations")
+# The fields that each turn on one of Google's own tools, in lower case and without underscores.
+_OWN_TOOLS = re.compile(
+    r"\w*(?:search|retrieval)|codeexecution|computeruse|googlemaps|mcpservers|urlcontext"
+)
 
 
 class GeminiFormat(Format):
@@ -46,8 +54,9 @@ class GeminiFormat(Format):
             "config.system_instruction",
             "config.systemInstruction",
         ),
-        tools=("tools", "config.tools"),
+        tools=("config.tools", "tools"),
     )
+    example_tool = '{"function_declarations": [{"name": …, "parameters": {…}}]}'
     free_form_fields = ("args", "response")
     takes_string_content = False
     results_are_parts = True
@@ -204,6 +213,38 @@ class GeminiFormat(Format):
         ):
             rest = self._mark_as_unsigned(reply).raw
         return rest
+
+    def name_tool(self, definition: Item) -> str | None:
+        if len(definition) != 1:
+            return None
+        [(field, value)] = definition.items()
+        if field in _DECLARATIONS:
+            return get_name(value[0]) if isinstance(value, list) and value else None
+        name = str(field).replace("_", "").lower()
+        return name if _OWN_TOOLS.fullmatch(name) else None
+
+    def split_tools(self, entry: Item) -> list[Item]:
+        """One entry may declare several functions, and turn on Google's own tools beside them."""
+        definitions: list[Item] = []
+        for field, value in entry.items():
+            if field in _DECLARATIONS and isinstance(value, list | tuple):
+                definitions += [{_DECLARATIONS[0]: [function]} for function in value]
+            elif value is None:
+                continue
+            elif self.name_tool({field: value}) is None:
+                return [entry]
+            else:
+                definitions.append({field: value})
+        return definitions if entry else [entry]
+
+    def join_tools(self, definitions: list[Item]) -> list[Item]:
+        functions = [one for tool in definitions for one in tool.get(_DECLARATIONS[0], ())]
+        others = [tool for tool in definitions if _DECLARATIONS[0] not in tool]
+        return [{_DECLARATIONS[0]: functions}, *others] if functions else others
+
+    def name_tools(self, entry: Any) -> list[str]:
+        """The client also takes a Python function, and declares it under that function's name."""
+        return [entry.__name__] if isroutine(entry) else super().name_tools(entry)
 
     def append_to_result(self, message: Message, text: str) -> Item:
         last = message.results[-1]

@@ -27,14 +27,12 @@ from turncontext.wire.responses import RESPONSES
 from turncontext.wire.shape import Shape, is_update
 
 
-def append_updates(
-    shape: Shape, history: list[Any], items: Sequence[Item], *, has_input: bool
-) -> list[Any]:
-    """Return a caller's list with new updates at its end, which is where a list keeps them.
+def convert_updates(shape: Shape, items: Sequence[Item], *, has_input: bool) -> list[Item]:
+    """Return new updates as a caller's list keeps them.
 
     Args:
         items: The updates, as Responses items.
-        has_input: Whether anything in `history` follows the model's last reply.
+        has_input: Whether anything in the list follows the model's last reply.
     """
     format = shape.format
     messages = [RESPONSES.read(item) for item in items]
@@ -51,6 +49,11 @@ def append_updates(
         updates = [format.build_text_message("user", texts)]
     else:
         updates = [shape.convert(item) for item in items]
+    return updates
+
+
+def append_updates(format: Format, history: list[Any], updates: Sequence[Item]) -> list[Any]:
+    """Return a caller's list with new updates at its end, which is where a list keeps them."""
     end = len(history)
     while end > 0 and format.read(history[end - 1]).must_be_last:
         end -= 1

@@ -1,6 +1,7 @@
 """The one function that makes a request of a kept history, for lists, sessions and adapters.
 
-    history --> expire --> unbind thinking --> mend --> place updates --> limit marks --> request
+    history --> expire --> unbind thinking --> mend --> add tool changes --> place updates
+            --> limit marks --> request
 
 The request is a pure function of the history and its shape, and is never kept. Each stage treats a
 run by what it holds and what came before. So once the model has answered a run, later requests
@@ -24,6 +25,7 @@ from turncontext.wire.placing import (
     move_to_labelled_sides,
 )
 from turncontext.wire.shape import Shape
+from turncontext.wire.tool_changes import add_tool_changes, read_told, unbind_replies
 
 # Where a history has each turn's updates:
 #   before    before the user's message, as in a session
@@ -32,16 +34,27 @@ from turncontext.wire.shape import Shape
 Kept = Literal["before", "after", "labelled"]
 
 
-def build_request(shape: Shape, history: Sequence[Message], kept: Kept) -> list[Any]:
+def build_request(
+    shape: Shape, history: Sequence[Message], kept: Kept, *, spares_open_round: bool = False
+) -> list[Any]:
     """Return the messages to send for `history`.
 
     A message that needs no change is the caller's own object. The others are new.
+
+    Args:
+        spares_open_round: Keep the unbound thinking of an open tool round. See `binding.py`.
     """
     history, closing_item = _split_closing_item(history)
     if kept == "labelled":
         history = move_to_labelled_sides(history)
     history = drop_expired(shape.format, history)
-    exchanges = mend(shape, drop_unbound_thinking(shape.format, history))
+    told = read_told(history)
+    if told is not None:
+        history = unbind_replies(history, told.rewritten_at)
+    sendable = drop_unbound_thinking(shape.format, history, spares_open_round=spares_open_round)
+    exchanges = mend(shape, sendable)
+    if told is not None:
+        add_tool_changes(shape, exchanges)
     request: list[Any] = []
     for exchange in exchanges:
         for reply in exchange.replies:

@@ -5,7 +5,7 @@ and its `type` says which. There are many types of call, and each has its own ty
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from types import MappingProxyType
 from typing import Any
@@ -16,6 +16,7 @@ from turncontext.wire.format import (
     BodyPaths,
     Format,
     find_part_types,
+    get_name,
     has_unusual_parts,
     log_mend,
     mend_arguments,
@@ -69,6 +70,10 @@ _ID_FIELDS: Mapping[str, str] = MappingProxyType(
 _ALWAYS_HOSTED = ("clock_call", "clock_call_output", "program", "program_output")
 # These change the tools, or other options of the request, for the rest of the conversation.
 _TOOL_CHANGES = ("additional_tools", "configuration_update")
+# The tools of these types have a name. One of the type "mcp" has a label, and the others neither.
+_NAMED_TOOLS = ("function", "custom", "namespace")
+# The types of Anthropic's own tools. OpenAI's have no date, or one with underscores.
+_FOREIGN_TOOL = re.compile(r".+_\d{8}|mcp_toolset")
 # The items, other than messages and results, that the caller writes.
 _FROM_THE_CALLER = (*_TOOL_CHANGES, "compaction_trigger")
 # The results whose `output` can be free text.
@@ -110,6 +115,8 @@ class ResponsesFormat(Format):
     text_type = "input_text"
     whole_turns = False
     arguments_are_text = True
+    appends_tools = True
+    example_tool = '{"type": "function", "name": …, "parameters": {…}}'
     cache_key_argument = "prompt_cache_key"
     # OpenAI takes 64 characters. LiteLLM carries Gemini's signature in a longer id, which stays.
     call_id_pattern = re.compile(r".{1,64}|.+?__thought__.+")
@@ -304,6 +311,30 @@ class ResponsesFormat(Format):
                 log_mend("dropped the id of an item whose reasoning may be lost")
                 opening.replies[at] = self.read(_drop_id(reply.raw))
         return exchanges
+
+    def name_tool(self, definition: Item) -> str | None:
+        kind = get_name(definition, "type")
+        if kind is None or _FOREIGN_TOOL.fullmatch(kind) or "input_schema" in definition:
+            return None
+        if kind in _NAMED_TOOLS:
+            return get_name(definition)
+        return get_name(definition, "server_label") if kind == "mcp" else kind
+
+    def can_append_tool(self, definition: Item) -> bool:
+        """OpenAI takes the computer tool only in the tool list."""
+        return bool(definition["type"] != "computer")
+
+    def build_tool_change(self, added: list[Item], removed: list[str]) -> Item | None:
+        """The item cannot remove a tool. The update before it does that in words."""
+        if not added:
+            return None
+        return {"type": "additional_tools", "role": "developer", "tools": added}
+
+    def read_tool_changes(self, raw: Any) -> Iterator[tuple[str, Item | None]]:
+        if get_fields(raw).get("type") == "additional_tools":
+            for definition in map(as_dict, get_fields(raw).get("tools") or ()):
+                if name := self.name_tool(definition):
+                    yield name, definition
 
     def split_tool_changes(self, raw: Any) -> tuple[Item | None, Any]:
         if get_fields(raw).get("type") in _TOOL_CHANGES:

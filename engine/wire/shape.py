@@ -16,6 +16,7 @@ from turncontext.wire.responses import RESPONSES
 
 Placement = Literal["before", "after", "inline"]
 PLACEMENTS: tuple[Placement, ...] = ("before", "after", "inline")
+ToolMode = Literal["rewrite", "append"]
 
 
 class Shape(msgspec.Struct, frozen=True):
@@ -26,11 +27,13 @@ class Shape(msgspec.Struct, frozen=True):
         role: The role of the messages that hold developer sections.
         placement: Where a request has a turn's updates: "before" the user's message, "after" it,
             or "inline", inside the user's text or the last tool result.
+        tools: Whether the tools of `Tools` sections go in the tool list, or in the messages.
     """
 
     format: Format = RESPONSES
     role: WireRole = "developer"
     placement: Placement = "before"
+    tools: ToolMode = "rewrite"
 
     def convert(self, item: Item) -> Item:
         """Return a message of fragments, which come as Responses items, as a history keeps it."""

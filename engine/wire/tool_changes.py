@@ -132,16 +132,13 @@ def add_tool_changes(shape: Shape, exchanges: Iterable[Exchange]) -> None:
         exchange.inputs = inputs + offer.settle()
 
 
-def drop_our_tools(format: Format, changes: Item, history: Iterable[Message]) -> Item | None:
-    """Return tool changes that a compaction would keep, without the tools of our own sections.
-
-    A provider's compaction item repeats those, and the next request defines them again.
-    """
-    ours: set[str] = set()
+def list_appended_names(history: Iterable[Message]) -> set[str]:
+    """Return the name of each tool that an update in `history` defines or removes."""
+    names: set[str] = set()
     for message in history:
         for appended in _get_appended(message).values():
-            ours.update(appended["definitions"], appended["removed"])
-    return format.drop_tool_changes(changes, ours) if ours else changes
+            names.update(appended["definitions"], appended["removed"])
+    return names
 
 
 class _Offer:

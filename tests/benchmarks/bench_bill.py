@@ -1,6 +1,5 @@
 """What a conversation's input costs on a simulated Claude, and the time that `body` adds."""
 
-from tests.benchmarks.bench_wire import best_times, history
 from tests.benchmarks.bill_rivals import HandTuned, Rewriting
 from tests.benchmarks.bill_story import (
     FIXED_TOOLS,
@@ -13,7 +12,6 @@ from tests.benchmarks.bill_story import (
     play_retrieval,
 )
 from tests.benchmarks.timing import report
-from tests.formats import WRITERS
 from turncontext import (
     CollaborationMode,
     Section,

@@ -25,7 +25,21 @@ EDIT_TURNS = (11, 28, 47)
 # Each MCP server comes at the start of a turn, and goes after the first round of a later one.
 SERVER_TURNS = {"tracker": (8, 30), "browser": (19, 50)}
 
-_WORDS = "the file test build value parser change error should returns module before each".split()
+_WORDS = [
+    "the",
+    "file",
+    "test",
+    "build",
+    "value",
+    "parser",
+    "change",
+    "error",
+    "should",
+    "returns",
+    "module",
+    "before",
+    "each",
+]
 
 
 def write_prose(tokens, seed):

@@ -98,7 +98,10 @@ def _responses(body):
     given = body.get("input", [])
     items = []
     for item in [{"role": "user", "content": given}] if isinstance(given, str) else given:
-        if "role" in item:
+        if item.get("type") == "additional_tools":
+            _require_role(item["role"], "developer")
+            items.append(item)
+        elif "role" in item:
             _require_role(item["role"], "user", "assistant", "developer", "system")
             if unknown := set(item) - {"type", "role", "content", "id", "status", "phase"}:
                 raise Refused(f"a message has the unknown fields {unknown}")
@@ -153,6 +156,8 @@ def _anthropic(body):
                 items.append({"type": "reasoning"})
             elif block["type"] in ("tool_addition", "tool_removal"):
                 items.append(block)
+            elif block["type"] in ("tool_addition", "tool_removal"):
+                _require_role(role, "system")
             elif block["type"] == "image":
                 _add_text(items, start, message(role, [PICTURE]))
             elif block["type"] != "fallback":

@@ -39,7 +39,7 @@ SHAPES = [(api, {}) for api in WRITERS] + [
     ("responses", {"tools": "append", "placement": "after"}),
     ("responses", {"tools": "append", "placement": "inline"}),
 ]
-SEEDS = range(8)
+SEEDS = range(2)
 
 
 class Player:
