@@ -186,12 +186,12 @@ def _find_unanswered(exchange: Exchange, indexes: _Indexes) -> Iterator[_Fault]:
 
 def _find_mismatched_outputs(request: SentRequest) -> Iterator[_Fault]:
     """Yield each output that pairs with a call only loosely: it lacks that call's kind or id."""
-    format = request.shape.format
     open_calls = OpenCalls()
     for index, message in enumerate(request.messages):
         for call in message.calls:
             open_calls.open(call)
         for result in message.results:
+            format = request.get_format(message)
             answered = open_calls.answer(result)
             if answered is None or answered[1].kind not in format.own_call_kinds:
                 continue

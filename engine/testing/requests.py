@@ -53,6 +53,12 @@ class SentRequest(NamedTuple):
         """Whether the user's messages between two replies become one, updates included."""
         return self.is_inline or self.shape.format.turns_alternate
 
+    def get_format(self, message: Message) -> Format:
+        """Return the format in which a message was read."""
+        if self.has_dialect:
+            return self.shape.format
+        return guess_format(message.raw)
+
     def find_unanswered_start(self) -> int:
         """Return the index just after the model's last message, or 0 if it has none."""
         for index in reversed(range(len(self.messages))):

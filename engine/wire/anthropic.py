@@ -396,6 +396,10 @@ class AnthropicFormat(Format):
         calls = [{"type": "tool_use", "id": call_id, "name": tool, "input": {}} for call_id in ids]
         return [self.build_message("assistant", calls)]
 
+    def add_thinking(self, reply: list[Item], thought: str, signature: str) -> list[Item]:
+        block = {"type": "thinking", "thinking": thought, "signature": signature}
+        return [self.replace_content(reply[0], [block, *self.get_parts(reply[0])])]
+
     def build_result(self, call: Call, output: str) -> Item:
         block = {"type": "tool_result", "tool_use_id": call.id, "content": output}
         return self.build_message("user", [block])

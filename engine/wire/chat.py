@@ -43,7 +43,20 @@ class ChatFormat(Format):
     dialect = "ChatCompletions"
     roles = ("developer", "system", "user")
     speaking_roles = ("user", "assistant", "developer", "system", "tool", "function")
-    body_paths = BodyPaths(tools=("tools", "functions"))
+    body_paths = BodyPaths(
+        tools=("tools", "functions"),
+        cache_keys=(
+            "model",
+            "parallel_tool_calls",
+            "response_format",
+            "reasoning_effort",
+            "verbosity",
+            "prompt_cache_key",
+            "service_tier",
+            "cache_salt",
+            "chat_template_kwargs",
+        ),
+    )
     example_tool = '{"type": "function", "function": {"name": …, "parameters": {…}}}'
     # It is the one shape that every chat template and gateway carries.
     inline_by_default = True
@@ -251,6 +264,9 @@ class ChatFormat(Format):
             for call_id in ids
         ]
         return [{"role": "assistant", "content": None, "tool_calls": calls}]
+
+    def add_thinking(self, reply: list[Item], thought: str, signature: str) -> list[Item]:
+        return [reply[0] | {"reasoning_content": thought}]
 
     def build_result(self, call: Call, output: str) -> Item:
         if call.kind == "function":

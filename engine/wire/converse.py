@@ -421,6 +421,10 @@ class ConverseFormat(Format):
         calls = [{"toolUse": {"toolUseId": one, "name": tool, "input": {}}} for one in ids]
         return [self.build_message("assistant", calls)]
 
+    def add_thinking(self, reply: list[Item], thought: str, signature: str) -> list[Item]:
+        block = {"reasoningContent": {"reasoningText": {"text": thought, "signature": signature}}}
+        return [self.replace_content(reply[0], [block, *self.get_parts(reply[0])])]
+
     def build_result(self, call: Call, output: str) -> Item:
         result = {"toolUseId": call.id, "content": [self.build_text_part(output)]}
         return self.build_message("user", [{"toolResult": result}])

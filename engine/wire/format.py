@@ -37,12 +37,13 @@ _EMPTY_OBJECT = msgspec.json.Decoder(msgspec.defstruct("AnyObject", []))
 class BodyPaths(NamedTuple):
     """Where a request body, or the keywords of the client, can have each part of the prompt.
 
-    A dot leads into a nested field.
+    A dot leads into a nested field. `cache_keys` are the other fields that a cache is keyed on.
     """
 
     messages: tuple[str, ...] = ("messages",)
     system: tuple[str, ...] = ("system",)
     tools: tuple[str, ...] = ("tools",)
+    cache_keys: tuple[str, ...] = ("model",)
 
 
 class Format(ABC):
@@ -479,6 +480,13 @@ class Format(ABC):
     @abstractmethod
     def build_calls(self, tool: str, ids: Sequence[str]) -> list[Item]:
         """Return the messages of a reply that calls `tool` once for each id, with no arguments."""
+
+    @abstractmethod
+    def add_thinking(self, reply: list[Item], thought: str, signature: str) -> list[Item]:
+        """Return the messages of a reply as a model that reasons would send them.
+
+        A provider may send only the thought, or only the signature.
+        """
 
     @abstractmethod
     def build_result(self, call: Call, output: str) -> Item:

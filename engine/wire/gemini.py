@@ -327,6 +327,10 @@ class GeminiFormat(Format):
         calls = [{"function_call": {"id": call_id, "name": tool, "args": {}}} for call_id in ids]
         return [self.build_message("model", calls)]
 
+    def add_thinking(self, reply: list[Item], thought: str, signature: str) -> list[Item]:
+        first, *others = self.get_parts(reply[0])
+        return [self.replace_content(reply[0], [first | {"thought_signature": signature}, *others])]
+
     def build_result(self, call: Call, output: str) -> Item:
         return self._build_response(call, {"output": output})
 

@@ -111,7 +111,19 @@ class ResponsesFormat(Format):
     dialect = "Responses"
     roles = ("developer", "system", "user")
     speaking_roles = (None, "user", "assistant", "developer", "system")
-    body_paths = BodyPaths(messages=("input",), system=("instructions",))
+    body_paths = BodyPaths(
+        messages=("input",),
+        system=("instructions",),
+        cache_keys=(
+            "model",
+            "parallel_tool_calls",
+            "text",
+            "reasoning.effort",
+            "prompt_cache_key",
+            "service_tier",
+            "cache_salt",
+        ),
+    )
     text_type = "input_text"
     whole_turns = False
     arguments_are_text = True
@@ -355,6 +367,15 @@ class ResponsesFormat(Format):
             {"type": "function_call", "call_id": call_id, "name": tool, "arguments": "{}"}
             for call_id in ids
         ]
+
+    def add_thinking(self, reply: list[Item], thought: str, signature: str) -> list[Item]:
+        reasoning = {
+            "type": "reasoning",
+            "id": f"rs_{signature}",
+            "summary": [{"type": "summary_text", "text": thought}],
+            "encrypted_content": signature,
+        }
+        return [reasoning, *reply]
 
     def build_result(self, call: Call, output: str) -> Item:
         return {"type": call.kind, "call_id": call.id, "output": output}
