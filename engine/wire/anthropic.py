@@ -15,6 +15,7 @@ from turncontext.fragments.base import Item
 from turncontext.templates.mends import ABORTED
 from turncontext.wire.format import (
     BINDING_BETA,
+    BodyPaths,
     Format,
     find_part_types,
     get_name,
@@ -58,6 +59,19 @@ class AnthropicFormat(Format):
     dialect = "AnthropicMessages"
     roles = ("user", "system")
     speaking_roles = ("user", "assistant", "system")
+    # The rest of `thinking`, such as what to do with unbound blocks, leaves the cache alone.
+    body_paths = BodyPaths(
+        cache_keys=(
+            "model",
+            "mcp_servers",
+            "speed",
+            "tool_choice",
+            "thinking.type",
+            "thinking.budget_tokens",
+            "output_config.effort",
+            "output_config.format",
+        ),
+    )
     results_are_parts = True
     system_turn_is_last = True
     system_prompt_is_a_message = False
