@@ -30,11 +30,13 @@ class RequestBody(NamedTuple):
     """A body, in the order of the prompt.
 
     `tools` and `system` are each wrapped as `{"content": ...}`, so they can be treated as messages.
+    `cache_keys` has the other fields that a cache is keyed on, such as the model, by their paths.
     """
 
     tools: Item
     system: Item
     messages: Any
+    cache_keys: Item
 
 
 class Offer(NamedTuple):
@@ -155,7 +157,19 @@ def parse_body(given: object) -> RequestBody:
         messages = [messages]
     tools = _get_first(fields, [path for one in formats for path in one.body_paths.tools])
     system = _get_first(fields, [path for one in formats for path in one.body_paths.system])
-    return RequestBody({"content": tools or None}, {"content": system or None}, messages)
+    keys = _read_cache_keys(fields, formats)
+    return RequestBody({"content": tools or None}, {"content": system or None}, messages, keys)
+
+
+def _read_cache_keys(fields: Item, formats: Iterable[Format]) -> Item:
+    """Return the keys that are given. A client's placeholder for a missing argument is false."""
+    cache_keys = {}
+    for format in formats:
+        for path in format.body_paths.cache_keys:
+            value = _get_first(fields, [f"extra_body.{path}", path])
+            if value or value is False:
+                cache_keys[path] = value
+    return cache_keys
 
 
 def has_cache_mark(value: Any) -> bool:

@@ -68,7 +68,16 @@ class ConverseFormat(Format):
     dialect = "BedrockConverse"
     roles = ("user",)
     speaking_roles = ("user", "assistant", "system")
-    body_paths = BodyPaths(tools=("toolConfig.tools",))
+    body_paths = BodyPaths(
+        tools=("toolConfig.tools",),
+        cache_keys=(
+            "modelId",
+            "toolConfig.toolChoice",
+            "additionalModelRequestFields.thinking.type",
+            "additionalModelRequestFields.thinking.budget_tokens",
+            "additionalModelRequestFields.output_config.effort",
+        ),
+    )
     example_tool = '{"toolSpec": {"name": …, "inputSchema": {"json": {…}}}}'
     free_form_fields = ("input", "json")
     takes_string_content = False

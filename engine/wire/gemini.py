@@ -55,6 +55,13 @@ class GeminiFormat(Format):
             "config.systemInstruction",
         ),
         tools=("config.tools", "tools"),
+        cache_keys=(
+            "model",
+            "cached_content",
+            "cachedContent",
+            "config.cached_content",
+            "config.cachedContent",
+        ),
     )
     example_tool = '{"function_declarations": [{"name": …, "parameters": {…}}]}'
     free_form_fields = ("args", "response")
