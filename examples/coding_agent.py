@@ -9,9 +9,10 @@ reads its own key from the environment.
 import json
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
-from turncontext import CollaborationMode, Permissions, Session, TurnContext
+from turncontext import CollaborationMode, Permissions, Session, Tools, TurnContext
 from turncontext.integrations import (
     AnthropicMessages,
     BedrockConverse,
@@ -23,35 +24,48 @@ from turncontext.integrations import (
 PLANNING = TurnContext(
     permissions=Permissions("read-only", "never"), collaboration_mode=CollaborationMode("plan")
 )
-WORKING = TurnContext(
-    permissions=Permissions("workspace-write", "never"),
-    collaboration_mode=CollaborationMode("default"),
-)
 MODEL = os.environ["MODEL"]
 CONTEXT_WINDOW = 100_000
 SUMMARISE = "Summarise this conversation for whoever goes on with the work. Call no tools."
 
 
-def tool(name, description, *arguments):
+def define(api, name, description, *arguments):
+    """Returns a tool as that API's tool list takes it."""
     properties = {argument: {"type": "string"} for argument in arguments}
     schema = {"type": "object", "properties": properties, "required": list(arguments)}
-    return {"name": name, "description": description}, schema
+    named = {"name": name, "description": description}
+    return {
+        "responses": {"type": "function", **named, "parameters": schema, "strict": False},
+        "chat": {"type": "function", "function": named | {"parameters": schema}},
+        "anthropic": named | {"input_schema": schema},
+        "gemini": {"function_declarations": [named | {"parameters_json_schema": schema}]},
+        "converse": {"toolSpec": named | {"inputSchema": {"json": schema}}},
+    }[api]
 
 
-TOOLS = [
-    tool("list_files", "List the files of the project."),
-    tool("read_file", "Read a file.", "path"),
-    tool("write_file", "Write a file.", "path", "text"),
-    tool("start_work", "Leave plan mode, once the user has agreed to the plan."),
-]
+def define_fixed_tools(api):
+    return [
+        define(api, "list_files", "List the files of the project."),
+        define(api, "read_file", "Read a file.", "path"),
+        define(api, "start_work", "Leave plan mode, once the user has agreed to the plan."),
+    ]
 
 
-def run_tool(session, name, arguments):
-    """turncontext tells the model its permissions. Enforcing them is up to the tools."""
+def build_working_context(api):
+    """Once the work starts, the agent gains a tool."""
+    return TurnContext(
+        permissions=Permissions("workspace-write", "never"),
+        collaboration_mode=CollaborationMode("default"),
+        extra={"editing": Tools([define(api, "write_file", "Write a file.", "path", "text")])},
+    )
+
+
+def run_tool(session, api, name, arguments):
+    """turncontext tells the model its permissions and tools. Enforcing them is up to us."""
     try:
         given = json.loads(arguments) if isinstance(arguments, str) else arguments
         if name == "start_work":
-            session.update(WORKING)
+            session.update(build_working_context(api))
             return "Started."
         if name == "list_files":
             return "\n".join(sorted(os.listdir()))
@@ -60,21 +74,22 @@ def run_tool(session, name, arguments):
             return "Refused: that is outside the project."
         if name == "read_file":
             return path.read_text(encoding="utf-8")
-        if session.context.permissions != WORKING.permissions:
-            return "Refused: the sandbox is read-only."
+        if name != "write_file" or "editing" not in session.context.extra:
+            return "Refused: that tool is not on offer."
         return f"Wrote {path.write_text(given['text'], encoding='utf-8')} characters."
     except (KeyError, OSError, ValueError) as error:
         return f"Failed: {error!r}"
 
 
 # For each API: ask the model, and give its response, its text, and each call with its answer.
+# `build_body` takes the client's keywords, and adds the messages and the context's tools.
 
 
-def responses(messages):
+def responses(build_body):
     from openai import OpenAI
 
-    tools = [{"type": "function", **t, "parameters": schema} for t, schema in TOOLS]
-    response = OpenAI().responses.create(model=MODEL, input=messages, tools=tools)
+    body = build_body(model=MODEL, tools=define_fixed_tools("responses"))
+    response = OpenAI().responses.create(**body)
 
     def answers(run):
         for call in (item for item in response.output if item.type == "function_call"):
@@ -84,11 +99,11 @@ def responses(messages):
     return response, response.output_text, answers
 
 
-def chat(messages):
+def chat(build_body):
     from openai import OpenAI
 
-    tools = [{"type": "function", "function": t | {"parameters": schema}} for t, schema in TOOLS]
-    response = OpenAI().chat.completions.create(model=MODEL, messages=messages, tools=tools)
+    body = build_body(model=MODEL, tools=define_fixed_tools("chat"))
+    response = OpenAI().chat.completions.create(**body)
     message = response.choices[0].message
 
     def answers(run):
@@ -99,12 +114,11 @@ def chat(messages):
     return response, message.content, answers
 
 
-def anthropic(messages):
+def anthropic(build_body):
     from anthropic import Anthropic
 
-    tools = [t | {"input_schema": schema} for t, schema in TOOLS]
-    create = Anthropic().messages.create
-    response = create(model=MODEL, messages=messages, tools=tools, max_tokens=4000)
+    body = build_body(model=MODEL, tools=define_fixed_tools("anthropic"), max_tokens=4000)
+    response = Anthropic().messages.create(**body)
 
     def answers(run):
         for call in (block for block in response.content if block.type == "tool_use"):
@@ -114,13 +128,12 @@ def anthropic(messages):
     return response, "".join(b.text for b in response.content if b.type == "text"), answers
 
 
-def gemini(messages):
+def gemini(build_body):
     from google import genai
 
-    functions = [t | {"parameters_json_schema": schema} for t, schema in TOOLS]
-    config = {"tools": [{"function_declarations": functions}]}
+    body = build_body(model=MODEL, config={"tools": define_fixed_tools("gemini")})
     with genai.Client() as client:
-        response = client.models.generate_content(model=MODEL, contents=messages, config=config)
+        response = client.models.generate_content(**body)
 
     def answers(run):
         for call in response.function_calls or ():
@@ -130,12 +143,11 @@ def gemini(messages):
     return response, None if response.function_calls else response.text, answers
 
 
-def converse(messages):
+def converse(build_body):
     import boto3
 
-    tools = [{"toolSpec": t | {"inputSchema": {"json": schema}}} for t, schema in TOOLS]
-    client = boto3.client("bedrock-runtime")
-    response = client.converse(modelId=MODEL, messages=messages, toolConfig={"tools": tools})
+    body = build_body(modelId=MODEL, toolConfig={"tools": define_fixed_tools("converse")})
+    response = boto3.client("bedrock-runtime").converse(**body)
     blocks = response["output"]["message"]["content"]
 
     def answers(run):
@@ -161,20 +173,21 @@ def compact(session, ask):
 
     def summarise(request):
         # The conversation may end in a reply, so the question makes it end in the user's turn.
-        response, _, _ = ask(dialect.request(request + question))
+        response, _, _ = ask(partial(dialect.body, request + question, TurnContext()))
         return response  # `compact` takes its text, and refuses one that failed or was cut off
 
     session.compact(summarise, context_window=CONTEXT_WINDOW)
 
 
-def take_turn(session, ask, text):
+def take_turn(session, api, text):
     """Returns the model's last words."""
+    ask, _ = APIS[api]
     session.start_turn(session.context if session.turns else PLANNING, text)
     while True:
-        response, words, answers = ask(session.prompt())
+        response, words, answers = ask(session.body)
         session.record(response)
         called = False
-        for answer in answers(lambda name, arguments: run_tool(session, name, arguments)):
+        for answer in answers(partial(run_tool, session, api)):
             session.record(answer)  # one by one, so that a crash loses only the call in progress
             called = True
         if not called:
@@ -192,7 +205,7 @@ def main(api, log, *texts):
             elif text == "/compact":
                 compact(session, ask)
             else:
-                print(take_turn(session, ask, text))
+                print(take_turn(session, api, text))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from turncontext.context import TurnContext, render_context
 from turncontext.fragments.base import Role
 from turncontext.rules.beliefs import Belief, apply_compaction
+from turncontext.rules.offers import refuse_tools
 from turncontext.rules.reading import read_beliefs
 from turncontext.rules.updates import find_missing_items
 from turncontext.wire.format import Format
@@ -72,8 +73,13 @@ def find_due_updates(
 
     There are none while a call is open, such as one that the server is in the middle of. They are
     still missing at the next request, and go then.
+
+    Raises:
+        InvalidValue: `context` has a `Tools`. The framework builds the tool list itself.
     """
-    items = find_missing_items(beliefs, render_context(context), context.wording)
+    wanted = render_context(context)
+    refuse_tools(wanted, "which an adapter cannot offer; give the tools to the framework's agent")
+    items = find_missing_items(beliefs, wanted, context.wording)
     if not items or _has_open_call(shape.format, history):
         return []
     side: Side = "after" if shape.placement == "after" else "before"

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.integrations.loopback import KEY, Reply, call
+from tests.offers import find_offer
 from turncontext import Session
 from turncontext.codex import audit
 
@@ -39,6 +40,10 @@ def last(request, marker):
     return next((text for text in reversed(texts(request)) if text.startswith(marker)), "")
 
 
+def without_reasoning(request):
+    return [item for item in request.items if item["type"] != "reasoning"]
+
+
 def settings(request):
     mode = last(request, "<collaboration_mode>")
     return last(request, "<permissions").split("`")[1], "mode is plan" in mode
@@ -64,8 +69,10 @@ def test_coding_agent(api, provider, monkeypatch, capsys):
     parallel = Reply(calls=("list_files", "start_work"), thinks=True)
     before, after = run("Go ahead.", parallel, Reply("Fixed."))
     assert [settings(before), settings(after)] == [planning, working]
-    assert after.items[: len(before.items)] == before.items
-    assert api == "chat" or str(after.body).count("c2lnbmVk") == 2  # each signature, as it came
+    assert find_offer(after.body).keys() - find_offer(before.body).keys() == {"write_file"}
+    assert without_reasoning(after)[: len(without_reasoning(before))] == without_reasoning(before)
+    # Only Claude's thinking is bound to the tool list. Other signatures go back as they came.
+    assert str(after.body).count("c2lnbmVk") == (2 if api in ("responses", "gemini") else 0)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(
@@ -85,6 +92,7 @@ def test_coding_agent(api, provider, monkeypatch, capsys):
         assert run("/undo") == []
     (undone,) = run("Plan it another way.")
     assert settings(undone) == planning
+    assert "write_file" not in find_offer(undone.body)
     assert undone.items[: len(first.items)] == first.items
 
     with Session.open("thread.jsonl", read_only=True) as session:
