@@ -1,11 +1,12 @@
 """Estimates tokens with no tokenizer, in time linear in the text.
 
 A tokenizer has one token for a common word, and many for a number or an id of the same length. So
-the estimate is a weighted count of kinds of character, and of the places where one kind meets
-another. The weights come from a least-squares fit to OpenAI's o200k_base and cl100k_base, and
-`tests/benchmarks/bench_tokens.py` measures them against both.
+each character weighs by its own kind and by the kind before it. The weights come from a
+least-squares fit to OpenAI's o200k_base and cl100k_base, and `tests/benchmarks/bench_tokens.py`
+measures them against both. The fit has lower bounds: wherever those tokenizers begin a new token,
+as at a word or a number, the pair weighs a good part of one.
 
-    "The export drops its last row."    7 tokens, estimated as 8
+    "The export drops its last row."    7 tokens, estimated as 9
     "2026-01-09,63352,248.08,8"        15 tokens, estimated as 18
 """
 
@@ -28,28 +29,35 @@ _TOKENS_PER_ATTACHMENT = 1_800
 # The model reads what was encrypted, which takes far fewer tokens than its base64 would.
 _ENCRYPTED_CHARACTERS_PER_TOKEN = 4
 
-# Weights are in hundredths of a token. In these patterns, "a" is any small letter, "A" a capital,
-# "0" a digit, "." a mark and "n" a line's end.
-_KIND_WEIGHTS = (
-    (b"a", 2),
-    (b"A", 15),
-    (b" ", 3),
-    (b"n", 157),
-    (b" a", 92),
-    (b".a", 120),
-    (b"aA", 112),
-    (b"0a", 193),
-    (b"A0", 298),
-    (b" 0", 202),
-    (b"0.", 201),
-    (b"..", 9),
-    (b"000", 101),
-    (b"AAAA", 121),
-    (b"aaaaaaaa", 180),
+# The kinds of byte. Each is named by one character, and a later line overrides an earlier one.
+_BYTES_OF_KIND = (
+    ("+", bytes(range(128, 256))),  # part of a character outside ASCII
+    ("!", bytes(range(128))),  # a mark that seldom merges with its neighbours
+    (".", b"\"#'()*,-./:=_{}"),  # a mark that often does
+    ("a", string.ascii_lowercase.encode()),
+    ("q", b"jkqxz"),  # rare in English, and so a sign of an id or another language
+    ("A", string.ascii_uppercase.encode()),
+    ("0", string.digits.encode()),
+    (" ", b" "),
+    ("t", b"\t"),
+    ("n", b"\r\n"),
 )
-# Here "q" is a letter that is rare in English and so betrays an id or another language, "a" is any
-# other small letter, and "!" is a mark that seldom merges with its neighbours.
-_RARITY_WEIGHTS = ((b"qa", 168), (b"!", 92))
+# Weights are in hundredths of a token. A byte's kind is the column, and the kind before it the row.
+_PAIR_WEIGHTS = {
+    #       a    q    A    0  " "    n    .    !    +    t
+    "a": (  1, 132, 118,  70,   0,  81,  60,  60,   3,  55),
+    "q": (109,  13, 124,  95,  26, 136, 129,  69,  31,  50),
+    "A": ( 25,  58,  15, 162,   0, 100,  60,  81,  32,  44),
+    "0": (117, 104, 100,  34,   0,  80, 106,  83,  30,  86),
+    " ": ( 85, 127,  85, 175,   1, 100,  92,  94,  17,  50),
+    "n": (135, 138,  85,  77,  63,   6,  60, 166,   2,  90),
+    ".": ( 43,  33,  30,  90,   0,  29,   4, 101,  31,  50),
+    "!": ( 30,  69,  59,  89,   5,   0,  41,  89,  29,  50),
+    "+": (  0,  34,  34, 101,   0,  80,  91,  99,   0,  50),
+    "t": ( 67,  70,  72,  96, 100, 100, 100, 100,  30,   6),
+}  # fmt: skip
+# A long word, a run of capitals and a second space before a word each add to that.
+_RUN_WEIGHTS = (("aaaaaaaa", 90), ("AAAA", 121), ("  a", 45))
 # Characters outside ASCII, by the high byte of their UTF-16 code unit, from the first to the last.
 _SCRIPT_WEIGHTS = (
     (0x00, 0xFF, 212),  # any script that tokenizers have seen little of
@@ -78,20 +86,19 @@ _ASCII = bytes(range(128))
 _WEIGHT_OF_SCRIPT = _build_table(
     {byte: weight for first, last, weight in _SCRIPT_WEIGHTS for byte in range(first, last + 1)}
 )
+# A kind's number is its place in `_PAIR_WEIGHTS`. A pair's two numbers are the halves of one byte.
+_KINDS = tuple(_PAIR_WEIGHTS)
 _KIND_OF_BYTE = _build_table(
-    dict.fromkeys(_ASCII, ord("."))
-    | dict.fromkeys(string.ascii_lowercase.encode(), ord("a"))
-    | dict.fromkeys(string.ascii_uppercase.encode(), ord("A"))
-    | dict.fromkeys(string.digits.encode(), ord("0"))
-    | dict.fromkeys(b" \t", ord(" "))
-    | dict.fromkeys(b"\r\n", ord("n"))
+    {byte: _KINDS.index(kind) for kind, members in _BYTES_OF_KIND for byte in members}
 )
-_RARITY_OF_BYTE = _build_table(
-    dict.fromkeys(_ASCII, ord("!"))
-    | dict.fromkeys(f"{string.ascii_uppercase}{string.digits} \t\r\n\"#'()*,-./:=_{{}}".encode(), 0)
-    | dict.fromkeys(string.ascii_lowercase.encode(), ord("a"))
-    | dict.fromkeys(b"jkqxz", ord("q"))
+_WEIGHT_OF_PAIR = _build_table(
+    {
+        first << 4 | second: weight
+        for first, row in enumerate(_PAIR_WEIGHTS.values())
+        for second, weight in enumerate(row)
+    }
 )
+_NUMBERED_RUNS = tuple((bytes(map(_KINDS.index, run)), weight) for run, weight in _RUN_WEIGHTS)
 
 
 class Tally(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -172,13 +179,21 @@ def estimate_item_tokens(item: object) -> int:
 def estimate_text_tokens(text: str) -> int:
     """Return an estimate of the tokens in `text`."""
     data = b" " + text.encode(errors="replace")  # The space begins the first word.
-    weight = 0
-    for table, weights in ((_KIND_OF_BYTE, _KIND_WEIGHTS), (_RARITY_OF_BYTE, _RARITY_WEIGHTS)):
-        classes = data.translate(table)
-        for pattern, pattern_weight in weights:
-            weight += classes.count(pattern) * pattern_weight
+    kinds = data.translate(_KIND_OF_BYTE)
+    weight = sum(_pair_up(kinds).translate(_WEIGHT_OF_PAIR))
+    for run, run_weight in _NUMBERED_RUNS:
+        weight += kinds.count(run) * run_weight
     if not text.isascii():
         others = data.translate(None, delete=_ASCII).decode()
         high_bytes = others.encode("utf-16-be")[::2]
         weight += sum(high_bytes.translate(_WEIGHT_OF_SCRIPT))
     return math.ceil(weight / 100)
+
+
+def _pair_up(kinds: bytes) -> bytes:
+    """Return a byte for each two neighbours: 01 02 03 gives 12 23, in hexadecimal.
+
+    Shifting all the bytes as one integer is many times quicker than a loop over them.
+    """
+    number = int.from_bytes(kinds)
+    return (number >> 4 | number).to_bytes(len(kinds))[1:]

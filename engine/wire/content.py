@@ -18,6 +18,27 @@ from turncontext.wire.items import as_dict, get_fields, is_record, iter_strings,
 from turncontext.wire.message import Message
 
 _FREE_FORM_FIELDS = frozenset(name for format in FORMATS for name in format.free_form_fields)
+# A part with no other fields than these is no attachment in any format. Most parts are such.
+_EVERYDAY_FIELDS = frozenset(
+    [
+        "type",
+        "role",
+        "content",
+        "parts",
+        "text",
+        "id",
+        "status",
+        "call_id",
+        "name",
+        "arguments",
+        "input",
+        "output",
+        "function",
+        "tool_calls",
+        "tool_call_id",
+        "tool_use_id",
+    ]
+)
 _ENCRYPTED_FIELDS = frozenset(
     [
         "signature",
@@ -104,7 +125,7 @@ def _add_value(content: Content, value: object) -> None:
 
 
 def _add_part(content: Content, part: Item) -> None:
-    data_fields = {name for format in FORMATS for name in format.get_data_fields(part)}
+    data_fields = _find_data_fields(part)
     if data_fields:
         text = _read_attached_text({name: part.get(name) for name in data_fields})
         if text is None:
@@ -114,16 +135,20 @@ def _add_part(content: Content, part: Item) -> None:
     for name, value in part.items():
         if name in data_fields:
             continue
-        if _is_encrypted(part, name):
+        if name in _ENCRYPTED_FIELDS or (name == "data" and part.get("type") in _ENCRYPTED_TYPES):
             content.encrypted_length += len(_encode_json(value))
-        elif name in _FREE_FORM_FIELDS and not isinstance(value, str):
+        elif isinstance(value, str):
+            content.texts.append(value)
+        elif name in _FREE_FORM_FIELDS:
             content.texts.append(_encode_json(value))
         else:
             _add_value(content, value)
 
 
-def _is_encrypted(part: Item, name: str) -> bool:
-    return name in _ENCRYPTED_FIELDS or (name == "data" and part.get("type") in _ENCRYPTED_TYPES)
+def _find_data_fields(part: Item) -> set[str]:
+    if part.keys() <= _EVERYDAY_FIELDS:
+        return set()
+    return {name for format in FORMATS for name in format.get_data_fields(part)}
 
 
 def _encode_json(value: object) -> str:

@@ -17,6 +17,7 @@ from pydoc_data.topics import topics
 SIZE = 3000  # the characters of one sample
 LIBRARY = Path(sysconfig.get_path("stdlib"))
 PROJECT = Path(__file__).parents[2]
+SEPARATORS = (" ", "  ", "\t", "\n", "\r\n", ". ", ", ", " - ", " | ", "_", "/", '", "')
 LANGUAGES = {
     "Latin, not English": "de fr es pl tr vi fi id",
     "Cyrillic, Greek": "ru uk el",
@@ -124,3 +125,7 @@ def generate_texts(rng):
     }
     for (kind, name), make in makers.items():
         yield kind, name, "\n".join(make() for _ in range(500))
+    for case in (str.lower, str.title, str.upper):
+        for separator in SEPARATORS:
+            text = separator.join(map(case, rng.choices(words, k=1000)))
+            yield "Lists of words", f"{case.__name__} {separator!r}", text
