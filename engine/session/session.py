@@ -25,7 +25,7 @@ from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.wording import BUILT_IN_WORDING, Wording
 from turncontext.rules.offers import build_offer, refuse_tools
 from turncontext.rules.statements import Statements
-from turncontext.session import branches, compaction, replay, steps
+from turncontext.session import branches, compaction, given_lists, replay, steps
 from turncontext.session.compaction import Compaction
 from turncontext.session.conversation import read_conversation
 from turncontext.session.entries import (
@@ -362,7 +362,7 @@ class Session:
         """
         entries = parse_items(self._shape, history)
         wanted = self._render(context)
-        self._commit(lambda state: compaction.adopt(state, entries, wanted), context)
+        self._commit(lambda state: given_lists.adopt(state, entries, wanted), context)
 
     def rollback(self, turns: int = 1) -> None:
         """Restore the history as it was before the last `turns` turns, even across a compaction.

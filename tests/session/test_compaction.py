@@ -8,6 +8,7 @@ import pytest
 from tests.formats import WRITERS, as_read, every_format, every_placement
 from tests.integrations import wire_replies
 from tests.integrations.loopback import Reply
+from tests.items import call, output
 from turncontext import (
     AsyncSession,
     InvalidValue,
@@ -122,6 +123,43 @@ class TestWhatIsKept:
         session.record(w.reply())
         session.compact("Once more.")
         assert "NEEDLE" not in str(session.prompt()) and "reviewer" not in str(session.prompt())
+
+    @pytest.mark.parametrize(
+        ("inputs", "text", "added"),
+        [
+            (["yes"], "Was it booked?\nyes\nThen they left.", ["yes"]),
+            (["yes"], "Was it booked?\n\nyes\n\nThen they left.", ["yes"]),
+            (["yes"], "Was it booked?\nyes", ["yes"]),
+            (["yes", "yes"], "yes", ["yes"]),
+            (["yes"], "yes", []),
+            (["yes", "Hurry."], "Summary.\n\nyes\n\nHurry.", []),
+        ],
+    )
+    @pytest.mark.parametrize("w", [RESPONSES, CHAT])
+    def test_input_is_added_unless_a_message_of_the_list_ends_with_it(self, w, inputs, text, added):
+        session = begin(w)
+        session.start_turn(CONTEXT, [w.user(one) for one in inputs])
+        session.compact([w.user(text)])
+        assert session.history() == [w.user(one) for one in [text, *added]]
+
+    def test_input_that_shares_a_message_with_an_update_is_not_repeated(self):
+        session = Session(dialect=ChatCompletions())
+        mixed = CHAT.user(f"Pay.\n\n{CONTEXT.permissions.render()}")
+        session.adopt([CHAT.user("Hello."), CHAT.reply(), mixed], CONTEXT)
+        session.compact([CHAT.user("Summary."), mixed])
+        assert str(session.history()).count("Pay.") == 1
+
+    @pytest.mark.parametrize("kept", ["a", "b", "done"])
+    def test_a_list_with_one_call_of_a_reply_gets_its_open_calls_back(self, kept):
+        calls = {"a": call("a") | {"async": True}, "b": call("b") | {"async": True}}
+        session = begin(RESPONSES)
+        session.start_turn(CONTEXT, "Pay.")
+        session.record([*calls.values(), call("done"), output("done")])
+        given = [calls[kept]] if kept in calls else [call("done"), output("done")]
+        session.compact([RESPONSES.user("Summary."), *given])
+        session.record([output("a"), output("b")])
+        for item in [*calls.values(), output("a"), output("b")]:
+            assert session.prompt().count(item) == 1
 
     def test_a_shortened_message_keeps_its_author(self):
         session = Session(dialect=ChatCompletions(), keep_user_tokens=100)
