@@ -1,16 +1,24 @@
 """Pairs tool calls with their results, and cuts a history into exchanges.
 
+A call is *open* until it is answered. Its *kind* is the sort of tool, such as a function or a
+server's own tool. Its *label* is its id, or with no id, the tool's name. An *exchange* is one reply
+of the model's and all that follows until the next.
+
 The rules:
 
-1. A result answers the oldest open call of its kind that has its id. Some servers reuse ids.
-2. Where the call or the result has no id, the tool's name decides. With no name either, the result
-   answers the oldest open call of its kind, and one with no id before any other.
-3. A call is *due* if nothing else may be said until it is answered. Otherwise it is *deferred*, and
-   its result may come at any time. `message.Answered` lists the cases.
-4. A due call is *abandoned* once the model has spoken again after someone else. A result that comes
-   later is a *stray*, like one that has no call at all.
-5. An exact copy of a call that is due is a *twin*. It holds nothing up, and may get a result of its
-   own until the model's next reply.
+1. A call is *due* if nothing else may be said until it is answered: its `answered` is "now" or
+   "paused". Otherwise it is *deferred*, and its result may come at any time.
+2. A result answers the oldest open call of its kind, or else of one of its `other_kinds`, that has
+   its id. Some servers reuse ids. Here and in rule 3, due calls come before deferred ones.
+3. Failing that, where the call or the result has no id, the tool's name decides. With no name
+   either, the result answers the oldest open call of its kind, and one with no id before any other.
+4. A result that is not `is_final` reports progress. Its call stays open, as a deferred one.
+5. A due call is *abandoned* once the model speaks again after any message that is no result. Where
+   a reply is one message (`Format.whole_turns`), speaking after only some results does that too.
+6. A result that answers no open call is a *stray*. But after a reference to an item that only the
+   server holds (a call of the kind `UNSEEN`), none is, since that item may be its call.
+7. An exact copy of a due call that has an id is a *twin*. It holds nothing up, and may get a result
+   of its own until the model's next reply.
 
 For example, `[user, call a, call b, result a, user, reply]` has three exchanges: `[user]`,
 `[call a, call b, result a, user]` and `[reply]`. The second has b as its unanswered call.
@@ -27,15 +35,18 @@ from pyrsistent import PDeque, pdeque
 from turncontext.wire.format import Format
 from turncontext.wire.message import UNSEEN, Call, Exchange, Message, Result
 
-# A call, after a number that says how many calls were made before it.
+# A serial number and a call. Calls are numbered from 0, in the order in which they are opened.
 Numbered = tuple[int, Call]
 # The open calls that share a kind and a label, oldest first. Copies of `OpenCalls` share these, so
 # they are immutable. One call, which is usual, is a tuple. More are a `PDeque`.
 Queues = MutableMapping[tuple[str, str], Sequence[Numbered]]
-# An index by name also lists every call under the first of these, and those with no id under the
-# second. No tool's name has a space.
+# An index by name lists each call under its tool's name, under `_ANY_NAME`, and if it has no id,
+# under `_NO_ID`. These two cannot clash with a tool's name, which has no space.
 _ANY_NAME = "any name"
 _NO_ID = "no id"
+# If more due calls than this share an id, only the first and the last can have a twin. Comparing
+# each new call with them all would take quadratic time.
+_MOST_CALLS_TO_COMPARE = 32
 
 
 @dataclass(slots=True)
@@ -46,7 +57,7 @@ class OpenCalls:
     deferred: Queues = field(default_factory=dict)
     made: int = 0  # How many calls have been opened.
     has_twins: bool = False
-    # The due calls by kind and name, once a result has needed rule 2. It may list closed calls.
+    # The due calls by kind and name, once a result has needed rule 3. It may list closed calls.
     by_name: Queues | None = field(default=None, compare=False, repr=False)
 
     def copy(self, copy_queues: Callable[[Queues], Queues]) -> "OpenCalls":
@@ -81,15 +92,15 @@ class OpenCalls:
 
     def answer(self, result: Result) -> Numbered | None:
         """Close the call that `result` answers and return it, or return None for a stray."""
+        if result.id is not None:
+            for queues in (self.due, self.deferred):
+                for kind in (result.kind, *result.other_kinds):
+                    if (kind, result.label) in queues:
+                        return self._close(queues, (kind, result.label), result)
         for queues in (self.due, self.deferred):
-            key: tuple[str, str] | None = (result.kind, result.label)
-            if key not in queues:
-                key = self._find_other_key(queues, result)
+            key = self._find_key_by_name(queues, result)
             if key is not None:
-                number, call = _pop_oldest(queues, key)
-                if not result.is_final:
-                    self.open(replace(call, answered="later"))
-                return number, call
+                return self._close(queues, key, result)
         # An item that only the server holds may be the call.
         unseen = self.deferred.get((UNSEEN, ""))
         return unseen[0] if unseen else None
@@ -130,9 +141,20 @@ class OpenCalls:
         return calls
 
     def _is_twin(self, call: Call) -> bool:
-        """Two equal calls with no id are both meant, since nothing else could tell them apart."""
+        """Apply rule 7. With no id, an equal call is no twin: the model may want it run twice."""
         queue = self.due.get((call.kind, call.id)) if call.id else None
-        return queue is not None and call.part in (queue[0][1].part, queue[-1][1].part)
+        if queue is None:
+            return False
+        if len(queue) > _MOST_CALLS_TO_COMPARE:
+            queue = (queue[0], queue[-1])
+        return call.part in [earlier.part for _, earlier in queue]
+
+    def _close(self, queues: Queues, key: tuple[str, str], result: Result) -> Numbered:
+        """Take out the oldest call under `key` and return it. Reopen it if more results follow."""
+        number, call = _pop_oldest(queues, key)
+        if not result.is_final:
+            self.open(replace(call, answered="later"))
+        return number, call
 
     def _add(self, queues: Queues, call: Call) -> None:
         numbered = (self.made, call)
@@ -144,16 +166,17 @@ class OpenCalls:
         if self.by_name is not None and queues is self.due:
             _index_by_name(self.by_name, numbered)
 
-    def _find_other_key(self, queues: Queues, result: Result) -> tuple[str, str] | None:
-        """Return the key in `queues` of a call that `result` answers without having its label."""
+    def _find_key_by_name(self, queues: Queues, result: Result) -> tuple[str, str] | None:
+        """Return the key in `queues` of the call that `result` answers by rule 3, if any."""
         if not queues:
             return None
+        key_with_no_id = (result.kind, result.name or "")  # Such a call has its name as its label.
         if result.id is not None:
-            for kind in result.other_kinds:
-                if (kind, result.id) in queues:
-                    return kind, result.id
-            by_name = (result.kind, result.name or "")
-            return by_name if result.name is not None and by_name in queues else None
+            if result.name is not None and key_with_no_id in queues:
+                return key_with_no_id
+            return None
+        if key_with_no_id in queues:
+            return key_with_no_id
         # The result has no id, and the calls may have. Take the oldest whose name fits.
         if queues is not self.due:
             return _find_oldest_key(queues, _build_name_index(queues), result)
@@ -179,15 +202,17 @@ def _index_by_name(index: Queues, numbered: Numbered) -> None:
 
 
 def _find_oldest_key(queues: Queues, index: Queues, result: Result) -> tuple[str, str] | None:
-    """Apply rule 2 to a result with no id. Closed calls are taken out of `index` on the way."""
+    """Apply rule 3 to a result with no id. Closed calls are taken out of `index` on the way."""
     names = [result.name] if result.name else [_NO_ID, _ANY_NAME]
     for name in names:
         while (result.kind, name) in index:
             number, call = index[result.kind, name][0]
             key = (call.kind, call.label)
-            is_still_open = key in queues and queues[key][0][0] <= number
-            if is_still_open:
-                return key
+            if key in queues:
+                # A queue is closed oldest first, so the call is open unless a newer one heads it.
+                oldest_open_number, _ = queues[key][0]
+                if oldest_open_number <= number:
+                    return key
             _pop_oldest(index, (result.kind, name))
     return None
 
@@ -243,7 +268,7 @@ def pair_calls(format: Format, messages: Iterable[Message]) -> Pairing:
     calls = OpenCalls()
     strays = []
     twins: list[Call] = []
-    current = Exchange([], [], [])
+    current = Exchange(replies=[], answers=[], inputs=[])
     exchanges = [current]
     unsettled: list[Exchange] = []  # The earlier exchanges whose calls may still be answered.
     for message in messages:
@@ -262,7 +287,7 @@ def pair_calls(format: Format, messages: Iterable[Message]) -> Pairing:
                     unsettled = []
             if calls.has_twins and not calls.due:
                 twins += calls.drop_twins()
-            current = Exchange([message], [], [])
+            current = Exchange(replies=[message], answers=[], inputs=[])
             exchanges.append(current)
         if message.calls or message.results:
             for result in calls.take(message):
@@ -276,7 +301,10 @@ def pair_calls(format: Format, messages: Iterable[Message]) -> Pairing:
 
 
 def _is_answer(message: Message, exchange: Exchange, calls: OpenCalls) -> bool:
-    """A result moves up past the inputs only if a call is waiting for it."""
+    """Return whether `message` is one of the exchange's answers, which go before its inputs.
+
+    A result that came after an input is one only if a due call or a twin may be waiting for it.
+    """
     if exchange.inputs:
         return bool(message.results) and (bool(calls.due) or calls.has_twins)
     return message.speaker == "tool" or bool(message.results)
