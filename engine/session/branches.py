@@ -45,6 +45,7 @@ from turncontext.session.steps import build_checkpoint, build_record, find_chang
 from turncontext.session.stores.interface import Log
 from turncontext.wire.mending import drop_open_calls
 
+# The fields by which a record changes the settings, each with the value that changes nothing.
 _NO_CHANGES: dict[str, Any] = {
     "settings": {},
     "revisions": {},

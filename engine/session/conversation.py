@@ -40,7 +40,7 @@ def read_conversation(shape: Shape, lines: Iterable[Line]) -> list[TurnItem]:
     # For each turn, the count of turns and the conversation before it.
     before_turns: list[tuple[int, PList[_Said]]] = []
     turns = 0
-    is_turn_damaged = False
+    is_turn_damaged = False  # whether a line since the start of the turn could not be read
     for line in lines:
         if line.damage:
             is_turn_damaged = True
@@ -55,7 +55,8 @@ def read_conversation(shape: Shape, lines: Iterable[Line]) -> list[TurnItem]:
             before_turns.append((record.earlier_turns, newest_first))
         turns = record.turns
 
-        if record.retracts and not is_turn_damaged:  # else the copy itself may have been lost
+        # A record retracts a reply that was recorded twice. Damage may have lost that copy already.
+        if record.retracts and not is_turn_damaged:
             newest_first = _retract(shape, newest_first, record.retracts)
         if record.op == "turn":
             is_turn_damaged = False

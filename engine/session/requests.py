@@ -1,13 +1,13 @@
 """Finds a turn's requests in a log, and rebuilds the state at one of them.
 
-`prompt` logs nothing if nothing is missing, so a request is known by the reply that it drew:
+`prompt` logs nothing if nothing is missing, so a request is known by the model's reply to it:
 
 - A record of output says how many records ago `prompt` was last called. That was its request.
 - If it does not say, it begins a new reply unless it only goes on with the last one: no result or
   input has come since, or a call is still due. Its request was all that came before it.
   A copy of an earlier reply counts only once a result shows that the model repeated itself.
-- A request that drew nothing counts only if it is the turn's last, or its first was interrupted.
-  So the retries of a request are one request.
+- A request with no reply counts only if it is the turn's last, or if it is the turn's first and was
+  interrupted. So the retries of a request are one request.
 
     records    turn, call, result, compaction, reply
     requests   [turn] and [turn, call, result, compaction]
@@ -63,7 +63,7 @@ class _RequestFinder:
         self._calls = OpenCalls()
         self._last_end = 0  # of the last request that was found
         self._has_news = True  # whether anything has come since the model last spoke
-        self._unanswered_end: int | None = len(lines)  # of a request that has drawn nothing yet
+        self._unanswered_end: int | None = len(lines)  # of a request that has no reply yet
         self._replies: set[bytes] = set()  # each reply with calls, as it was logged
         self._copy_end: int | None = None  # of the request for a reply that may be only a copy
 
@@ -130,7 +130,7 @@ class _RequestFinder:
         return any(call.answered == "now" for _, call in oldest_of_each)
 
     def _take_answered(self, output: Record, *, is_copy: bool) -> Iterator[tuple[int, Shape]]:
-        """Yield the request that drew `output`, unless that only goes on with an earlier reply."""
+        """Yield the request that `output` answers, unless it only goes on with an earlier reply."""
         self._unanswered_end = None
         end = len(self.lines) - 1
         if output.since_request is not None:

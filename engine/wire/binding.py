@@ -9,8 +9,9 @@ Whatever changes a prefix sets `Message.is_unbound`, and `drop_unbound_thinking`
 kept history still has the thinking. If the place of the change is not known, `find_unbound` gets it
 from the requests before and after.
 
-A provider may need the thinking of a tool round that is still open. So a body that asks the
-provider to drop unbound thinking keeps that round's. For example, a compaction has this effect:
+A *tool round* is a series of replies with calls, and their results. It is *open* until a reply
+makes no call. A provider may need the thinking of the open round, so a body that asks the provider
+to drop unbound thinking keeps that round's. For example, a compaction has this effect:
 
     before    "Hi.", [thinking, text], "Run it.", [thinking, call]
     after     "Hi.", "Run it.", summary, [call]

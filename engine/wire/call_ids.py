@@ -2,7 +2,7 @@
 
 An id is replaced if it is missing, ill-formed or repeated. Of two calls that share one, the first
 keeps it. The new id follows from the old one and from the calls before it, so it is the same in
-every later request (P3). For example, with ids that must be unique:
+every later request, which keeps the cache. For example, with ids that must be unique:
 
     kept:  [call a, result a, call a,         result with no id]
     sent:  [call a, result a, call 5b1e07c2d, result 5b1e07c2d]
@@ -103,7 +103,9 @@ class _Renamer:
             return self._format.reread(message, new[0])
         # Unchanged parts are listed too, since a caller may use one part object twice. A reply's
         # results are the server's own, which never change.
-        changes = list(zip(old, new, strict=True))[: len(message.calls) or None]
+        changes = list(zip(old, new, strict=True))
+        if message.calls:
+            changes = changes[: len(message.calls)]
         return self._format.reread(message, self._format.replace_parts(message.raw, changes))
 
     def _edit_call(self, call: Call) -> Any:

@@ -1,4 +1,4 @@
-"""Adds cache marks to a request body, where an expert would put them.
+"""Adds cache marks to a request body, where later requests can read the most from the cache.
 
 A provider that needs marks writes its cache only at a mark, and looks for a hit only a few blocks
 back from each. It takes four, and the caller's own come first. Ours go, in this order of need:
@@ -15,8 +15,8 @@ For example, in a tool loop and then in the next turn:
     tools, system (2), user, reply, results (3), reply, results (1)
     tools, system (2), user (4), reply, results, reply, results (3), reply, user (1)
 
-No mark goes on a `Temporary`, or after it in the same run. It goes before it instead, where the
-next turn can read it.
+No mark goes on a `Temporary`, or between it and the next reply. It goes before it instead, where
+the next turn can read it.
 
 A mark with the longer lifetime may not follow one with the shorter. So where the caller's marks
 have the other lifetime, ours take theirs as far as they must.
@@ -31,6 +31,8 @@ from turncontext.wire.expiry import TEMPORARY_START
 from turncontext.wire.format import CacheLifetime, Format
 from turncontext.wire.items import get_fields, is_record, iter_strings
 from turncontext.wire.shape import is_update
+
+_WRAPPED_ENTRIES = 2  # A prompt opens with the tools and the system prompt, wrapped as messages.
 
 
 class _Mark(NamedTuple):
@@ -62,6 +64,7 @@ def mark_prompt(
 
     start = _count_shared(format, prompt)
     last_reply = _find_last_reply(format, prompt, range(start, end))
+    # Each stretch is a range of `prompt` whose end gets a mark, in the order of the list above.
     stretches = [range(start), range(start, last_reply)]
     if not automatic_mark:
         stretches.insert(0, range(start, end))
@@ -101,7 +104,7 @@ def _list_marks(record: Any, field: str) -> list[Any]:
 
 def _count_shared(format: Format, prompt: list[Any]) -> int:
     """Return how many entries at the start of `prompt` are the tools and the system prompt."""
-    count = 2
+    count = _WRAPPED_ENTRIES
     while format.system_prompt_is_a_message and count < len(prompt):
         message = format.read(prompt[count])
         if message.speaker not in ("system", "developer") or is_update(format, message):
@@ -150,13 +153,13 @@ def _mark_end_of(
         if not message.get("content") or format.is_for_one_request(message):
             continue
         parts = format.get_parts(message)
-        lasting = parts
+        lasting = parts  # Those that the next turn's request will still have.
         if has_messages:
             lasting = list(takewhile(lambda part: not _holds_temporary(part), parts))
         if not lasting:
             continue
         marked = format.add_cache_mark(lasting, _fit_lifetime(lifetime, position, marks))
-        if marked is lasting:
+        if marked is lasting:  # It has a mark already.
             return
         if marked is not None:
             content = [*marked, *parts[len(lasting) :]]
@@ -170,6 +173,7 @@ def _holds_temporary(value: object) -> bool:
 
 
 def _fit_lifetime(wanted: CacheLifetime, position: int, marks: list[_Mark]) -> CacheLifetime:
+    """Return `wanted`, unless that would put a 1-hour mark after a 5-minute one."""
     if any(mark.position > position and mark.lifetime == "1h" for mark in marks):
         return "1h"
     if any(mark.position <= position and mark.lifetime == "5m" for mark in marks):

@@ -29,6 +29,8 @@ def build_response(w, messages):
         return {"object": "chat.completion", "choices": [{"message": message}]}
     if w.api == "anthropic":
         return {"type": "message", "id": "msg_1", "model": "m", "stop_reason": "end_turn"} | message
+    if w.api == "converse":
+        return {"output": {"message": message}, "stopReason": "end_turn"}
     return {"candidates": [{"content": message, "finish_reason": "STOP"}]}
 
 
