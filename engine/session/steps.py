@@ -2,8 +2,8 @@
 
 A step changes nothing. `Session` writes the record and then applies it, so an operation happens
 wholly or not at all. A step that returns None has nothing to log. `wanted` is always the
-statements of the caller's context. The steps that replace the history are in `compaction.py`, and
-those that begin another session in `branches.py`.
+statements of the caller's context. The steps that replace the history are in `compaction.py` and
+`given_lists.py`, and those that begin another session in `branches.py`.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,6 +1,6 @@
 """Mends a history that a crash, a stream, a trimmer or another server left in a refused state.
 
-After `mend`:
+`pairing.py` defines a due call, a stray, a twin and an exchange. After `mend`:
 
 1. No reply is empty, and none ends in reasoning.
 2. Every result has its call. Strays are dropped, and so are twins that got no result.
@@ -13,8 +13,8 @@ After `mend`:
 
 A format may add rules of its own, in `Format.mend_exchanges`.
 
-A mend changes only the outgoing copy. It is the same in every later request, so the prefix holds
-(P3). For example, `[call a, user "Stop"]` is always sent as `[call a, result a, user "Stop"]`.
+A mend changes only the outgoing copy. It is the same in every later request, which keeps the cache.
+For example, `[call a, user "Stop"]` is always sent as `[call a, result a, user "Stop"]`.
 """
 
 from collections import Counter
@@ -134,7 +134,7 @@ def _join_streamed_calls(format: Format, messages: Sequence[Message]) -> Sequenc
 
 
 def _clean(format: Format, messages: Sequence[Message]) -> list[Message]:
-    """Rule 6. A blank turn of the user's is dropped, unless it is the only one in its run."""
+    """Rule 6. A blank turn of the user's is dropped, unless it is the only one since a reply."""
     checks_calls = format.arguments_are_text
     cleaned: list[Message] = []
     for at, message in enumerate(messages):
@@ -142,7 +142,7 @@ def _clean(format: Format, messages: Sequence[Message]) -> list[Message]:
             cleaned.append(message)
             continue
         raw = format.clean(message)
-        if raw is None and message.speaker == "user" and _ends_a_silent_run(cleaned, messages, at):
+        if raw is None and message.speaker == "user" and _is_only_turn_left(cleaned, messages, at):
             log_mend("replaced an empty turn of the user's")
             # Without some turn here, the replies on both sides would pass for one.
             aborted = _abort_last_calls(format, cleaned)
@@ -162,8 +162,8 @@ def _abort_last_calls(format: Format, messages: Sequence[Message]) -> list[Messa
     return abort_calls(format, pair_calls(format, reversed(replies)).waiting)
 
 
-def _ends_a_silent_run(cleaned: Sequence[Message], messages: Sequence[Message], at: int) -> bool:
-    """Whether dropping `messages[at]` would leave its run with no turn of the user's side."""
+def _is_only_turn_left(cleaned: Sequence[Message], messages: Sequence[Message], at: int) -> bool:
+    """Whether dropping `messages[at]` would leave no user or tool turn since the last reply."""
     for later in range(at + 1, len(messages)):
         speaker = messages[later].speaker
         if speaker == "model":
@@ -268,7 +268,7 @@ def _complete(format: Format, exchange: Exchange) -> Iterator[Exchange]:
     """Rules 3 and 5. It may cut the exchange in several.
 
     After a crash, a history can have a call and then the model's next reply, with nothing between.
-    The request for that reply had an aborted result there, so the result must stay there (P3).
+    The request for that reply had an aborted result there, so the result must stay there.
     """
     lost = {id(call) for call in exchange.unanswered if call.answered == "now"}
     if lost:
