@@ -92,7 +92,7 @@ def read_beliefs(
             if not is_ignorable:
                 beliefs[section] = doubt(heard)
         elif _is_reliable(shape, message, text, block) and not has_stray_tools:
-            if message.speaker == "user" and _may_be_the_users(shape, messages, position):
+            if message.speaker == "user" and _may_be_the_users(shape, messages, position, block):
                 heard = replace(heard, may_be_quoted=True)
             beliefs[section] = apply_block(last, section, heard)
         else:
@@ -140,10 +140,13 @@ def _is_amid_words(text: str, block: Block) -> bool:
     return block not in select_edge_blocks(text, find_whole_blocks(text))
 
 
-def _may_be_the_users(shape: Shape, messages: Sequence[Message], position: int) -> bool:
-    """Whether the user may have written the blocks in a message that has the user's role."""
+def _may_be_the_users(
+    shape: Shape, messages: Sequence[Message], position: int, block: Block
+) -> bool:
+    """Whether the user may have written a whole block in a message that has the user's role."""
     message = messages[position]
-    if message.by_user or not all(map(split_into_blocks, message.texts)):
+    other_texts = [text for text in message.texts if text != block.text]
+    if message.by_user or not all(map(split_into_blocks, other_texts)):
         return True
     if message.entry is not None or message.side is not None:
         return False  # A session or an adapter knows that it is ours.

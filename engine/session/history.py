@@ -283,7 +283,9 @@ def _list_oldest_first(newest_first: PList[LogEntry]) -> list[LogEntry]:
 
 
 def _copy_calls(calls: OpenCalls) -> OpenCalls:
-    """Return a copy that may be changed, which a ledger's own may not. It takes constant time."""
+    """Return a copy that may be changed, which a ledger's own may not."""
+    if not calls.due and not calls.deferred:
+        return OpenCalls()  # Its plain dicts are quicker, and are shared from the next copy on.
     return calls.copy(_SharedQueues)
 
 

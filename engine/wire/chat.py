@@ -93,7 +93,7 @@ class ChatFormat(Format):
             return Message(raw, "tool", results=(result,))
         if calls := item.get("tool_calls"):
             is_odd = is_odd and bool(content)
-            return Message(raw, "model", calls=list(map(_read_call, calls)), is_odd=is_odd)
+            return Message(raw, "model", calls=tuple(map(_read_call, calls)), is_odd=is_odd)
         if call := item.get("function_call"):
             name = get_fields(call).get("name")
             return Message(raw, "model", calls=(Call("function", None, name, call),))

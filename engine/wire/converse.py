@@ -144,8 +144,9 @@ class ConverseFormat(Format):
             speaker: Speaker = "developer" if role == "developer" else "system"
             return Message(raw, speaker, texts, is_odd=is_odd or role != "system")
         if results and len(results) + marks == len(blocks):
-            return Message(raw, "tool", (), (), results, is_odd=is_odd)
-        return Message(raw, "user", texts, (), results, is_odd=is_odd)
+            return Message(raw, "tool", (), (), tuple(results), is_odd=is_odd)
+        # Tuples spare the garbage collector a long history's worth of lists, most of them empty.
+        return Message(raw, "user", tuple(texts), (), tuple(results), is_odd=is_odd)
 
     def _read_reply(self, raw: Any, blocks: list[Any], is_odd: bool) -> Message:
         calls = []
@@ -177,8 +178,8 @@ class ConverseFormat(Format):
                 is_odd = True
         if results:
             calls = _mark_as_the_servers(calls, results)
-        unfinished = [raw] if is_empty else final_reasoning
-        return Message(raw, "model", (), calls, results, unfinished, is_odd=is_odd)
+        unfinished = (raw,) if is_empty else tuple(final_reasoning)
+        return Message(raw, "model", (), tuple(calls), tuple(results), unfinished, is_odd=is_odd)
 
     def unpack_response(self, response: Item) -> list[Any] | None:
         output = response.get("output")

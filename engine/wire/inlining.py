@@ -48,17 +48,19 @@ def inline_updates(
     if len(run) > 1:
         run = move_last_before_input(format, run) if is_placed else move_before_input(format, run)
 
+    # The identities of the user's own messages. Telling one takes a search for blocks.
+    own_ids = {id(message) for message in run if _is_users_own(format, message)}
     to_merge: list[Message] = []
     for message in run:
         if _can_be_merged(format, message):
-            count = _count_up_to_another_author(format, to_merge, message)
-            _send_merged(format, sent, to_merge[:count])
+            count = _count_up_to_another_author(format, to_merge, message, own_ids)
+            _send_merged(format, sent, to_merge[:count], own_ids)
             to_merge = [*to_merge[count:], message]
         else:
-            _send_merged(format, sent, to_merge)
+            _send_merged(format, sent, to_merge, own_ids)
             to_merge = []
             sent.append(message)
-    _send_merged(format, sent, to_merge)
+    _send_merged(format, sent, to_merge, own_ids)
     return sent
 
 
@@ -105,26 +107,30 @@ def _is_users_own(format: Format, message: Message) -> bool:
     return not is_injected
 
 
-def _count_up_to_another_author(format: Format, earlier: list[Message], message: Message) -> int:
+def _count_up_to_another_author(
+    format: Format, earlier: list[Message], message: Message, own_ids: set[int]
+) -> int:
     """Return how many of `earlier` must not be merged with `message`. It is usually 0.
 
     Merging two users' messages would put one user's words in the other's mouth.
     """
-    if not earlier or not _is_users_own(format, message):
+    if id(message) not in own_ids:
         return 0
     for count in range(len(earlier), 0, -1):
         last = earlier[count - 1]
-        if _is_users_own(format, last):
+        if id(last) in own_ids:
             is_same_author = format.get_author(last.raw) == format.get_author(message.raw)
             return 0 if is_same_author else count
     return 0
 
 
-def _send_merged(format: Format, sent: list[Message], messages: list[Message]) -> None:
+def _send_merged(
+    format: Format, sent: list[Message], messages: list[Message], own_ids: set[int]
+) -> None:
     """Add `messages` to `sent`: inside its last tool result, or else as one user message."""
     if not messages:
         return
-    users_own = [message for message in messages if _is_users_own(format, message)]
+    users_own = [message for message in messages if id(message) in own_ids]
     if sent and sent[-1].speaker == "tool":
         if not users_own:
             extended = format.append_to_result(sent[-1], _join_texts(messages))

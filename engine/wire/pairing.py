@@ -26,6 +26,7 @@ For example, `[user, call a, call b, result a, user, reply]` has three exchanges
 
 from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -271,7 +272,8 @@ def pair_calls(format: Format, messages: Iterable[Message]) -> Pairing:
     current = Exchange(replies=[], answers=[], inputs=[])
     exchanges = [current]
     unsettled: list[Exchange] = []  # The earlier exchanges whose calls may still be answered.
-    for message in messages:
+    is_paired = False  # Whether this message is the result of the call just before it.
+    for message, following in pairwise([*messages, None]):
         if message.speaker != "model":
             if _is_answer(message, current, calls):
                 current.answers.append(message)
@@ -289,7 +291,11 @@ def pair_calls(format: Format, messages: Iterable[Message]) -> Pairing:
                 twins += calls.drop_twins()
             current = Exchange(replies=[message], answers=[], inputs=[])
             exchanges.append(current)
-        if message.calls or message.results:
+        if is_paired:
+            is_paired = False
+        elif message.calls and _is_answered_at_once(message, following, calls):
+            is_paired = True  # Most calls are, and need not be opened and closed.
+        elif message.calls or message.results:
             for result in calls.take(message):
                 strays.append((message, result))
     twins += calls.drop_twins()
@@ -298,6 +304,21 @@ def pair_calls(format: Format, messages: Iterable[Message]) -> Pairing:
     open_calls = calls.all()
     _forget_late_answered(exchanges, open_calls)
     return Pairing(exchanges, strays, twins, waiting, open_calls)
+
+
+def _is_answered_at_once(reply: Message, following: Message | None, calls: OpenCalls) -> bool:
+    """Whether `reply` makes the only call that is due, and `following` has just its result."""
+    if calls.due or calls.has_twins or reply.results or len(reply.calls) != 1:
+        return False
+    if following is None or following.speaker != "tool" or len(following.results) != 1:
+        return False
+    (call,) = reply.calls
+    (result,) = following.results
+    if result.kind != call.kind or result.id != call.id:
+        return False
+    if not call.id and result.name != call.name:
+        return False
+    return result.is_final and call.answered == "now"
 
 
 def _is_answer(message: Message, exchange: Exchange, calls: OpenCalls) -> bool:
