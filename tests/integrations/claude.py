@@ -231,8 +231,6 @@ def _find_offered_tools(blocks, betas):
             if not block.fields.get("defer_loading"):
                 offered[name] = block.fields
         elif block.kind in ("tool_addition", "tool_removal"):
-            if block.place != "system":
-                raise Refused("a tool change is outside a system turn")
             tool = block.fields["tool"]
             if tool["type"] == "tool_definition":
                 _require_beta(betas, INLINE_TOOLS_BETA)

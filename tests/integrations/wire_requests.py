@@ -155,8 +155,6 @@ def _anthropic(body):
             elif block["type"] == "thinking":
                 items.append({"type": "reasoning"})
             elif block["type"] in ("tool_addition", "tool_removal"):
-                items.append(block)
-            elif block["type"] in ("tool_addition", "tool_removal"):
                 _require_role(role, "system")
             elif block["type"] == "image":
                 _add_text(items, start, message(role, [PICTURE]))
