@@ -1,5 +1,6 @@
 """What a conversation's input costs on a simulated Claude, and the time that `body` adds."""
 
+from tests.benchmarks.bench_wire import best_times, history
 from tests.benchmarks.bill_rivals import HandTuned, Rewriting
 from tests.benchmarks.bill_story import (
     FIXED_TOOLS,
@@ -12,6 +13,8 @@ from tests.benchmarks.bill_story import (
     play_retrieval,
 )
 from tests.benchmarks.timing import report
+from tests.formats import WRITERS
+from tests.integrations.arguments import build_arguments
 from turncontext import (
     CollaborationMode,
     Section,
@@ -25,34 +28,37 @@ from turncontext.integrations import AnthropicMessages
 
 # Of the mark on the system prompt, and of those on the messages.
 LIFETIMES = [("5m", "5m"), ("1h", "5m"), ("1h", "1h")]
-
-
-def build_context(settings):
-    servers = {name: Tools(SERVERS[name]) for name in settings.servers}
-    return TurnContext(
-        collaboration_mode=CollaborationMode(settings.mode),
-        user_instructions=UserInstructions("\n".join(settings.rules)),
-        extra={"clock": Section(f"Time: {settings.clock}"), **servers},
-    )
+ARGUMENTS = OPTIONS | {"system": SYSTEM, "tools": FIXED_TOOLS}
 
 
 class OnSession:
-    """A session, used as the manual shows."""
+    """A session with the default context, and the summariser that `compact` calls."""
+
+    label = "a summariser function"
+    amend = False
 
     def __init__(self, **options):
         self.session = Session(dialect=AnthropicMessages(**options))
 
+    def build_context(self, settings):
+        servers = {name: Tools(SERVERS[name]) for name in settings.servers}
+        return TurnContext(
+            collaboration_mode=CollaborationMode(settings.mode),
+            user_instructions=UserInstructions("\n".join(settings.rules)),
+            extra={"clock": Section(f"Time: {settings.clock}"), **servers},
+            amend=self.amend,
+        )
+
     def start_turn(self, settings, text):
-        self.session.start_turn(build_context(settings), text)
+        self.session.start_turn(self.build_context(settings), text)
 
     def build_body(self, settings):
-        context = build_context(settings)
-        return self.session.body(context, system=SYSTEM, tools=FIXED_TOOLS, **OPTIONS)
+        return self.session.body(self.build_context(settings), **ARGUMENTS)
 
     def record(self, message):
         self.session.record(message)
 
-    def compact(self, settings, send):
+    def compact(self, send):
         question = {"role": "user", "content": SUMMARISE}
         self.session.compact(lambda request: send(OPTIONS | {"messages": [*request, question]}))
 
@@ -60,14 +66,21 @@ class OnSession:
 class SummarisingInFork(OnSession):
     """It asks for the summary in a fork, whose request repeats the cached prefix."""
 
-    def compact(self, settings, send):
+    label = "a summary from a fork"
+
+    def compact(self, send):
         with self.session.fork() as fork:
             fork.add_input(SUMMARISE)
-            self.session.compact(send(fork.body(system=SYSTEM, tools=FIXED_TOOLS, **OPTIONS)))
+            self.session.compact(send(fork.body(**ARGUMENTS)))
 
 
-def bill_agent(harness, **options):
-    account = Account(**options)
+class Amending(SummarisingInFork):
+    label = "a summary from a fork, and amend=True"
+    amend = True
+
+
+def bill_agent(harness):
+    account = Account()
     play_agent(harness, account)
     return account.cost
 
@@ -78,20 +91,36 @@ def bill_retrieval(wrap):
     return account.cost
 
 
+def time_body(w, size):
+    """Return the time of `body` over that of `prompt`, with marks where the format has any."""
+    has_marks = w.api in ("chat", "anthropic", "converse")
+    dialect = w.kind(cache="5m" if has_marks else None)
+    messages, context = history(w, dialect)
+    session = Session(dialect=dialect)
+    session.adopt(messages[:size], context)
+    arguments = build_arguments(w.api)
+    body, prompt = best_times(lambda: session.body(**arguments), session.prompt)
+    return body / prompt
+
+
 def main():
     bills = {lifetimes: bill_agent(HandTuned(*lifetimes)) for lifetimes in LIFETIMES}
     best = min(bills.values())
     print(f"Input cost against the cheapest hand-tuned harness, {best:,.0f} uncached tokens")
     for lifetimes, bill in bills.items():
-        print(f"hand-tuned, marks for {' and '.join(lifetimes)}: {bill / best:.3g}")
+        print(f"hand-tuned, marks for {' and '.join(lifetimes)}: {bill / best:.3f}")
     print(f"rewriting, with caching on: {bill_agent(Rewriting()) / best:.3g}")
     print(f"cache=None: {bill_agent(OnSession(cache=None)) / best:.3g}")
-    for kind in (OnSession, SummarisingInFork):
-        name = kind.__name__
-        report(f'{name}, tools="append"', bill_agent(kind(tools="append")) / best, at_most=1.03)
-        report(f"{name}, defaults", bill_agent(kind()) / best, at_most=1.15)
+    for kind in (OnSession, SummarisingInFork, Amending):
+        appending = bill_agent(kind(tools="append")) / best
+        report(f'tools="append", with {kind.label}', appending, at_most=1.03)
+        report(f"the default dialect, with {kind.label}", bill_agent(kind()) / best, at_most=1.15)
     ratio = bill_retrieval(Temporary) / bill_retrieval(str)
     report("Temporary passages against kept ones", ratio, at_most=0.5)
+    for w in WRITERS:
+        for size in (100, 1_000, 10_000):
+            what = f"time of body against prompt, {w.api}, {size:,} messages"
+            report(what, time_body(w, size), at_most=1.25)
 
 
 if __name__ == "__main__":

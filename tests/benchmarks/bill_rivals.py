@@ -65,7 +65,7 @@ class HandTuned(_Harness):
         self.sent = len(self.messages)
         return body
 
-    def compact(self, settings, send):
+    def compact(self, send):
         # Nothing will read what this request adds, so it writes nothing.
         summary = send(self._assemble([*self.messages, _user(SUMMARISE)], marked_ends=[self.sent]))
         self.messages = [*self.typed, _user(summary)]
@@ -123,7 +123,7 @@ class Rewriting(_Harness):
         self.settings = settings
         return self._assemble(self.messages)
 
-    def compact(self, settings, send):
+    def compact(self, send):
         summary = send(self._assemble([*self.messages, _user(SUMMARISE)]))
         self.messages = [*self.typed, _user(summary)]
 

@@ -1,7 +1,7 @@
 """The conversations that `bench_bill` plays, and the loop that plays one on the simulated Claude.
 
 A harness has four methods: `start_turn(settings, text)`, `build_body(settings)`, `record(message)`
-and `compact(settings, send)`. Every harness gets the same settings, words, replies and results.
+and `compact(send)`. Every harness gets the same settings, words, replies and results.
 """
 
 import json
@@ -25,26 +25,12 @@ EDIT_TURNS = (11, 28, 47)
 # Each MCP server comes at the start of a turn, and goes after the first round of a later one.
 SERVER_TURNS = {"tracker": (8, 30), "browser": (19, 50)}
 
-_WORDS = [
-    "the",
-    "file",
-    "test",
-    "build",
-    "value",
-    "parser",
-    "change",
-    "error",
-    "should",
-    "returns",
-    "module",
-    "before",
-    "each",
-]
+_WORDS = "the file test build value parser change error should returns module before each"
 
 
 def write_prose(tokens, seed):
     """Return text of about that many tokens."""
-    return " ".join(random.Random(seed).choices(_WORDS, k=tokens))[: tokens * 4].strip()
+    return " ".join(random.Random(seed).choices(_WORDS.split(), k=tokens))[: tokens * 4].strip()
 
 
 def _define_tools(prefix, count):
@@ -92,8 +78,8 @@ def _find_settings(turn, round_number, seconds):
 class Account:
     """Sends bodies to a simulated Claude, and adds up what their input costs."""
 
-    def __init__(self, *, on_bedrock=False):
-        self.claude = Claude(on_bedrock)
+    def __init__(self):
+        self.claude = Claude()
         self.cost = 0
         self.requests = 0
 
@@ -124,7 +110,7 @@ def play_agent(harness, account):
         account.claude.now += PAUSE_SECONDS if turn == PAUSE_TURN else SECONDS_BETWEEN_TURNS
         started_at = account.claude.now
         if turn == COMPACTION_TURN:
-            harness.compact(_find_settings(turn, 0, started_at), account.ask_for_summary)
+            harness.compact(account.ask_for_summary)
         batches = [sizes.choice([1, 1, 1, 2]) for _ in range(sizes.randint(1, 4))]
         if turn == PARALLEL_TURN:
             batches[0] = 14
