@@ -18,13 +18,13 @@ def limit_cache_marks(format: Format, request: list[Any]) -> list[Any]:
         return request
     allowed = MAX_CACHE_MARKS
     for at in reversed(range(len(request))):
-        if _has_mark(request[at], format.cache_mark_field):
+        if has_mark(request[at], format.cache_mark_field):
             request[at], allowed = _limit_marks(format, request[at], allowed)
     return request
 
 
-def _has_mark(record: Any, field: str) -> bool:
-    """A mark is on a message, on one of its parts, or on a part of a result's content."""
+def has_mark(record: Any, field: str) -> bool:
+    """Return whether a message, one of its parts, or a part of a result's content has a mark."""
     if type(record) is not dict:
         if not is_record(record):
             return False
@@ -34,7 +34,7 @@ def _has_mark(record: Any, field: str) -> bool:
     parts = record.get("content")
     if type(parts) is list:
         for part in parts:
-            if _has_mark(part, field):
+            if has_mark(part, field):
                 return True
     return False
 
@@ -53,7 +53,7 @@ def _limit_marks(format: Format, record: Any, allowed: int) -> tuple[Any, int]:
         return record, allowed
     kept = []
     for part in reversed(parts):
-        if _has_mark(part, field):
+        if has_mark(part, field):
             part, allowed = _limit_marks(format, part, allowed)
         if part is not None:
             kept.append(part)

@@ -26,7 +26,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from turncontext.wire.cache_marks import MAX_CACHE_MARKS, limit_cache_marks
+from turncontext.wire.cache_marks import MAX_CACHE_MARKS, has_mark, limit_cache_marks
 from turncontext.wire.expiry import TEMPORARY_START
 from turncontext.wire.format import CacheLifetime, Format
 from turncontext.wire.items import get_fields, is_record, iter_strings
@@ -82,16 +82,17 @@ def mark_prompt(
 def _find_marks(format: Format, prompt: list[Any]) -> Iterator[_Mark]:
     field = str(format.cache_mark_field)
     for position, message in enumerate(prompt):
+        if not has_mark(message, field):  # Few have one, and this is quicker than listing them.
+            continue
         for mark in _list_marks(message, field):
             is_long = is_record(mark) and get_fields(mark).get("ttl") == "1h"
             yield _Mark(position, "1h" if is_long else "5m")
 
 
 def _list_marks(record: Any, field: str) -> list[Any]:
-    if type(record) is not dict:
-        if not is_record(record):
-            return []
-        record = get_fields(record)
+    if not is_record(record):
+        return []
+    record = get_fields(record)
     marks = []
     parts = record.get("content")
     if type(parts) is list:

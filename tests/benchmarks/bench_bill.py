@@ -1,5 +1,7 @@
 """What a conversation's input costs on a simulated Claude, and the time that `body` adds."""
 
+from functools import partial
+
 from tests.benchmarks.bench_wire import best_times, history
 from tests.benchmarks.bill_rivals import HandTuned, Rewriting
 from tests.benchmarks.bill_story import (
@@ -91,16 +93,17 @@ def bill_retrieval(wrap):
     return account.cost
 
 
-def time_body(w, size):
-    """Return the time of `body` over that of `prompt`, with marks where the format has any."""
+def report_time_of_body(w):
+    """Compare the time of `body` with that of `prompt`, with marks where the format has any."""
     has_marks = w.api in ("chat", "anthropic", "converse")
     dialect = w.kind(cache="5m" if has_marks else None)
     messages, context = history(w, dialect)
-    session = Session(dialect=dialect)
-    session.adopt(messages[:size], context)
-    arguments = build_arguments(w.api)
-    body, prompt = best_times(lambda: session.body(**arguments), session.prompt)
-    return body / prompt
+    for size in (100, 1_000, 10_000):
+        session = Session(dialect=dialect)
+        session.adopt(messages[:size], context)
+        body, prompt = best_times(partial(session.body, **build_arguments(w.api)), session.prompt)
+        what = f"body against prompt ({prompt * 1000:.1f} ms), {w.api}, {size:,} messages"
+        report(what, body / prompt, at_most=1.25)
 
 
 def main():
@@ -118,9 +121,7 @@ def main():
     ratio = bill_retrieval(Temporary) / bill_retrieval(str)
     report("Temporary passages against kept ones", ratio, at_most=0.5)
     for w in WRITERS:
-        for size in (100, 1_000, 10_000):
-            what = f"time of body against prompt, {w.api}, {size:,} messages"
-            report(what, time_body(w, size), at_most=1.25)
+        report_time_of_body(w)
 
 
 if __name__ == "__main__":
