@@ -1,18 +1,23 @@
 """Finds and runs the programs of a manual, today's or a release's.
 
 - A page's `python` blocks run in order as one script, in an empty folder. A `text` block right
-  after one is what it prints.
+  after one is what it prints. Its `test_…` functions that take no argument are called at the end.
+  The OpenAI and Anthropic clients in it talk to the loopback provider.
 - In a `console` block, each `$ turncontext …` runs from the folder that holds `examples/`.
 - A block after `<!-- file: PATH -->` is an excerpt of that file, which has a test of its own.
 
 In shown output, `...` stands for anything.
 """
 
+import os
 import re
 import shlex
 import subprocess
 import sys
 from typing import NamedTuple
+
+from tests.integrations.loopback import KEY, Provider
+from tests.integrations.offline import NO_TELEMETRY
 
 BLOCK = re.compile(r"^(?:<!-- file: (\S+) -->\n+)?```(\w*)\n(.*?)^```$\n*", re.M | re.S)
 
@@ -40,7 +45,10 @@ def read_script(text):
     code = [block for block in blocks if block.language == "python" and not block.file]
     ends = {block.end for block in code}
     shown = [block.text for block in blocks if block.language == "text" and block.start in ends]
-    return "\n".join(block.text for block in code), shown
+    script = "\n".join(block.text for block in code)
+    for test in re.findall(r"^def (test_\w+)\(\):", script, re.M):
+        script += f"\n{test}()\n"
+    return script, shown
 
 
 def read_commands(text):
@@ -63,7 +71,17 @@ def assert_prints(printed, shown):
 
 def check_script(script, shown, folder):
     (folder / "page.py").write_text(script, encoding="utf-8")
-    run = subprocess.run([sys.executable, "page.py"], cwd=folder, capture_output=True, text=True)
+    with Provider() as provider:
+        clients = {
+            "OPENAI_BASE_URL": f"{provider.url}/v1",
+            "OPENAI_API_KEY": KEY,
+            "ANTHROPIC_BASE_URL": provider.url,
+            "ANTHROPIC_API_KEY": KEY,
+        }
+        environment = os.environ | NO_TELEMETRY | clients
+        environment.pop("ANTHROPIC_AUTH_TOKEN", None)
+        words = [sys.executable, "page.py"]
+        run = subprocess.run(words, cwd=folder, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     for text in shown:
         assert_prints(run.stdout, text)
