@@ -157,9 +157,9 @@ class Dialect:
         """
         history = self._read(messages)
         told = read_told(history)
-        if told is not None and told.listed:
+        if told.listed:
             raise build_refusal(min(told.listed), "whose tools a request would lack; use `body`")
-        request = build_request(self._shape, history, kept="after")
+        request = build_request(self._shape, history, kept="after", told=told)
         return [copy_record(message) for message in request]
 
     def body(self, messages: Iterable[Any], context: TurnContext, /, **arguments: Any) -> Item:
@@ -217,9 +217,7 @@ class Dialect:
 
     def _require_appended(self, history: list[Message], offer: Offer) -> None:
         """Only during a server's own call may a change of tools wait, since none is taken then."""
-        told = read_told(history)
-        version = 0 if told is None else add_versions(told.appended.values())
-        if version == offer.version:
+        if add_versions(read_told(history).appended.values()) == offer.version:
             return
         waiting = read_history_end(self._format, [message.raw for message in history]).waiting
         if not any(call.answered == "paused" for call in waiting):

@@ -71,4 +71,4 @@ def is_tools_withdrawal(section: str, block: str) -> bool:
 
 def may_speak_of_tools(text: str) -> bool:
     """Return False if a text surely has no block about tools. It is far quicker than a scan."""
-    return "<" in text and ('" tools="' in text or _WITHDRAWAL in text)
+    return EXTRA_MARKERS.start in text and ('" tools="' in text or _WITHDRAWAL in text)

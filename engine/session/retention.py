@@ -75,16 +75,14 @@ def find_survivors(history: History) -> list[Survivor]:
         deferred.update(map(id, [*exchange.replies, *exchange.answers]))
     unanswered = set(map(id, _find_unanswered(shape.format, messages)))
     needed = set(map(id, list_durable_and_endings(history)))
+    our_tools = _list_our_tools(history, messages)
 
     survivors = []
     for index, message in enumerate(messages):
         entry = get_entry(message)
         changes, rest = shape.format.split_tool_changes(message.raw)
         if changes is not None:
-            if message.compacts:
-                changes = shape.format.drop_tool_changes(
-                    changes, _list_our_tools(history, messages)
-                )
+            changes = shape.format.drop_tool_changes(changes, our_tools)
             if changes is not None:
                 survivors.append(Survivor("tools", build_entry("harness", changes)))
             if rest is None:
@@ -235,8 +233,9 @@ def is_reply(format: Format, message: Message) -> bool:
 
 
 def _list_our_tools(history: History, messages: Sequence[Message]) -> set[str]:
-    """Return the names that `Tools` have offered. A provider's compaction item repeats those too.
+    """Return the names that `Tools` have offered.
 
+    A provider's compaction item, or a request that was adopted, may hold changes of those tools.
     They are not kept, since the next request defines again whichever the context still has.
     """
     believed = {name for belief in history.ledger.beliefs.values() for name in belief.tools}

@@ -289,9 +289,11 @@ class AnthropicFormat(Format):
             if name and (definition or get_fields(block).get("type") == "tool_removal"):
                 yield name, definition
 
-    def drop_tool_changes(self, changes: Item, names: Collection[str]) -> Item | None:
-        ours = [block for block in self.get_parts(changes) if _read_tool_change(block)[0] in names]
-        return self.drop_parts(changes, ours)
+    def drop_tool_changes(self, raw: Any, names: Collection[str]) -> Any:
+        blocks = self.get_parts(raw)
+        changes = [block for block in blocks if get_fields(block).get("type") in _TOOL_CHANGES]
+        unwanted = [block for block in changes if _read_tool_change(block)[0] in names]
+        return self.drop_parts(raw, unwanted) if unwanted else raw
 
     def allow_appended_tools(self, arguments: Item) -> Item:
         return _add_beta(arguments, _INLINE_TOOLS_BETA)

@@ -16,7 +16,12 @@ from turncontext.wire.marking import mark_prompt
 from turncontext.wire.message import Message
 from turncontext.wire.request import Kept, build_request
 from turncontext.wire.shape import Shape
-from turncontext.wire.tool_changes import read_told, unbind_replies
+from turncontext.wire.tool_changes import (
+    NOTHING_TOLD,
+    list_appended_names,
+    read_told,
+    unbind_replies,
+)
 
 _HELD_BY_THE_SERVER = ("previous_response_id", "conversation")
 
@@ -88,17 +93,35 @@ def build_body(
     """
     format = shape.format
     told = read_told(history)
-    told_version = 0 if told is None else add_versions(told.listed.values())
-    if shape.tools == "rewrite" and told_version != offer.version:
+    if shape.tools == "rewrite" and add_versions(told.listed.values()) != offer.version:
         # No update could be sent yet, as during a server's own call. The tool list changes anyway.
-        history = unbind_replies(history, len(history))
-    elif told is not None:
-        history = unbind_replies(history, told.rewritten_at)
+        told = told._replace(rewritten_at=len(history))
     asking = format.ask_to_drop_thinking(arguments)
-    if asking is not None and has_unbound_open_round(format, history):
-        request = build_request(shape, history, kept, spares_open_round=True)
-        return _add_marked_request(format, request, asking, cache)
-    return _add_marked_request(format, build_request(shape, history, kept), arguments, cache)
+    spares_open_round = False
+    if asking and has_unbound_open_round(format, unbind_replies(history, told.rewritten_at)):
+        arguments = asking
+        spares_open_round = True
+    request = build_request(shape, history, kept, told=told, spares_open_round=spares_open_round)
+    if shape.tools == "append" and told is not NOTHING_TOLD:
+        request = _leave_fixed_tools_alone(format, request, history, arguments)
+    return _add_marked_request(format, request, arguments, cache)
+
+
+def _leave_fixed_tools_alone(
+    format: Format, request: list[Any], history: Sequence[Message], arguments: Item
+) -> list[Any]:
+    """Drop our changes of a tool that the caller has since made a fixed one.
+
+    Their removal would otherwise take the fixed tool away.
+    """
+    fixed = _get_parts_at(arguments, format.body_paths.tools[0]) or ()
+    names = {name for entry in fixed for name in format.name_tools(entry)}
+    if names:
+        names &= list_appended_names(history)
+    if not names:
+        return request
+    rest = (format.drop_tool_changes(message, names) for message in request)
+    return [message for message in rest if message is not None]
 
 
 def _add_marked_request(

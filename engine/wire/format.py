@@ -407,12 +407,9 @@ class Format(ABC):
         """Yield the name of each tool that `raw` defines, with its definition, or removes."""
         return iter(())
 
-    def drop_tool_changes(self, changes: Item, names: Collection[str]) -> Item | None:
-        """Return changes from `split_tool_changes` without those tools, or None if none is left.
-
-        Only a format whose compaction item repeats tool changes needs it.
-        """
-        return changes
+    def drop_tool_changes(self, raw: Any, names: Collection[str]) -> Any:
+        """Return a message without its changes of those tools, or None if nothing is left."""
+        return raw
 
     def allow_appended_tools(self, arguments: Item) -> Item:
         """Return the client's keywords with whatever turns on tool changes in messages."""

@@ -242,7 +242,8 @@ class GeminiFormat(Format):
                 return [entry]
             else:
                 definitions.append({field: value})
-        return definitions if entry else [entry]
+        is_blank_entry = all(value is None for value in entry.values())
+        return [entry] if is_blank_entry else definitions
 
     def join_tools(self, definitions: list[Item]) -> list[Item]:
         functions = [one for tool in definitions for one in tool.get(_DECLARATIONS[0], ())]

@@ -25,7 +25,13 @@ from turncontext.wire.placing import (
     move_to_labelled_sides,
 )
 from turncontext.wire.shape import Shape
-from turncontext.wire.tool_changes import add_tool_changes, read_told, unbind_replies
+from turncontext.wire.tool_changes import (
+    NOTHING_TOLD,
+    Told,
+    add_tool_changes,
+    read_told,
+    unbind_replies,
+)
 
 # Where a history has each turn's updates:
 #   before    before the user's message, as in a session
@@ -35,25 +41,29 @@ Kept = Literal["before", "after", "labelled"]
 
 
 def build_request(
-    shape: Shape, history: Sequence[Message], kept: Kept, *, spares_open_round: bool = False
+    shape: Shape,
+    history: Sequence[Message],
+    kept: Kept,
+    *,
+    told: Told | None = None,
+    spares_open_round: bool = False,
 ) -> list[Any]:
     """Return the messages to send for `history`.
 
     A message that needs no change is the caller's own object. The others are new.
 
     Args:
+        told: What `history` says of its tools, if the caller has read that already.
         spares_open_round: Keep the unbound thinking of an open tool round. See `binding.py`.
     """
-    history, closing_item = _split_closing_item(history)
+    told = told or read_told(history)
+    history, closing_item = _split_closing_item(unbind_replies(history, told.rewritten_at))
     if kept == "labelled":
         history = move_to_labelled_sides(history)
     history = drop_expired(shape.format, history)
-    told = read_told(history)
-    if told is not None:
-        history = unbind_replies(history, told.rewritten_at)
     sendable = drop_unbound_thinking(shape.format, history, spares_open_round=spares_open_round)
     exchanges = mend(shape, sendable)
-    if told is not None:
+    if told is not NOTHING_TOLD:
         add_tool_changes(shape, exchanges)
     request: list[Any] = []
     for exchange in exchanges:

@@ -5,7 +5,7 @@ and its `type` says which. There are many types of call, and each has its own ty
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from types import MappingProxyType
 from typing import Any
@@ -344,9 +344,19 @@ class ResponsesFormat(Format):
 
     def read_tool_changes(self, raw: Any) -> Iterator[tuple[str, Item | None]]:
         if get_fields(raw).get("type") == "additional_tools":
-            for definition in map(as_dict, get_fields(raw).get("tools") or ()):
+            for definition in map(as_dict, filter(is_record, get_fields(raw).get("tools") or ())):
                 if name := self.name_tool(definition):
                     yield name, definition
+
+    def drop_tool_changes(self, raw: Any, names: Collection[str]) -> Any:
+        if get_fields(raw).get("type") != "additional_tools":
+            return raw
+        item = as_dict(raw)
+        tools = list(item.get("tools") or ())
+        kept = [one for one in tools if not any(name in names for name in self.name_tools(one))]
+        if len(kept) == len(tools):
+            return raw
+        return item | {"tools": kept} if kept else None
 
     def split_tool_changes(self, raw: Any) -> tuple[Item | None, Any]:
         if get_fields(raw).get("type") in _TOOL_CHANGES:

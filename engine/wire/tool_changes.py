@@ -14,13 +14,14 @@ The caller's own tool changes stay as they are. Since ours are made anew for eac
 with their update in a compaction or a rollback.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypedDict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, TypedDict
 
 from msgspec.structs import replace
 
 from turncontext.fragments.base import Item
 from turncontext.fragments.blocks import find_section_blocks
+from turncontext.fragments.markers import EXTRA_MARKERS
 from turncontext.fragments.tool_blocks import (
     add_versions,
     is_tools_withdrawal,
@@ -28,7 +29,7 @@ from turncontext.fragments.tool_blocks import (
     read_version,
 )
 from turncontext.wire.format import Format
-from turncontext.wire.items import copy_record, get_fields, is_record
+from turncontext.wire.items import copy_record
 from turncontext.wire.message import Exchange, Message
 from turncontext.wire.shape import Shape, is_update
 
@@ -57,6 +58,9 @@ class Told(NamedTuple):
     rewritten_at: int
 
 
+NOTHING_TOLD = Told({}, {}, 0)
+
+
 def attach_definitions(format: Format, update: Item, by_section: Mapping[str, Appended]) -> Item:
     """Return an update as it is kept: with the part of `by_section` that it speaks of."""
     sections = (section for section, _ in _scan(format.read(update)))
@@ -69,20 +73,21 @@ def is_appended(message: Message, section: str) -> bool:
     return section in _get_appended(message)
 
 
-def read_told(history: Sequence[Message]) -> Told | None:
-    """Return what `history` says of its tools, or None if it never speaks of any."""
+def read_told(history: Sequence[Message]) -> Told:
+    """Return what `history` says of its tools. That is `NOTHING_TOLD` if it names none."""
     if not _speaks_of_tools(history):
-        return None
+        return NOTHING_TOLD
     listed: dict[str, int] = {}
     appended: dict[str, int] = {}
     rewritten_at = 0
+    version = 0
     version_at_last_reply = 0
     for position, message in enumerate(history):
         if message.speaker == "model":
-            version = add_versions(listed.values())
             if version != version_at_last_reply:
                 rewritten_at = position
             version_at_last_reply = version
+            continue
         for section, block in _scan(message):
             was_stated = section in listed or section in appended
             listed.pop(section, None)
@@ -93,13 +98,16 @@ def read_told(history: Sequence[Message]) -> Told | None:
                 (appended if has_definitions else listed)[section] = stated
             elif is_tools_withdrawal(section, block) and not was_stated and not has_definitions:
                 rewritten_at = position  # A compaction took the statement, and the tools go here.
-    if add_versions(listed.values()) != version_at_last_reply:
+            version = add_versions(listed.values())
+    if version != version_at_last_reply:
         rewritten_at = len(history)
     return Told(listed, appended, rewritten_at)
 
 
-def unbind_replies(history: Sequence[Message], end: int) -> list[Message]:
+def unbind_replies(history: Sequence[Message], end: int) -> Sequence[Message]:
     """Return `history` with the replies before the position `end` marked as unbound."""
+    if end == 0:
+        return history
     earlier = [
         replace(message, is_unbound=True) if message.speaker == "model" else message
         for message in history[:end]
@@ -125,7 +133,7 @@ def add_tool_changes(shape: Shape, exchanges: Iterable[Exchange]) -> None:
                 offer.restart(reply)
         inputs = []
         for message in exchange.inputs:
-            if not ends_its_run and not is_update(format, message):
+            if offer.has_news and not ends_its_run and not is_update(format, message):
                 inputs += offer.settle()
             offer.read(message)
             inputs.append(_detach(format, message))
@@ -149,7 +157,7 @@ class _Offer:
         self._sections: dict[str, Mapping[str, Item]] = {}
         self._defined: dict[str, Item] = {}  # by the request so far, whoever wrote the change
         self._leaving: set[str] = set()
-        self._has_news = False
+        self.has_news = False
 
     def restart(self, compaction: Message) -> None:
         """Forget the definitions before a provider's compaction item, but for those it repeats."""
@@ -163,7 +171,7 @@ class _Offer:
             appended = _get_appended(message).get(section)
             if appended is None and section not in self._sections:
                 continue
-            self._has_news = True
+            self.has_news = True
             self._leaving.update(self._sections.pop(section, ()))
             if appended is not None:
                 self._sections[section] = appended["definitions"]
@@ -171,7 +179,7 @@ class _Offer:
 
     def settle(self) -> list[Message]:
         """Return the tool change for all that was read since the last one, if it needs one."""
-        if not self._has_news:
+        if not self.has_news:
             return []
         wanted: dict[str, Item] = {}
         for definitions in self._sections.values():
@@ -179,7 +187,7 @@ class _Offer:
         added = [wanted[name] for name in sorted(wanted) if self._defined.get(name) != wanted[name]]
         removed = sorted(self._leaving.intersection(self._defined).difference(wanted))
         self._leaving = set()
-        self._has_news = False
+        self.has_news = False
         raw = self._format.build_tool_change(copy_record(added), removed)
         if raw is None:
             return []
@@ -198,30 +206,29 @@ class _Offer:
 def _speaks_of_tools(history: Iterable[Message]) -> bool:
     for message in history:
         for text in message.texts:
-            if may_speak_of_tools(text):
+            if "<" in text and may_speak_of_tools(text):
                 return True
     return False
 
 
-def _scan(message: Message) -> Iterator[tuple[str, str]]:
-    """Yield the id and the text of each extra section's block, unless the user typed it."""
-    if message.by_user:
-        return
+def _scan(message: Message) -> list[tuple[str, str]]:
+    """Return the id and the text of each extra section's block, unless the user typed it."""
+    found = []
     for text in message.texts:
-        for block in find_section_blocks(text):
-            if block.role is None:
-                yield str(block.section), block.text
+        if EXTRA_MARKERS.start in text and not message.by_user:
+            blocks = find_section_blocks(text)
+            found += [(str(block.section), block.text) for block in blocks if block.role is None]
+    return found
 
 
 def _get_appended(message: Message) -> Mapping[str, Appended]:
-    if not message.texts or not is_record(message.raw):
-        return {}
-    return get_fields(message.raw).get(_FIELD) or {}
+    raw = message.raw
+    return (raw.get(_FIELD) or {}) if isinstance(raw, dict) else {}
 
 
 def _detach(format: Format, message: Message) -> Message:
     if not _get_appended(message):
         return message
-    fields: dict[str, Any] = dict(get_fields(message.raw))
+    fields = dict(message.raw)
     del fields[_FIELD]
     return format.reread(message, fields)

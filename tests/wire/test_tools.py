@@ -53,6 +53,7 @@ def think(body, *blocks):
         (define("chat", "a"), "type dict; expected a list"),
         (["search"], r"definitions\[0\]: .* type str"),
         ([define("chat", "a"), {"type": "function", "function": {}}], r"definitions\[1\]"),
+        ([{"toolSpec": None}], r"definitions\[0\]"),
         ([{}], r"definitions\[0\]"),
         ([define("anthropic", "a, b")], "'a, b'"),
         ([define("gemini", "a"), define("gemini", "a", "Other.")], "the name 'a'"),
@@ -217,6 +218,28 @@ def test_the_callers_own_appended_tools_stay():
     body = session.body(having("b", "responses"))
     assert sorted(find_offer(body)) == ["b", "own"]
     assert "'name': 'a'" not in str(body)
+
+
+@pytest.mark.parametrize("api", ["anthropic", "responses"])
+def test_an_adopted_request_does_not_bring_back_a_removed_tool(api):
+    session = Session(dialect=KINDS[api](tools="append"))
+    session.start_turn(having("ab", api), "Hello.")
+    session.adopt([*session.pending_request(), DONE], having("b", api))
+    session.start_turn(having("b", api), "Go on.")
+    assert list(find_offer(session.body())) == ["b"]
+    session.record(DONE)
+    session.compact("A summary.")
+    assert list(find_offer(session.body())) == ["b"]
+
+
+@pytest.mark.parametrize("api", ["anthropic", "responses"])
+def test_an_appended_tool_can_become_a_fixed_one(api):
+    session = Session(dialect=KINDS[api](tools="append"))
+    session.start_turn(having("ab", api), "Hello.")
+    session.record(DONE)
+    session.start_turn(having("b", api), "Go on.")
+    body = session.body(tools=[define(api, "a", "Fixed.")])
+    assert find_offer(body) == {"a": "Fixed.", "b": "Does it."}
 
 
 def test_beta_headers_are_merged_and_no_argument_changes():

@@ -140,7 +140,7 @@ def test_a_session_offers_the_contexts_tools(api, options, seed):
         event = chance.choice([*events, *[None] * 8])
         if event == "compact":
             session.compact("A summary.", mid_turn=chance.random() < 0.5)
-        elif event == "keep":
+        elif event == "keep" and session.turns:
             session.compact(lambda request: request)
         elif event == "rollback" and session.turns:
             session.rollback(chance.randint(1, min(3, session.turns)))
