@@ -44,7 +44,7 @@ def read_any(raw: Any) -> Message:
     """
     item = raw if type(raw) is dict else get_fields(raw)
     if "type" in item:
-        return RESPONSES.read(raw)
+        return RESPONSES.skim(raw)
     if "parts" in item:
         return GEMINI.read(raw)
     content = item.get("content")

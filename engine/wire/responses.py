@@ -185,6 +185,16 @@ class ResponsesFormat(Format):
         compacts = kind in COMPACTION_TYPES and _is_the_roots(item)
         return Message(raw, "model", compacts=compacts, is_odd="content" in item)
 
+    def skim(self, raw: Any) -> Message:
+        """Return what `read` does, less the call or the result of a function. It is quicker."""
+        if type(raw) is dict and "execution" not in raw:
+            kind = raw.get("type")
+            if kind == "function_call":
+                return Message(raw, "model")
+            if kind == "function_call_output":
+                return Message(raw, "tool")
+        return self.read(raw)
+
     def unpack_response(self, response: Item) -> list[Any] | None:
         if response.get("object") not in ("response", "response.compaction"):
             return None
