@@ -2,8 +2,8 @@
 
 A request is the conversation with its pending updates, and without:
 
-- Signed thinking and tool changes. Both depend on a system prompt and tools that the summariser's
-  request does not have.
+- Signed thinking, tool changes and statements of `Tools`. They depend on a system prompt and tools
+  that the summariser's request does not have.
 - A `Temporary` that has expired.
 - A reply that waits for a result. The compaction keeps it, and no result for it would be true yet.
 
@@ -45,6 +45,7 @@ from turncontext.wire.request import build_request
 from turncontext.wire.shape import Shape, is_update
 from turncontext.wire.shortening import flatten_message
 from turncontext.wire.shown import AgentMessage
+from turncontext.wire.tool_changes import drop_tool_statements
 
 # A summary's text, or the entries that take the place of one.
 Summarised = str | list[LogEntry]
@@ -127,7 +128,9 @@ class Summarising:
                 continue
             if rest is not message.raw:
                 message = format.reread(message, rest)
-            conversation.append(replace(message, is_unbound=True))
+            said = drop_tool_statements(format, message)
+            if said is not None:
+                conversation.append(replace(said, is_unbound=True))
         return drop_unbound_thinking(format, conversation)
 
     def _split_into_groups(self, messages: Sequence[Message]) -> list[list[LogEntry]]:

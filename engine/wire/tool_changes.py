@@ -20,7 +20,7 @@ from typing import NamedTuple, TypedDict
 from msgspec.structs import replace
 
 from turncontext.fragments.base import Item
-from turncontext.fragments.blocks import find_section_blocks
+from turncontext.fragments.blocks import find_section_blocks, remove_blocks
 from turncontext.fragments.markers import EXTRA_MARKERS
 from turncontext.fragments.tool_blocks import (
     add_versions,
@@ -32,6 +32,7 @@ from turncontext.wire.format import Format
 from turncontext.wire.items import copy_record
 from turncontext.wire.message import Exchange, Message
 from turncontext.wire.shape import Shape, is_update
+from turncontext.wire.words import edit_texts
 
 # The field of a kept update that has an `Appended` for each of its sections. It is stored.
 _FIELD = "turncontext_tools"
@@ -140,6 +141,17 @@ def add_tool_changes(shape: Shape, exchanges: Iterable[Exchange]) -> None:
         exchange.inputs = inputs + offer.settle()
 
 
+def drop_tool_statements(format: Format, message: Message) -> Message | None:
+    """Return a message without what it says of `Tools`, or None if it says nothing else.
+
+    It is for a request that offers no tools, such as a summariser's.
+    """
+    if message.by_user or message.speaker == "model" or not _speaks_of_tools([message]):
+        return message
+    rest = edit_texts(format, _detach(format, message), _remove_tool_blocks)
+    return None if rest is None else format.reread(message, rest)
+
+
 def list_appended_names(history: Iterable[Message]) -> set[str]:
     """Return the name of each tool that an update in `history` defines or removes."""
     names: set[str] = set()
@@ -219,6 +231,16 @@ def _scan(message: Message) -> list[tuple[str, str]]:
             blocks = find_section_blocks(text)
             found += [(str(block.section), block.text) for block in blocks if block.role is None]
     return found
+
+
+def _remove_tool_blocks(text: str) -> str:
+    blocks = [
+        block
+        for block in find_section_blocks(text)
+        if read_version(block.text) is not None
+        or is_tools_withdrawal(str(block.section), block.text)
+    ]
+    return remove_blocks(text, blocks) if blocks else text
 
 
 def _get_appended(message: Message) -> Mapping[str, Appended]:

@@ -8,7 +8,8 @@ Thinking
     A signature covers every earlier block that is not thinking. Earlier thinking may have been
     dropped from the start, but not from the middle, and none may have come back. A block that
     fails is refused, or left out if the request asks for `drop_block`. With `thinking` on, a reply
-    whose calls the request answers must still have its thinking.
+    whose calls the request answers must still have its thinking. That is stricter than the
+    documents, which only advise it.
 
 Cache
     A request may have four marks. It writes a prefix only at a mark, and only from 1,024 tokens up.

@@ -160,10 +160,16 @@ class SessionWalk(Walk):
 
     def compact(self):
         def summarise(request):
-            messages = [*request, W.user("Summarise.")]
-            return self.post(self.session.dialect.body(messages, TurnContext(), model=NEW_CLAUDE))
+            messages = self.session.dialect.request([*request, W.user("Summarise.")])
+            assert "mcp" not in json.dumps(messages)
+            return self.post({"model": NEW_CLAUDE, "messages": messages})
 
-        self.session.compact(summarise if self.flip() else "A summary.", mid_turn=self.flip())
+        def hand_back(request):
+            # A summariser gets no thinking, so it cannot hand back a tool round that is open.
+            return [*request, W.reply("A summary.")]
+
+        summary = self.random.choice([summarise, hand_back, "A summary."])
+        self.session.compact(summary, mid_turn=self.flip())
 
     def rollback(self):
         self.session.rollback(min(self.session.turns, self.random.randint(1, 2)))
