@@ -26,7 +26,6 @@ For example, `[user, call a, call b, result a, user, reply]` has three exchanges
 
 from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -273,7 +272,8 @@ def pair_calls(format: Format, messages: Iterable[Message]) -> Pairing:
     exchanges = [current]
     unsettled: list[Exchange] = []  # The earlier exchanges whose calls may still be answered.
     is_paired = False  # Whether this message is the result of the call just before it.
-    for message, following in pairwise([*messages, None]):
+    history = list(messages)
+    for message, following in zip(history, [*history[1:], None], strict=False):
         if message.speaker != "model":
             if _is_answer(message, current, calls):
                 current.answers.append(message)
