@@ -34,6 +34,8 @@ from turncontext.fragments.markers import (
     EXTRA_ID,
     EXTRA_MARKERS,
     Markers,
+    defuse,
+    defuse_value,
     ends_with_marker,
     is_enclosed,
     make_tags,
@@ -187,6 +189,18 @@ def find_injected_blocks(text: str) -> list[Block]:
         if fences % 2 == 0 and _has_end_tag_on_own_line(block) and not is_in_a_sentence:
             injected.append(block)
     return injected
+
+
+def defuse_typed_blocks(text: str) -> str:
+    """Escape the markers in a user's text, if a model could take any part of it for our block.
+
+    Everyday XML stays as it is, and so does a marker that is only mentioned, with no end tag.
+    """
+    if find_injected_blocks(text):
+        return defuse(text)
+    if "</" in text or find_section_blocks(text):
+        return defuse_value(text)
+    return text
 
 
 def remove_blocks(text: str, blocks: Sequence[Block]) -> str:

@@ -17,11 +17,10 @@ import msgspec
 from msgspec.structs import replace
 
 from turncontext.fragments.base import Fragment, Item
-from turncontext.fragments.blocks import find_whole_blocks
+from turncontext.fragments.blocks import defuse_typed_blocks, find_whole_blocks
 from turncontext.fragments.catalog import SECTIONS
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.internal import Ending, InternalContext, read_source
-from turncontext.fragments.markers import defuse
 from turncontext.fragments.summaries import find_summaries, render_summary
 from turncontext.fragments.wording import Wording
 from turncontext.rules.tools import Tools
@@ -116,7 +115,7 @@ def _parse_user_pieces(shape: Shape, pieces: Sequence[Any]) -> list[LogEntry]:
 
 def _build_user_entry(item: Item) -> LogEntry:
     typed = build_entry("user", item)
-    defused = map_strings(item, defuse)
+    defused = map_strings(item, defuse_typed_blocks)
     if defused is item:
         return typed
     return replace(build_entry("user", defused), typed=bytes(typed.item).decode())

@@ -1,6 +1,7 @@
 """Every operation in any order, against a model that is a plain list (P1-P6)."""
 
 import copy
+import json
 import shutil
 import tempfile
 from dataclasses import dataclass, field, replace
@@ -31,6 +32,11 @@ def plain(items):
         output(item["call_id"], "aborted") if "may have run" in item.get("output", "") else item
         for item in items
     ]
+
+
+def unescaped(items):
+    """Undo the defusing of a block that the user typed, which test_typed_blocks.py judges."""
+    return json.loads(json.dumps(items).replace("&lt;", "<").replace("&#35;", "#"))
 
 
 @dataclass
@@ -330,7 +336,8 @@ class Sessions(RuleBasedStateMachine):
     @invariant()
     def the_conversation_is_the_models(self):
         conversation = [item for item in self.session.history() if not self.is_statement(item)]
-        assert plain(conversation) == [item for _, item in self.model.everything()]
+        expected = [item for _, item in self.model.everything()]
+        assert unescaped(plain(conversation)) == unescaped(expected)
         assert self.session.turns == len(self.before_turns)
         typed = [shown.id for shown in self.session.visible() if shown.kind == "user_message"]
         assert typed == self.model.typed
