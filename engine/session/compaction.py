@@ -25,7 +25,7 @@ This module chooses and orders the entries. `given_lists.py` completes a caller'
 """
 
 from collections.abc import Sequence
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
 
 import msgspec
 from msgspec.structs import replace
@@ -195,10 +195,13 @@ def compact_by_provider(
         replies = dropwhile(lambda reply: not (reply.calls or reply.unfinished), exchange.replies)
         kept = [*replies, *exchange.answers]
         entries += rebuild_entries(message for message in kept if not message.compacts)
-    entries += output[item_index + 1 :]
+    # Any input at the end of `output` is the newest, so it stays last.
+    newer_input = list(takewhile(lambda entry: entry.by != "model", reversed(output)))[::-1]
+    entries += output[item_index + 1 : len(output) - len(newer_input)]
     entries += list_entries(survivors, "prompt")
     entries += list_missing_tool_changes(shape, survivors, [output[item_index]])
     entries += list_entries(survivors, "input", "held")
+    entries += newer_input
     state = replace(state, history=earlier)
     return replace_history(state, entries, [], "provider_compaction", wording, output)
 

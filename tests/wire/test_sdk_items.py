@@ -121,8 +121,13 @@ class TestResponses:
 
     @pytest.mark.parametrize("kind", sorted(WHOLE_IN_THEMSELVES))
     def test_other_items_pass_through(self, kind):
-        history = [HELLO, ITEMS[kind], HELLO]
+        history = [ITEMS[kind], HELLO]
         assert requests(Responses(), history) == [history] * 2
+
+    def test_input_that_a_compaction_item_hides_stays_before_newer_input(self):
+        newer = RESPONSES.user("Are you there?")
+        _, request = requests(Responses(), [HELLO, ITEMS["compaction"], newer])
+        assert request == [ITEMS["compaction"], HELLO, newer]
 
     def test_outputs_that_need_no_call_in_sight(self):
         notice = {"type": "function_call_output", "name": "ci", "output": "It is red."}
