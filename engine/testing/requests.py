@@ -134,7 +134,8 @@ def iter_output_texts(message: Message) -> Iterator[str]:
 
 def list_reply_texts(format: Format, message: Message) -> list[str]:
     """Return what a message of the model's says to the user, without reasoning or calls."""
-    return [shown.text for shown in format.show(message.raw) if isinstance(shown, AgentMessage)]
+    shown = format.show(as_dict(message.raw))
+    return [item.text for item in shown if isinstance(item, AgentMessage)]
 
 
 def dump_json(value: object, *, sort_keys: bool = False) -> str:

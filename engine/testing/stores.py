@@ -311,9 +311,14 @@ class StoreSuite:
     # Sessions in the store.
 
     def test_a_session_reopened_for_each_call_equals_a_live_one(self, store: Store) -> None:
+        # A call that is left open would differ: after a reopen, it may have run.
+        call_and_result = [
+            {"type": "function_call", "call_id": "c1"},
+            {"type": "function_call_output", "call_id": "c1", "output": "Done."},
+        ]
         calls: list[Callable[[Session], object]] = [
             lambda session: session.start_turn(_PLANNING, "NUL \0, line \n, 🙂"),
-            lambda session: session.record({"type": "function_call", "call_id": "c1"}),
+            lambda session: session.record(call_and_result),
             lambda session: session.start_turn(_BUILDING, "Second."),
             lambda session: session.compact("Summary."),
             lambda session: session.start_turn(_PLANNING, "Third."),

@@ -13,7 +13,10 @@ PLANNING = {
     "permissions": {"sandbox": "read-only", "approval": "on-request"},
     "collaboration_mode": {"name": "plan"},
 }
-WORKING = {"permissions": {"sandbox": "workspace-write", "approval": "on-request"}}
+WORKING = {
+    "permissions": {"sandbox": "workspace-write", "approval": "on-request"},
+    "collaboration_mode": {"name": "default"},
+}
 
 
 @pytest.fixture
