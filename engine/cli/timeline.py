@@ -18,10 +18,11 @@ from turncontext.reports.labels import (
     describe_size,
     describe_source,
     describe_value,
+    remove_isolates,
 )
 from turncontext.reports.page import render_page
 from turncontext.reports.sources import timeline
-from turncontext.reports.timeline import Mark, RequestUsage, Timeline, TimelineTurn
+from turncontext.reports.timeline import Mark, RequestUsage, Timeline, TimelineTurn, leave_out
 
 _OWNER_ONLY = 0o600
 
@@ -34,6 +35,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a Codex rollout or a turncontext log",
     )
     parser.add_argument("--html", metavar="FILE", help="write a self-contained page")
+    parser.add_argument(
+        "--without",
+        metavar="SECTION",
+        action="append",
+        default=[],
+        help="leave this section out, but not its findings; may be repeated",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -43,6 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise InvalidValue(f"--html {page_path} could overwrite a session; name a new .html file")
     with arguments.store as store:
         result = timeline(arguments.file, store=store)
+    result = leave_out(result, arguments.without)
     if page_path:
         page = render_page(result)
         _write_privately(page_path, page)
@@ -83,6 +92,8 @@ def _build_document(result: Timeline) -> dict[str, object]:
 
 def _format_timeline(result: Timeline) -> Iterator[str]:
     facts = [*describe_source(result), describe_count(len(result.turns), "turn")]
+    if result.without:
+        facts.append(f"without {', '.join(result.without)}")
     yield f"{result.path} ({', '.join(facts)})"
     yield ""
 
@@ -90,7 +101,7 @@ def _format_timeline(result: Timeline) -> Iterator[str]:
     if inherited:
         yield "in force at the start"
         for value in inherited:
-            yield f"  {value.section}: {describe_value(value.fields or {})}"
+            yield f"  {value.section}: {remove_isolates(describe_value(value.fields or {}))}"
     yield from _format_turns_and_marks(result)
 
     for reason in result.not_judged:
@@ -156,7 +167,7 @@ def _format_turns_and_marks(result: Timeline) -> Iterator[str]:
         for change in sorted(first.changes, key=lambda change: change.line):
             while marks and marks[0].turn == first.number and marks[0].line < change.line:
                 yield _format_mark(marks.popleft())
-            yield f"  line {change.line}: {describe_setting_change(change)}"
+            yield f"  line {change.line}: {remove_isolates(describe_setting_change(change))}"
     yield from map(_format_mark, marks)
 
 
@@ -181,4 +192,4 @@ def _format_turn_heading(first: TimelineTurn, last: TimelineTurn) -> str:
 
 
 def _format_mark(mark: Mark) -> str:
-    return f"-- {describe_mark(mark)}"
+    return f"-- {remove_isolates(describe_mark(mark))}"

@@ -3,11 +3,14 @@
 Lines and turns are counted from 1. `chart` builds these values.
 """
 
-from typing import Any, Literal
+from collections.abc import Collection
+from typing import Any, Literal, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from turncontext.changes import FieldChange
+from turncontext.fragments.errors import InvalidValue
 from turncontext.reports.findings import Finding
 
 SectionFields = dict[str, Any]  # a section's value, by the names of its fields
@@ -88,6 +91,9 @@ class TimelineTurn(msgspec.Struct, gc=False):
     requests: list[TimelineRequest] = []  # the first, and each that differs from the one before
 
 
+_TurnOrRequest = TypeVar("_TurnOrRequest", TimelineTurn, TimelineRequest)
+
+
 class Mark(msgspec.Struct):
     """An event during or after `turn`, which is 0 before the first turn.
 
@@ -127,6 +133,7 @@ class Timeline(msgspec.Struct):
         bytes_by_type: The bytes that each type of record takes, the largest first.
         settings: Every value that a section took, in order.
         usage: Each request whose usage the file holds, in order, rolled-back ones included.
+        without: The sections that `leave_out` has taken out.
     """
 
     path: str
@@ -139,3 +146,38 @@ class Timeline(msgspec.Struct):
     not_judged: list[str] = []
     dialect: str | None = None
     usage: list[RequestUsage] = []
+    without: list[str] = []
+
+
+def leave_out(timeline: Timeline, sections: Collection[str]) -> Timeline:
+    """Return a timeline without the values, changes and statements of some sections.
+
+    Every turn and request keeps its number, and every finding stays, with what it cites.
+
+    Raises:
+        InvalidValue: The timeline has no section of one of those names.
+    """
+    if not sections:
+        return timeline
+    known = {value.section for value in timeline.settings}
+    for turn in timeline.turns:
+        for request in turn.requests:
+            known.update(statement.section for statement in request.statements)
+    for section in sections:
+        if section not in known:
+            names = ", ".join(sorted(known)) or "none"
+            raise InvalidValue(f"{timeline.path} has no section {section!r}; it has {names}")
+
+    turns = []
+    for turn in timeline.turns:
+        requests = [_leave_out_of(request, sections) for request in turn.requests]
+        turns.append(replace(_leave_out_of(turn, sections), requests=requests))
+    settings = [value for value in timeline.settings if value.section not in sections]
+    without = sorted({*timeline.without, *sections})
+    return replace(timeline, turns=turns, settings=settings, without=without)
+
+
+def _leave_out_of(part: _TurnOrRequest, sections: Collection[str]) -> _TurnOrRequest:
+    changes = [change for change in part.changes if change.section not in sections]
+    statements = tuple(one for one in part.statements if one.section not in sections)
+    return replace(part, changes=changes, statements=statements)

@@ -9,8 +9,18 @@ import pytest
 
 from tests.codex import rollouts as r
 from tests.missing import lacking
+from tests.reports.test_amendments import log_of, replacing, rewrite
 from tests.session import conftest as session_fixtures
-from turncontext import Permissions, Section, Session, State, TurnContext
+from turncontext import (
+    Environment,
+    Permissions,
+    Section,
+    Session,
+    Skills,
+    State,
+    TurnContext,
+    UserInstructions,
+)
 from turncontext.cli.main import main
 from turncontext.codex import timeline
 from turncontext.session.postgres import PostgresStore
@@ -288,18 +298,244 @@ def test_the_url_keeps_the_turn_and_a_turn_that_does_not_exist_is_refused(open_p
     assert page.inner_text("#refusal") == ""
 
 
-def test_a_statement_is_shown_with_its_amendments(open_page, tmp_path):
-    with Session.open(tmp_path / "log.jsonl") as session:
-        for count in range(6):
-            stock = {f"item{n}": 0 for n in range(200)} | {"item7": count}
-            session.start_turn(TurnContext(extra={"shop": State(stock)}), "Go.")
-    page = open_page(tmp_path / "log.jsonl")
-    page.press("#viewport", "End")
-    assert page.inner_text("#detail > details > summary") == "shop · line 2, with 5 amendments"
-    assert settings(page)["shop"] == "item7 4 -> 5"
-    page.click(".earlier summary")
-    lines = [f"amended on line {line}" for line in range(3, 8)]
-    playwright.expect(page.locator("#detail details p")).to_have_text(lines)
+def without(tag, box):
+    """The text of a box, but for its <del> or its <ins> elements."""
+    return box.evaluate(
+        """(box, tag) => {
+            const copy = box.cloneNode(true);
+            copy.querySelectorAll(tag).forEach((mark) => mark.remove());
+            return copy.textContent;
+        }""",
+        tag,
+    )
+
+
+def marks(box):
+    return box.locator("del, ins").all_text_contents()
+
+
+def test_a_cart_is_shown_whole_with_its_last_change_marked(open_page, tmp_path):
+    cart = {f"SKU{n:02}": {"name": f"Tea number {n} of the house", "qty": 1} for n in range(60)}
+    contexts = []
+    for turn in range(1, 18):
+        cart[f"SKU{turn * 3:02}"]["qty"] = turn + 100
+        lines = [{"sku": sku, **line} for sku, line in cart.items()]
+        contexts.append(TurnContext(extra={"shop": State({"cart": lines}, keys={"cart": "sku"})}))
+    page = open_page(log_of(tmp_path, *contexts, contexts[-1]))
+    page.fill("#turn", "17")
+    assert page.inner_text(".statement > summary") == "shop · line 2, with 16 amendments"
+    recorded, told = page.locator("#settings pre"), page.locator(".statement > pre")
+    assert json.loads(without("del", recorded)) == {"cart": cart}
+    assert without("del", recorded) in without("del", told)
+    for box in (recorded, told):
+        assert marks(box) == ["1", "117"]
+        box.scroll_into_view_if_needed()
+        playwright.expect(box.locator("ins")).to_be_in_viewport()
+
+    page.click(".sent summary")
+    lines = [f"amended on line {line}" for line in range(3, 19)]
+    playwright.expect(page.locator(".sent p")).to_have_text(lines)
+    page.fill("#turn", "18")
+    assert (json.loads(recorded.text_content()), marks(recorded)) == ({"cart": cart}, [])
+
+
+def test_each_value_of_a_state_is_exact(open_page, tmp_path):
+    values = [
+        {"a.b": {"__proto__": 1}, "big": 2**62 + 1, "(x)": [1]},
+        {"a.b": {"__proto__": 1.0, "10": None}, "big": 2**62 + 2},
+        {"a.b": True, "": {"x": {}}},
+        {"a.b": True, "": {"x": {"y": "two\nlines"}}},
+        {},
+    ]
+    contexts = [TurnContext(extra={"s": State(v, description=str(v))}) for v in values]
+    page = open_page(log_of(tmp_path, *contexts, TurnContext(), contexts[0]))
+    for turn, value in [*enumerate(values, 1), (7, values[0])]:
+        page.fill("#turn", str(turn))
+        shown = json.loads(without("del", page.locator("#settings pre")))
+        assert json.dumps(shown, sort_keys=True) == json.dumps(value, sort_keys=True)
+
+
+def with_lines(section, lines):
+    values = {
+        "skills": {"skills": Skills(lines)},
+        "user_instructions": {"user_instructions": UserInstructions("\n".join(lines))},
+        "permissions": {"permissions": Permissions("workspace-write", writable_roots=lines)},
+        "environment": {"environment": Environment(allowed_domains=lines)},
+        "note": {"extra": {"note": Section("\n".join(lines))}},
+        "shop": {"extra": {"shop": State(dict.fromkeys(lines, True))}},
+    }
+    return TurnContext(**values[section], amend=True)
+
+
+@pytest.mark.parametrize(
+    "section", ["skills", "user_instructions", "permissions", "environment", "note", "shop"]
+)
+def test_every_amended_section_is_shown_whole_also_after_a_rollback(open_page, tmp_path, section):
+    lines = [f"entry-{n}.example.org" for n in range(10, 99)]
+    first, undone, last = (f"entry-{n}x.example.org" for n in (20, 30, 40))
+    steps = [[], [first], [first, undone], [first, last]]
+    contexts = [with_lines(section, sorted(lines + added)) for added in steps]
+    page = open_page(log_of(tmp_path, *contexts[:3], 1, contexts[3]))
+    page.fill("#turn", "4")
+    assert page.inner_text(".statement > summary").endswith("with 2 amendments")
+    if section != "shop":
+        page.click("#settings summary")
+    told = page.locator(".statement > pre")
+    for box in (page.locator("#settings pre"), told):
+        shown = re.findall(r"entry-[\w.]+", without("del", box))
+        assert sorted(shown) == sorted([*lines, first, last])
+        assert last in "".join(box.locator("ins").all_text_contents())
+    assert re.findall(r"entry-[\w.]+", "".join(marks(told))) == [last]
+
+
+def test_an_amendment_that_does_not_fit_is_shown_as_it_was_sent(open_page, tmp_path):
+    lines = [f"Rule {n} holds here." for n in range(60)]
+    log = log_of(tmp_path, *(with_lines("note", lines[n:]) for n in range(3)))
+    rewrite(log, 2, replacing(b"Rule 0", b"Rule X"))
+    page = open_page(log)
+    page.fill("#turn", "3")
+    assert "The amendment on line 3 does not fit" in page.inner_text(".cited")
+    assert page.locator(".cited .amendment").count() == 2
+
+
+def test_a_large_state_that_changes_on_every_turn_is_stored_once(tmp_path):
+    stock = {f"item{n}": 0 for n in range(3000)}
+    log = log_of(tmp_path, *(TurnContext(extra={"s": State(stock | {"n": n})}) for n in range(50)))
+    assert main(["timeline", str(log), "--html", str(tmp_path / "page.html")]) == 0
+    assert (tmp_path / "page.html").stat().st_size < 400_000
+
+
+# Where each occurrence of each of some words is drawn, in the elements that a selector finds.
+FIND_WORDS = """([selector, words]) => [...document.querySelectorAll(selector)].map((element) => {
+    const found = [];
+    const walker = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
+    while (walker.nextNode()) {
+        for (const match of walker.currentNode.data.matchAll(new RegExp(words.join("|"), "g"))) {
+            const range = new Range();
+            range.setStart(walker.currentNode, match.index);
+            range.setEnd(walker.currentNode, match.index + match[0].length);
+            const { x, y } = range.getBoundingClientRect();
+            found.push([Math.round(y / 8), x, match[0]]);
+        }
+    }
+    return found;
+})"""
+
+
+def read_left_to_right(page, selector, *words):
+    """For each element that has some of the words, those words as they stand on the screen."""
+    elements = page.evaluate(FIND_WORDS, [selector, words])
+    return [[word for *_, word in sorted(found)] for found in elements if found]
+
+
+@pytest.mark.parametrize(
+    "sentence", ["העבר 100 לחשבון 200", "حوّل 100 إلى 200", "העבר 100 PayPal עכשיו"]
+)
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda text: TurnContext(extra={"note": Section(text)}),
+        lambda text: TurnContext(extra={"note": State({"k": [text]})}),
+        lambda text: TurnContext(extra={"note": State({text: 1})}),
+        lambda text: TurnContext(environment=Environment(cwd=text)),
+    ],
+    ids=["text", "data", "key", "tag"],
+)
+def test_a_right_to_left_value_is_one_piece_wherever_it_is_drawn(
+    open_page, tmp_path, build, sentence
+):
+    page = open_page(log_of(tmp_path, build(sentence)))
+    first, number, *_, last = sentence.split()
+    for selector in (".value", "p.change", "#changes div", "#settings dd", ".statement pre"):
+        assert read_left_to_right(page, selector, first, number, last) == [[last, number, first]]
+    assert re.search(f'\u2067"?{sentence}"?\u2069', page.get_attribute(".value", "title"))
+
+
+def test_neighbouring_right_to_left_values_keep_their_order(open_page, tmp_path, capsys):
+    padding = {f"item{n}": 0 for n in range(50)}
+    texts = [f"העבר {amount} לחשבון" for amount in (100, 300)]
+    log = log_of(
+        tmp_path, *(TurnContext(extra={"s": State({"סל": {"פתק": t}} | padding)}) for t in texts)
+    )
+    page = open_page(log, width=1600)
+    page.fill("#turn", "2")
+    page.click(".sent summary")
+    page.wait_for_selector(".amendment")
+    words = ("סל", "פתק", "העבר", "100", "300", "לחשבון")
+    old, new = (["לחשבון", amount, "העבר"] for amount in ("100", "300"))
+    assert read_left_to_right(page, "p.change", *words) == [["סל", "פתק", *old, *new]]
+    assert read_left_to_right(page, ".amendment", *words) == [["סל", "פתק", *new]]
+    marked_line = ["סל", "פתק", "לחשבון", "300", "100", "העבר"]
+    assert read_left_to_right(page, "#settings pre", *words) == [marked_line]
+    assert main(["timeline", str(log)]) == 0
+    assert f'סל.פתק "{texts[0]}" -> "{texts[1]}"' in capsys.readouterr().out
+
+
+def test_a_value_that_is_cut_keeps_its_direction_and_cannot_end_its_isolate(open_page, tmp_path):
+    texts = [f"העבר {'PayPal ' * 20}אל {amount} עכשיו\u2069" for amount in (100, 300)]
+    page = open_page(log_of(tmp_path, *(TurnContext(extra={"n": Section(t)}) for t in texts)))
+    page.fill("#turn", "2")
+    for selector in ("p.change bdi", "#settings bdi", ".difference bdi"):
+        for isolate in page.locator(selector).all():
+            assert isolate.get_attribute("dir") == "rtl"
+            assert "עכשיו\\u2069" in isolate.text_content()
+    assert page.locator("p.change bdi").count() == 2
+
+
+@pytest.mark.parametrize("width", [360, 700, 1200])
+def test_the_focus_stays_on_screen_after_enter(open_page, width):
+    page = open_page(STUCK, width=width)
+    page.set_viewport_size({"width": width, "height": 560})
+    for selector in ("#findings button", "#events button", "#detail button", "#changes button"):
+        page.locator(selector).last.press("Enter")
+        playwright.expect(page.locator(":focus")).to_be_in_viewport(ratio=0.99)
+        playwright.expect(page.locator("#detail h2")).to_be_in_viewport()
+
+
+def clock_log(folder):
+    sandboxes = ["read-only"] * 3 + ["workspace-write"] * 2
+    contexts = [
+        TurnContext(permissions=Permissions(sandbox), extra={"clock": Section(f"12:0{minute}")})
+        for minute, sandbox in enumerate(sandboxes)
+    ]
+    return log_of(folder, *contexts)
+
+
+def test_a_section_can_be_left_out_and_brought_back(open_page, tmp_path):
+    page = open_page(clock_log(tmp_path))
+    page.get_by_label("clock").uncheck()
+    for _ in ("at once", "after a reload"):
+        assert page.locator("#changes strong").all_inner_texts() == ["turn 1", "turn 4"]
+        assert page.locator(".notch").count() == 2
+        assert "clock" not in page.inner_text("#chart") + page.inner_text("main")
+        page.reload()
+    page.click("#next-change")
+    assert (chosen(page), page.url.partition("#")[2]) == ("Turn 4", "turn=4&without=clock")
+    page.get_by_label("clock").check()
+    assert (settings(page)["clock"], page.locator(".notch").count()) == ("12:03", 5)
+
+
+def test_the_command_leaves_a_section_out_of_the_text_the_json_and_the_page(
+    open_page, tmp_path, capsys
+):
+    log = clock_log(tmp_path)
+    assert main(["timeline", str(log), "--without", "clock"]) == 0
+    heading, text = capsys.readouterr().out.split("\n", 1)
+    assert heading.endswith("(5 turns, without clock)")
+    assert "turns 2-3, line 3: no change" in text and "clock" not in text
+    assert main(["timeline", str(log), "--without", "clock", "--json"]) == 0
+    document = json.loads(capsys.readouterr().out)
+    assert document.pop("without") == ["clock"] and "12:0" not in str(document)
+    assert main(["timeline", str(log), "--without", "clok"]) == 2
+    assert "no section 'clok'; it has clock, permissions" in capsys.readouterr().err
+    page = open_page(log, "--without", "clock")
+    assert "12:0" not in page.content() and "without clock" in page.inner_text("#summary")
+
+
+def test_the_findings_of_a_section_that_is_left_out_stay(open_page):
+    page = open_page(STUCK, "--without", "collaboration_mode")
+    assert (chosen(page), marked(page)) == ("Turn 4", ["collaboration_mode · line 13"])
+    assert "collaboration_mode" not in page.inner_text("#chart")
 
 
 def test_the_page_of_a_session_in_a_database(open_page, database):

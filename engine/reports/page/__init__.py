@@ -15,10 +15,12 @@ from turncontext.reports.timeline import Timeline
 
 # They are joined into one script in this order, and share its scope. `main.js` starts the page.
 _SCRIPTS = (
+    "direction.js",
     "text.js",
     "difference.js",
     "data.js",
     "layout.js",
+    "sections.js",
     "chart.js",
     "detail.js",
     "navigation.js",

@@ -29,11 +29,14 @@ const tracks = byId("tracks"); // the whole chart, inside the viewport
 const layers = [];
 let zoom = 1; // the width of the tracks, in viewports
 
-function addChart() {
+function fillChart() {
+  byId("labels").replaceChildren();
+  tracks.replaceChildren();
+  layers.length = 0;
   addLayer(addRow("turn", "thin"), drawTicks);
   addLayer(addRow("events", "thin"), drawEvents);
   addChangesRow();
-  lanes.forEach(addLane);
+  lanes.filter(isShown).forEach(addLane);
   if (turns.length > 0) addContextSizeRow();
   const drawHatch = (layer) => add(layer, "div", "overlay rolled-back");
   addSpans(tracks, placeRolledBack(), drawHatch, MIN_HATCH_WIDTH);
@@ -150,7 +153,7 @@ function addMark(layer, members) {
     mark = addButton(layer, "mark several", count, openNext);
   }
   const texts = members.slice(0, MAX_EVENTS_IN_A_TOOLTIP).map((event) => event.text);
-  mark.title = escapeForTitle(texts.join("\n"));
+  mark.title = formatTitle(splitLabel(texts.join("\n")));
   mark.ariaLabel = mark.title;
   mark.tabIndex = -1; // The keyboard reaches it by the arrow keys, and in the list of events.
   return mark;
@@ -161,7 +164,8 @@ function getSymbol(event) {
 }
 
 function addChangesRow() {
-  const spans = changedRequests.map((target) => ({ from: target.from, to: target.from, target }));
+  const toSpan = (target) => ({ from: target.from, to: target.from, target });
+  const spans = listChangedRequests().map(toSpan);
   addSpans(addRow("changes", "thin"), spans, (layer) => add(layer, "div", "notch"), NOTCH_WIDTH);
 }
 
@@ -179,15 +183,15 @@ function addLane({ section, spans }) {
 function drawValue(layer, { label, colour }, pixels) {
   const className = pixels > 0 ? "value" : "value brief";
   const text = pixels > MIN_LABELLED_WIDTH ? label : "";
-  const element = add(layer, "div", className, text);
+  const element = addLabel(layer, "div", className, text);
   element.style.setProperty("--hue", HUES[colour % HUES.length]);
-  element.title = escapeForTitle(label);
+  element.title = formatTitle(splitLabel(label));
   return element;
 }
 
 function drawFault(layer, { finding, target }) {
   const element = add(layer, "div", `fault ${finding.kind}`);
-  element.title = escapeForTitle(finding.message);
+  element.title = formatTitle(splitText(finding.message));
   element.onclick = (click) => chooseInChart(click, target, finding);
   return element;
 }

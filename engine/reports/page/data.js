@@ -4,9 +4,15 @@
 const data = readData(JSON.parse(byId("data").textContent));
 
 function readData({ texts, ...packed }) {
+  const versions = [];
+  for (const [previousIndex, hunks] of packed.versions) {
+    versions.push({ previous: versions[previousIndex], hunks });
+  }
   const amendments = [];
-  for (const [line, textIndex, previousIndex] of packed.amendments) {
-    amendments.push({ line, text: texts[textIndex], previous: amendments[previousIndex] });
+  for (const [line, textIndex, previousIndex, versionIndex] of packed.amendments) {
+    const previous = amendments[previousIndex];
+    const version = versions[versionIndex]; // undefined if the amendments do not fit
+    amendments.push({ line, text: texts[textIndex], previous, version });
   }
   const statements = packed.statements.map(readStatement);
 
@@ -29,8 +35,8 @@ function readData({ texts, ...packed }) {
     };
   }
 
-  function readChange([line, summary, longFields]) {
-    return { line, summary, longFields: longFields.map(readLongField) };
+  function readChange([section, line, summary, longFields]) {
+    return { section, line, summary, longFields: longFields.map(readLongField) };
   }
 
   function readLongField([name, oldIndex, newIndex]) {
@@ -46,8 +52,9 @@ function readData({ texts, ...packed }) {
     return { section, values: values.map(readValue) };
   }
 
-  function readValue([turnNumber, requestNumber, label, colour]) {
-    return { turnNumber, requestNumber, label, colour };
+  function readValue([turnNumber, requestNumber, label, colour, versionIndex, isState]) {
+    const version = versions[versionIndex]; // undefined if the label says it all
+    return { turnNumber, requestNumber, label, colour, version, isState };
   }
 
   function readUsage([turnNumber, line, input, cacheRead, cacheWrite, output]) {
@@ -57,6 +64,7 @@ function readData({ texts, ...packed }) {
   return {
     name: packed.name,
     source: packed.source,
+    without: packed.without,
     notJudged: packed.notJudged,
     marks: packed.marks,
     findings: packed.findings,
@@ -74,6 +82,24 @@ function listAmendments(statement) {
     amendments.push(amendment);
   }
   return amendments.reverse();
+}
+
+// Returns the lines of a version of a text, as versions.py describes it. No version has no lines.
+function listLines(version) {
+  const chain = [];
+  for (let link = version; link; link = link.previous) chain.push(link);
+  return chain.reduceRight(applyHunks, []);
+}
+
+function applyHunks(oldLines, { hunks }) {
+  const lines = [];
+  let position = 0;
+  for (const [start, end, added] of hunks) {
+    while (position < start) lines.push(oldLines[position++]);
+    for (const line of added) lines.push(line);
+    position = end;
+  }
+  return lines.concat(oldLines.slice(position));
 }
 
 // Whether the finding says that the model's picture of a setting was wrong.

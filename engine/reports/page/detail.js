@@ -1,21 +1,20 @@
 // Fills the panel below the chart with the chosen request or event.
 
-const LATEST_AMENDMENTS_SHOWN = 3;
-
 const detail = byId("detail");
 
 // `leadingFinding`, if there is one, is shown ahead of the request's other findings.
 function showRequest(request, leadingFinding) {
   const { turn } = request;
   add(detail, "h2", "", `Turn ${turn.number}`);
-  add(detail, "p", "faint", listFacts(request).join(" · "));
+  addFacts(detail, "p", "faint", listFacts(request));
   if (turn.requests.length > 1) addRequestButtons(request);
 
   request.faults.filter((fault) => fault.finding === leadingFinding).forEach(addFault);
   request.faults.filter((fault) => fault.finding !== leadingFinding).forEach(addFault);
 
-  if (request.changes.length > 0) add(detail, "h3", "", "Changed");
-  request.changes.forEach(addChange);
+  const changes = request.changes.filter(isShown);
+  if (changes.length > 0) add(detail, "h3", "", "Changed");
+  changes.forEach(addChange);
   const nearbyEvents = events.filter((event) => isAroundTurn(event, turn));
   addEventList("Events before, during and after it", nearbyEvents);
   const usage = data.usage.filter((one) => one.turnNumber === turn.number);
@@ -28,7 +27,7 @@ function showRequest(request, leadingFinding) {
 }
 
 function showEvent(event) {
-  add(detail, "h2", "", event.text[0].toUpperCase() + event.text.slice(1));
+  addLabel(detail, "h2", "", event.text[0].toUpperCase() + event.text.slice(1));
   add(detail, "p", "faint", describeWhen(event));
   if (event.finding) {
     const box = addFinding(detail, event.finding, "div");
@@ -147,14 +146,15 @@ function addFault({ finding, cited }) {
 // Only a statement that was made or amended in the request's own turn starts open.
 function addUncitedStatements(request) {
   const cited = new Set(request.faults.flatMap((fault) => fault.cited));
-  const uncited = request.statements.filter((statement) => !cited.has(statement));
-  const someAreCited = uncited.length < request.statements.length;
+  const shown = request.statements.filter(isShown);
+  const uncited = shown.filter((statement) => !cited.has(statement));
+  const someAreCited = uncited.length < shown.length;
   add(detail, "h3", "", someAreCited ? "Other statements in force" : "Statements in force");
   if (uncited.length === 0) add(detail, "p", "faint", "None.");
   for (const statement of uncited) {
     const latestLine = (statement.lastAmendment ?? statement).line;
     const isNew = !statement.inParent && latestLine >= request.turn.line;
-    addStatement(detail, statement, "", isNew);
+    addStatement(detail, statement, "statement", isNew);
   }
 }
 
@@ -167,33 +167,47 @@ function addStatement(parent, statement, className, isOpen) {
   const box = add(parent, "details", className);
   box.open = isOpen;
   add(box, "summary", "", heading);
-  if (statement.isBaseInstructions && !statement.text) {
+  if (amendments.length > 0) {
+    fillWhenOpen(box, () => addAmendedStatement(box, statement, amendments));
+  } else if (statement.isBaseInstructions && !statement.text) {
     add(box, "p", "faint", "The file does not record their text.");
   } else {
     add(box, "pre", "", statement.text);
   }
-
-  const earlier = amendments.slice(0, -LATEST_AMENDMENTS_SHOWN);
-  if (earlier.length > 0) {
-    // There can be thousands, so they are added only when their box is first opened.
-    const earlierBox = add(box, "details", "earlier");
-    add(earlierBox, "summary", "faint", describeCount(earlier.length, "earlier amendment"));
-    earlierBox.addEventListener("toggle", () => addAmendments(earlierBox, earlier), { once: true });
-  }
-  addAmendments(box, amendments.slice(-LATEST_AMENDMENTS_SHOWN));
 }
 
-function addAmendments(parent, amendments) {
-  for (const { line, text } of amendments) {
-    add(parent, "p", "faint", `amended on line ${line}`);
-    add(parent, "pre", "amendment", text);
+// Adds the one text that a statement and its amendments come to, and below it each as it was sent.
+function addAmendedStatement(parent, statement, amendments) {
+  const { line, version } = statement.lastAmendment;
+  if (version) {
+    add(parent, "p", "faint", `With its amendments applied. That of line ${line} is marked.`);
+    addVersion(parent, version, true);
+  } else {
+    const unfit = amendments.find((amendment) => !amendment.version);
+    add(parent, "p", "faint", `The amendment on line ${unfit.line} does not fit what came before.`);
   }
+  const box = add(parent, "details", "sent");
+  box.open = !version;
+  add(box, "summary", "faint", "As it was sent");
+  fillWhenOpen(box, () => {
+    add(box, "pre", "", statement.text);
+    for (const amendment of amendments) {
+      add(box, "p", "faint", `amended on line ${amendment.line}`);
+      add(box, "pre", "amendment", amendment.text);
+    }
+  });
+}
+
+// For a <details> that may hold much. It calls `fill` at once, or when the box is first opened.
+function fillWhenOpen(box, fill) {
+  if (box.open) fill();
+  else box.addEventListener("toggle", fill, { once: true });
 }
 
 // Settings
 
 function addChange({ line, summary, longFields }) {
-  add(detail, "p", "change", `line ${line}: ${summary}`);
+  addLabel(detail, "p", "change", `line ${line}: ${summary}`);
   for (const { name, oldText, newText } of longFields) {
     const hasBothSides = oldText !== "" && newText !== "";
     const box = add(detail, "details", "difference");
@@ -203,21 +217,34 @@ function addChange({ line, summary, longFields }) {
   }
 }
 
-// Lists the label of each lane's value at a stop.
+// Lists each lane's value at a stop.
 function addSettings(stop) {
   const settings = [];
-  for (const { section, spans } of lanes) {
+  for (const { section, spans } of lanes.filter(isShown)) {
     const begun = countWhile(spans, (span) => hasBegunAt(span, stop));
-    const label = spans[begun - 1]?.label;
-    if (label) settings.push({ section, label });
+    const span = spans[begun - 1];
+    if (span?.label) settings.push({ section, span });
   }
   if (settings.length === 0) return;
   add(detail, "h3", "", "Recorded settings");
   const list = add(detail, "dl");
   list.id = "settings";
-  for (const { section, label } of settings) {
+  for (const { section, span } of settings) {
     add(list, "dt", "", section);
-    add(list, "dd", "", label);
+    addValue(list, span, span.target === stop);
+  }
+}
+
+// A `State` is shown whole. Any other value has its label, which opens the whole if it is long.
+function addValue(list, { label, version, isState }, isNew) {
+  if (isState) {
+    addVersion(add(list, "dd", "whole"), version, isNew);
+  } else if (version) {
+    const box = add(add(list, "dd"), "details");
+    addLabel(box, "summary", "", label);
+    fillWhenOpen(box, () => addVersion(box, version, isNew));
+  } else {
+    addLabel(list, "dd", "", label);
   }
 }
 
@@ -253,7 +280,7 @@ function addEventList(heading, listedEvents) {
 function addEventButton(parent, event) {
   const button = addButton(parent, "item event", "", () => chooseAndScroll(event));
   add(button, "span", event.kind, `${getSymbol(event)} `).ariaHidden = true;
-  add(button, "span", "", event.text);
+  addLabel(button, "span", "", event.text);
   add(button, "span", "faint", ` · ${describeWhen(event)}`);
   return button;
 }

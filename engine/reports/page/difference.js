@@ -1,4 +1,4 @@
-// Shows how two texts differ: what was removed, what was added, and a little of what they share.
+// Shows how two texts differ: what was removed, what was added, and some or all of what they share.
 //
 // The texts are compared line by line, and then each run of differing lines is narrowed to the
 // words that differ. So "Rule 150 holds." and "Rule 150 lapses." show as
@@ -9,6 +9,8 @@
 
 const CONTEXT_LENGTH = 60; // characters of shared text on each side of a difference
 const SHORTEST_OMISSION = 10; // Less shared text than this is not worth replacing with "[…]".
+// After a space or a slash, and around the punctuation of JSON.
+const WORD_BOUNDARY = /(?<=[\s/"[{])|(?=["\]}]|,\D)/;
 
 // The lines of a text, which are taken from the front.
 class LineQueue {
@@ -71,9 +73,8 @@ function compareLines(oldText, newText) {
 
 // Returns the words that open both texts, those that differ in each, and those that end both.
 function compareWords(oldText, newText) {
-  const afterSpaceOrSlash = /(?<=[\s/])/;
-  const oldWords = oldText.split(afterSpaceOrSlash);
-  const newWords = newText.split(afterSpaceOrSlash);
+  const oldWords = oldText.split(WORD_BOUNDARY);
+  const newWords = newText.split(WORD_BOUNDARY);
   const mostShared = Math.min(oldWords.length, newWords.length);
   let head = 0;
   while (head < mostShared && oldWords[head] === newWords[head]) head += 1;
@@ -87,25 +88,77 @@ function compareWords(oldText, newText) {
   };
 }
 
-// Keeps that many characters at each end of the text, and leaves out the middle.
-function omitMiddle(text, headLength, tailLength) {
-  if (text.length <= headLength + tailLength + SHORTEST_OMISSION) return text;
-  return `${text.slice(0, headLength)} […] ${text.slice(text.length - tailLength)}`;
+// Like `compareWords`, but may leave the lines whole. The old and the new words share one line,
+// and direction.js could not find its values if those words began or ended a string.
+function narrowHunk({ removed, added }) {
+  const narrowed = compareWords(removed, added);
+  const marksQuote = (narrowed.removed + narrowed.added).includes('"');
+  if (!marksQuote || !RIGHT_TO_LEFT.test(removed + added)) return narrowed;
+  const needsLineBreak = removed && added && !removed.endsWith("\n");
+  return { opening: "", removed: needsLineBreak ? `${removed}\n` : removed, added, ending: "" };
+}
+
+// Returns the parts for `addMarkedText`. Shared text comes first, last, and between two changes.
+function listParts(hunks) {
+  let shared = { tag: "span", text: "" };
+  const parts = [shared];
+  for (const hunk of hunks) {
+    const { opening, removed, added, ending } = narrowHunk(hunk);
+    shared.text += hunk.shared + opening;
+    if (!removed && !added) continue;
+    shared = { tag: "span", text: ending };
+    parts.push({ tag: "del", text: removed }, { tag: "ins", text: added }, shared);
+  }
+  return parts;
+}
+
+// Keeps the ends of a shared part that are next to a change, and leaves out the rest.
+function omitMiddle(part, index, parts) {
+  const { tag, text } = part;
+  const start = index === 0 ? 0 : CONTEXT_LENGTH;
+  const end = index === parts.length - 1 ? text.length : text.length - CONTEXT_LENGTH;
+  if (tag !== "span" || end - start <= SHORTEST_OMISSION) return [part];
+  return [
+    { tag, text: text.slice(0, start) },
+    { tag, text: text.slice(start, end), instead: " […] " },
+    { tag, text: text.slice(end) },
+  ];
 }
 
 function addDifference(parent, oldText, newText) {
-  const box = add(parent, "pre");
-  let shared = ""; // the text since the last difference
-  let headLength = 0; // The start of the whole text follows no difference, so none of it is kept.
-  for (const hunk of compareLines(oldText, newText)) {
-    const { opening, removed, added, ending } = compareWords(hunk.removed, hunk.added);
-    shared += hunk.shared + opening;
-    if (!removed && !added) continue;
-    add(box, "span", "", omitMiddle(shared, headLength, CONTEXT_LENGTH));
-    if (removed) add(box, "del", "", removed);
-    if (added) add(box, "ins", "", added);
-    shared = ending;
-    headLength = CONTEXT_LENGTH;
+  const parts = listParts(compareLines(oldText, newText));
+  addMarkedText(add(parent, "pre"), parts.flatMap(omitMiddle));
+}
+
+// Returns hunks as `compareLines` does, from the version before this one.
+function listHunks(version) {
+  const joinLines = (lines) => lines.map((line) => `${line}\n`).join("");
+  const oldLines = listLines(version.previous);
+  const hunks = [];
+  let position = 0;
+  for (const [start, end, added] of version.hunks.flatMap(pairLines)) {
+    const shared = joinLines(oldLines.slice(position, start));
+    hunks.push({ shared, removed: joinLines(oldLines.slice(start, end)), added: joinLines(added) });
+    position = end;
   }
-  add(box, "span", "", omitMiddle(shared, headLength, 0));
+  hunks.push({ shared: joinLines(oldLines.slice(position)), removed: "", added: "" });
+  return hunks;
+}
+
+// Where as many lines came as went, each is marked against the one that it replaced.
+function pairLines([start, end, added]) {
+  if (added.length !== end - start) return [[start, end, added]];
+  return added.map((line, index) => [start + index, start + index + 1, [line]]);
+}
+
+// Adds the whole text of a version. If `isMarked`, what it changed in the one before is marked.
+function addVersion(parent, version, isMarked) {
+  if (!isMarked || !version.previous) {
+    add(parent, "pre", "", listLines(version).join("\n"));
+    return;
+  }
+  const box = add(parent, "pre");
+  addMarkedText(box, listParts(listHunks(version)));
+  const firstMark = box.querySelector("del, ins");
+  if (firstMark) box.scrollTop = firstMark.offsetTop - box.clientHeight / 2;
 }

@@ -11,7 +11,6 @@ const turns = data.turns;
 const axisLength = Math.max(1, turns.length);
 const turnIndexByNumber = new Map(turns.map((turn, index) => [turn.number, index]));
 const requests = placeRequests();
-const changedRequests = requests.filter((request) => request.changes.length > 0);
 const lanes = data.lanes.map(placeLane);
 const events = placeEvents();
 const faultSpans = placeFaults();
@@ -56,9 +55,9 @@ function placeRequests() {
 
 // Each value spans from its first request to the next value. An inherited one has no `target`.
 function placeLane({ section, values }) {
-  const spans = values.map(({ turnNumber, requestNumber, label, colour }) => {
+  const spans = values.map(({ turnNumber, requestNumber, ...value }) => {
     const target = findRequest(turnNumber, requestNumber);
-    return { from: target?.from ?? 0, label, colour, target };
+    return { ...value, from: target?.from ?? 0, target };
   });
   for (const [index, span] of spans.entries()) {
     span.to = spans[index + 1]?.from ?? axisLength;

@@ -1,4 +1,4 @@
-// Fills the parts of the page that never change, and starts it.
+// Fills the header and the lists, and starts the page.
 
 const MOST_REQUESTS_SHOWN_AT_ONCE = 500;
 
@@ -8,10 +8,11 @@ function fillHeader() {
     describeCount(turns.length, "turn"),
     describeCount(data.findings.length, "finding"),
   ];
+  if (data.without.length > 0) facts.push(`without ${data.without.join(", ")}`);
   if (data.notJudged.length > 0) facts.push("some or all settings not judged");
-  document.title = escapeForTitle(data.name);
+  document.title = formatTitle(splitText(data.name));
   add(byId("name"), "span", "", data.name);
-  add(byId("summary"), "span", "", facts.join(" · "));
+  addFacts(byId("summary"), "span", "", facts);
 }
 
 function fillFindings() {
@@ -34,12 +35,20 @@ function fillEvents() {
 }
 
 function fillChanges() {
-  for (const request of changedRequests) {
-    const button = addButton(byId("changes"), "item", "", () => chooseAndScroll(request));
+  const list = byId("changes");
+  list.replaceChildren();
+  for (const request of requests) listButtons.delete(request);
+  for (const request of listChangedRequests()) {
+    const button = addButton(list, "item", "", () => chooseAndScroll(request));
     add(button, "strong", "", nameRequest(request));
-    for (const change of request.changes) add(button, "div", "", change.summary);
+    for (const { summary } of request.changes.filter(isShown)) addLabel(button, "div", "", summary);
     listButtons.set(request, button);
   }
+  noteIfEmpty(list);
+}
+
+function noteIfEmpty(list) {
+  if (list.children.length === 0) add(list, "p", "faint", "None.");
 }
 
 // There can be tens of thousands of requests, so a long table is built when it is first opened.
@@ -47,10 +56,8 @@ function fillUsage() {
   const box = byId("usage");
   box.parentElement.hidden = data.usage.length === 0;
   add(box, "summary", "faint", `${describeCount(data.usage.length, "request")}, as reported`);
-  const fill = () => addUsageTable(add(box, "div", "list"), data.usage, true);
   box.open = data.usage.length <= MOST_REQUESTS_SHOWN_AT_ONCE;
-  if (box.open) fill();
-  else box.addEventListener("toggle", fill, { once: true });
+  fillWhenOpen(box, () => addUsageTable(add(box, "div", "list"), data.usage, true));
 }
 
 function fillSizes() {
@@ -73,13 +80,14 @@ function showFirstStop() {
 
 function start() {
   fillHeader();
-  addChart();
+  addSectionBoxes();
+  fillChart();
   fillFindings();
   fillEvents();
   fillChanges();
   fillUsage();
   fillSizes();
-  for (const list of document.querySelectorAll(".list:empty")) add(list, "p", "faint", "None.");
+  document.querySelectorAll(".list").forEach(noteIfEmpty);
   byId("controls").hidden = turns.length === 0;
   byId("timeline").hidden = stops.length === 0 && lanes.length === 0;
   listenToControls();

@@ -1,7 +1,8 @@
 // Keeps track of the chosen stop, which is a request or an event, and handles the ways to choose
 // one: clicks, keys, the controls and the URL.
 //
-// The URL ends in "#turn=8", "#turn=8&request=2" or "#event=3".
+// The URL ends in "#turn=8", "#turn=8&request=2" or "#event=3", and then in "&without=clock"
+// for each section that is left out.
 
 const ZOOM_STEP = 4;
 const MAX_ECHOED_LENGTH = 20; // of a turn number in an error
@@ -33,6 +34,20 @@ function chooseAndScroll(stop, finding) {
   const detailTop = detail.getBoundingClientRect().top;
   const isOutOfSight = chartTop < 0 || detailTop > innerHeight * 0.7;
   if (isOutOfSight) scrollBy(0, Math.max(chartTop, detailTop - innerHeight * 0.55));
+  keepFocusInSight();
+}
+
+// If what has the keyboard's focus has left the window, the detail's heading takes the focus.
+function keepFocusInSight() {
+  const { top, bottom } = document.activeElement.getBoundingClientRect();
+  if (top < 0 || bottom > innerHeight) focusOnDetail();
+}
+
+function focusOnDetail() {
+  const heading = detail.querySelector("h2");
+  heading.tabIndex = -1;
+  heading.focus({ preventScroll: true });
+  heading.scrollIntoView({ block: "nearest" });
 }
 
 // Brings the detail, the cursor, the controls and the lists in line with a stop.
@@ -42,7 +57,7 @@ function showStop(stop, finding) {
   detail.replaceChildren();
   if (stop.isRequest) showRequest(stop, finding);
   else showEvent(stop);
-  if (detailHadFocus) detail.focus({ preventScroll: true });
+  if (detailHadFocus) focusOnDetail();
 
   const isTypingTurn = document.activeElement === byId("turn");
   if (!isTypingTurn) byId("turn").value = stop.turn?.number ?? "";
@@ -65,18 +80,19 @@ function markCurrent(button) {
 }
 
 function findNextChange() {
+  const changed = listChangedRequests();
   // A request follows an event that has the same place.
-  if (!chosen.isRequest) return changedRequests.find((request) => request.from >= chosen.from);
-  return changedRequests.find((request) => request.from > chosen.from);
+  if (!chosen.isRequest) return changed.find((request) => request.from >= chosen.from);
+  return changed.find((request) => request.from > chosen.from);
 }
 
 function findPreviousChange() {
-  return changedRequests.findLast((request) => request.from < chosen.from);
+  return listChangedRequests().findLast((request) => request.from < chosen.from);
 }
 
 // An empty message clears the error.
 function showError(message) {
-  byId("refusal").textContent = escapeForTitle(message);
+  byId("refusal").textContent = formatTitle(splitText(message));
   byId("turn").ariaInvalid = message !== "";
 }
 
@@ -87,13 +103,17 @@ function showNoSuchTurn(typed) {
 }
 
 function buildUrlHash(stop) {
-  if (!stop.isRequest) return `#event=${stop.number}`;
-  if (stop.number === 1) return `#turn=${stop.turn.number}`;
-  return `#turn=${stop.turn.number}&request=${stop.number}`;
+  const fields = new URLSearchParams();
+  if (stop.isRequest) fields.set("turn", stop.turn.number);
+  else fields.set("event", stop.number);
+  if (stop.isRequest && stop.number > 1) fields.set("request", stop.number);
+  for (const section of leftOut) fields.append("without", section);
+  return `#${fields}`;
 }
 
 function followUrl() {
   const asked = new URLSearchParams(location.hash.slice(1));
+  leaveOut(asked.getAll("without"));
   if (asked.has("event")) {
     const event = events[Number(asked.get("event")) - 1];
     if (event) showStop(event);
