@@ -5,8 +5,8 @@ The code under test is wrapped in a *harness* (`harness.py`). A `Scenario` is a 
 user, the model and the tool, and keeps every request. `judge.py` then holds each request against
 the promises and against what the earlier ones oblige it to be (`obligations.py`).
 
-The checks of one request are in `settings_checks.py` and `message_checks.py`. Users can also call
-them without a scenario, through `assertions.py`.
+The checks of one request are in the `*_checks.py` modules. Users can also call them without a
+scenario, through `assertions.py`.
 
 A function that sets `__tracebackhide__` is left out of pytest's tracebacks, so that a failure
 points at the user's test.

@@ -1,14 +1,15 @@
 """The assertions that users call on requests. They raise, so `python -O` does not remove them.
 
-Each takes a request as it is sent, and the `dialect` that made it. With no dialect, a request is
-OpenAI's Responses items or Chat messages, with developer sections in a developer or system message.
+Each takes a request as it is sent, and the `dialect` that made it. A request is a list of messages
+or a whole body. With no dialect, the messages are OpenAI's Responses items or Chat messages, with
+developer sections in a developer or system message.
+
 Each raises `InvalidValue` if it cannot read the request, or if the verdict depends on a dialect and
 none was given.
 """
 
 from collections.abc import Callable, Iterable, Mapping
 from itertools import pairwise
-from typing import Any
 
 from turncontext.context import TurnContext, require_context
 from turncontext.dialects import Dialect
@@ -16,13 +17,10 @@ from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
 from turncontext.testing.errors import BrokenPromise
 from turncontext.testing.mentions import States, choose_reader, find_latest
-from turncontext.testing.message_checks import (
-    check_body_prefix,
-    check_pairs,
-    check_prefix,
-    is_retry_with_updates,
-)
+from turncontext.testing.pair_checks import check_pairs
+from turncontext.testing.prefix_checks import check_cache_keys, check_extension
 from turncontext.testing.requests import (
+    Request,
     SentRequest,
     build_ambiguity_error,
     read_request,
@@ -30,9 +28,8 @@ from turncontext.testing.requests import (
     reread_as_inline,
 )
 from turncontext.testing.settings_checks import check_current, find_repeats, report_repeat
+from turncontext.testing.tool_checks import check_offer
 from turncontext.wire.bodies import parse_body
-
-Request = Iterable[object]
 
 
 def assert_current(
@@ -46,7 +43,8 @@ def assert_current(
     """P1: assert that the request leaves the model believing `context`.
 
     A section that `context` lacks must be withdrawn or never stated. The assertion passes while a
-    server's own tool call is pending, since nothing can be told then.
+    server's own tool call is pending, since nothing can be told then. A body must also offer
+    the tools of each `Tools` section, and none that has left one.
 
     Args:
         earlier: Settings that were used before. With them, a failure names the fields that differ.
@@ -55,13 +53,17 @@ def assert_current(
             `earlier` can then be found.
 
     Raises:
-        BrokenPromise: A section is stale, missing or never withdrawn.
+        BrokenPromise: A section is stale, missing, in the wrong role or never withdrawn, or the
+            tools on offer are wrong.
     """
     __tracebackhide__ = True
+    earlier = list(earlier)
     reader = choose_reader([require_context(context), *earlier], states)
 
     def check(sent: SentRequest) -> BrokenPromise | None:
-        return check_current(sent, find_latest(reader.read(sent).mentions), context)
+        reading = reader.read(sent)
+        failure = check_current(sent, find_latest(reading.mentions), reading.misplaced, context)
+        return failure or check_offer(sent, reading.mentions, context, earlier)
 
     _assert_in_either_reading(check, read_request(request, dialect), states)
 
@@ -97,20 +99,20 @@ def assert_no_repeats(
     _assert_in_either_reading(check, read_request(request, dialect), states)
 
 
-def assert_append_only(
-    *requests: Request | Mapping[str, Any], dialect: Dialect | None = None
-) -> None:
+def assert_append_only(*requests: Request, dialect: Dialect | None = None) -> None:
     """P3: assert that each request starts with the one before it, byte for byte.
 
     The order of keys counts, and cache marks may move. With a `dialect`, a message that was never
-    answered may gain an update.
+    answered may gain an update. There are two exceptions, each with the signed thinking that it
+    unbinds: a `Temporary` may go once it has expired, and the tools of a `Tools` section may be
+    rewritten in the request that tells of their change.
 
     Args:
         requests: Two or more, which are all lists of messages or all whole bodies.
 
     Raises:
         BrokenPromise: An earlier part changed. For bodies, it names the first of `tools`, `system`
-            and `messages` that differs.
+            and `messages` that differs, or else a field that a cache is keyed on, such as `model`.
     """
     __tracebackhide__ = True
     if len(requests) < 2:
@@ -128,16 +130,12 @@ def assert_append_only(
             "keep a copy.deepcopy of each request as it is sent"
         )
 
-    sent = (read_request(messages, dialect) for messages in message_lists)
-    for index, (before, after) in enumerate(pairwise(sent), start=1):
-        name = f"request {index + 1}"
-        if bodies:
-            _raise_if_failed(check_body_prefix(bodies[index - 1], bodies[index], name))
-            name += ", in `messages`,"
-        failure = check_prefix(before.items, after.items, name)
-        if failure and dialect and is_retry_with_updates(before, after, failure.index or 0):
-            continue
-        _raise_if_failed(failure)
+    sent = (read_request(request, dialect) for request in requests)
+    for number, (before, after) in enumerate(pairwise(sent), start=2):
+        name = f"request {number}"
+        _raise_if_failed(check_extension(before, after, name, may_retry=dialect is not None))
+        if before.body is not None and after.body is not None:
+            _raise_if_failed(check_cache_keys(before.body, after.body, name))
 
 
 def assert_tool_calls_paired(request: Request, *, dialect: Dialect | None = None) -> None:

@@ -7,9 +7,9 @@ on that too: it can cut any steps out, and still has a valid story.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import combinations
+from itertools import chain, combinations
 from random import Random
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -27,6 +27,7 @@ from turncontext.testing.steps import (
     ModelErrorStep,
     ModelStep,
     Plot,
+    ReasonStep,
     ReleaseStep,
     ResumeStep,
     RewriteStep,
@@ -47,6 +48,7 @@ _MAX_OPERATION_GROUPS = 4  # in one story
 
 _ALLOW_AMENDMENTS = ChangeStep({"amend": True})
 _INJECT_GOAL = InjectStep(samples.GOAL)
+_GOAL_STEPS = (_INJECT_GOAL, ReleaseStep(samples.GOAL.source))
 
 
 def explore(make_harness: MakeHarness, *, seed: int = 0, runs: int = 100, length: int = 24) -> int:
@@ -100,11 +102,25 @@ def random_scenarios(make_harness: MakeHarness, *, length: int = 12) -> "SearchS
         advice = "random_scenarios() needs hypothesis; install turncontext with the extra [testing]"
         raise ModuleNotFoundError(advice, name=error.name) from error
     _require_length(length)
+    traits = _probe_traits(make_harness)
+
+    # Every choice is a list's element, so Hypothesis shrinks a story by deleting elements.
+    changes = _list_changes(traits)
+    settings = strategies.lists(strategies.sampled_from(changes or [{}]), max_size=6)
+    operations = [None, *chain.from_iterable(_list_operation_groups(traits))]
+    if traits.has("inject") and traits.has("release"):
+        operations += _GOAL_STEPS
+    scenes = strategies.builds(
+        _build_scene, settings, strategies.booleans(), strategies.sampled_from(operations)
+    )
+    openings = [strategies.sampled_from([None, step]) for step in _list_openings(traits)]
+
+    def assemble(opening: Sequence[Step | None], drawn: Iterable[list[Step]]) -> Scenario:
+        steps = [step for step in chain(opening, *drawn) if step is not None]
+        return _build_story(steps[:length])
+
     return strategies.builds(
-        _draw_story,
-        strategies.randoms(use_true_random=False),
-        strategies.just(_probe_traits(make_harness)),
-        strategies.integers(1, length),
+        assemble, strategies.tuples(*openings), strategies.lists(scenes, max_size=length)
     )
 
 
@@ -152,6 +168,7 @@ def _probe_traits(make_harness: MakeHarness) -> Traits:
         "mid_turn_compaction": one_turn.tool_call(compact=True),
         "parallel_calls": one_turn.tool_call(calls=2),
         "spawn": one_turn.spawn(),
+        "reasoning": Scenario().reason().turn().turn(),
         "provider_compaction": one_turn.rewrite(edits.add_compaction_item),
     }
     for ability, probe in probes.items():
@@ -173,12 +190,12 @@ def _draw_story(random: Random, traits: Traits, length: int) -> Scenario:
     group_count = min(len(groups), random.randint(1, _MAX_OPERATION_GROUPS))
     chosen_groups = random.sample(groups, group_count)
 
-    steps = _draw_opening(random, traits, sections)
+    steps = _draw_opening(random, traits)
     values = dict(samples.PAIRS)
     if _ALLOW_AMENDMENTS in steps:
         values.update(samples.AMENDED)
     if _INJECT_GOAL in steps:
-        chosen_groups.append([_INJECT_GOAL, ReleaseStep(samples.GOAL.source)])
+        chosen_groups.append(list(_GOAL_STEPS))
 
     while len(steps) < length:
         share_changed = random.choice((0.15, 0.6))
@@ -197,16 +214,53 @@ def _draw_story(random: Random, traits: Traits, length: int) -> Scenario:
     return _build_story(steps)
 
 
-def _draw_opening(random: Random, traits: Traits, sections: Sequence[str]) -> list[Step]:
-    """Draw the steps that set up a whole story: amendments, `always_state` and a goal."""
-    steps: list[Step] = []
-    if traits.has("amendments") and random.random() < 0.4:
-        steps.append(_ALLOW_AMENDMENTS)
-    if traits.has("always_state") and random.random() < 0.2:
-        built_in = [section for section in sections if section != "extra"]
-        steps.append(ChangeStep({"always_state": random.sample(built_in, len(built_in) // 2)}))
+def _draw_opening(random: Random, traits: Traits) -> list[Step]:
+    """Draw the steps that set up a whole story: some of the openings, and a goal."""
+    steps = [step for step in _list_openings(traits) if random.random() < 0.4]
     if traits.has("inject") and traits.has("release") and random.random() < 0.5:
         steps += [TurnStep(), _INJECT_GOAL]
+    return steps
+
+
+def _list_openings(traits: Traits) -> list[Step]:
+    """Return the steps that turn on reasoning, amendments and `always_state`, where they can be."""
+    built_in = [one for one in samples.PAIRS if one in traits.sections and one != "extra"]
+    openings: dict[str, Step] = {
+        "reasoning": ReasonStep(),
+        "amendments": _ALLOW_AMENDMENTS,
+        "always_state": ChangeStep({"always_state": built_in[1::2]}),
+    }
+    return [step for ability, step in openings.items() if traits.has(ability)]
+
+
+def _list_changes(traits: Traits) -> list[dict[str, Any]]:
+    """Return each way to give one section another value, or to remove it."""
+    changes: list[dict[str, Any]] = []
+    for section, pair in samples.PAIRS.items():
+        values = [*pair, None]
+        if traits.has("amendments"):
+            values += samples.AMENDED.get(section, ())
+        if section in traits.sections:
+            changes += [{section: value} for value in values]
+    return changes
+
+
+def _build_scene(
+    changes: Iterable[dict[str, Any]], skips_turn: bool, operation: Step | None
+) -> list[Step]:
+    """Return a change, a turn and an operation. With no turn, a tool call makes the change."""
+    settings: dict[str, Any] = {}
+    for change in changes:
+        settings |= change
+    if skips_turn and isinstance(operation, ToolCallStep | SpawnStep):
+        return [replace(operation, settings=settings)]
+    steps: list[Step] = []
+    if settings:
+        steps.append(ChangeStep(settings))
+    if not skips_turn:
+        steps.append(TurnStep())
+    if operation is not None:
+        steps.append(operation)
     return steps
 
 

@@ -40,7 +40,8 @@ class Harness(Protocol):
 
         dialect    the dialect of its requests, in which the model then replies
         lacks      operations to skip: the methods above, and "tool_call", "parallel_calls",
-                   "mid_turn_compaction", "steer", "spawn", "model_error", "crash", "look_alike"
+                   "mid_turn_compaction", "steer", "spawn", "model_error", "crash", "look_alike",
+                   "reasoning"
         supports   abilities that are tried only on request: "mangling", "amendments",
                    "always_state", "summariser"
         sections   the `TurnContext` fields that it takes from the turn, if not all of them
@@ -77,6 +78,7 @@ _IN_TURN_ABILITIES = (
     "model_error",
     "crash",
     "look_alike",
+    "reasoning",
 )
 # The kit cannot tell that a correct harness lacks one of these, so `supports` has to name them.
 OPT_IN_ABILITIES = ("mangling", "amendments", "always_state", "summariser")

@@ -20,10 +20,13 @@ from turncontext.fragments.blocks import find_section_blocks, find_whole_blocks,
 from turncontext.fragments.internal import read_source
 from turncontext.templates.mends import ABORTED
 from turncontext.testing.errors import BrokenPromise
+from turncontext.testing.excuses import find_temporaries
 from turncontext.testing.harness import Traits
+from turncontext.testing.losses import check_system_prompt, find_summaries, find_system_prompt
 from turncontext.testing.mentions import Mention, Reader, find_in_force, find_latest, is_believed
-from turncontext.testing.message_checks import check_pairs, check_prefix
 from turncontext.testing.obligations import Obligations
+from turncontext.testing.pair_checks import check_pairs
+from turncontext.testing.prefix_checks import check_extension, check_prefix
 from turncontext.testing.requests import (
     SentRequest,
     build_ambiguity_error,
@@ -38,7 +41,8 @@ from turncontext.testing.settings_checks import (
     report_needless,
     report_repeat,
 )
-from turncontext.testing.turn import ReceivedRequest
+from turncontext.testing.tool_checks import check_offer, find_last_rewrite
+from turncontext.testing.turn import ReceivedRequest, Thinking
 from turncontext.wire.format import BETWEEN_TEXTS
 
 # What each check yields. None stands for a check that passed.
@@ -110,10 +114,15 @@ class Judge:
                 shown_to_summariser=owed.shown_to_summariser.difference(self._latest),
             )
             return after_failure.add_texts(new_texts, required=())
+        system_prompt = owed.system_prompt
+        if system_prompt is None:
+            system_prompt = find_system_prompt(self.request, self._list_own_words())
+        still_there = frozenset(filter(self._find_text, owed.required_texts))
         after_answer = Obligations(
-            last_answered=self.request.items,
+            last_sent=self.request,
+            system_prompt=system_prompt,
             last_settings=self._wanted,
-            required_texts=owed.required_texts,
+            required_texts=still_there | find_summaries(self._item_json),
             in_force=in_force,
             sources=owed.sources._replace(ending_due=frozenset()),
             turns=owed.turns,
@@ -128,6 +137,9 @@ class Judge:
         yield from self._check_changed_roles()
         yield from self._check_summarised_sections()
         yield from self._check_endings()
+        yield from self._check_system_prompt()
+        yield from self._check_summaries()
+        yield from self._check_thinking()
         yield from self._check_prefix()
         yield from self._check_repeats()
         yield from self._check_needless_updates()
@@ -138,6 +150,12 @@ class Judge:
     def _is_own(self, mention: Mention) -> bool:
         """Whether the harness wrote it, and not the user or the provider's compaction."""
         return not mention.is_compaction and mention.text not in self._user_texts
+
+    def _list_own_words(self) -> set[str]:
+        """Return the texts that state a section without our markers."""
+        if self._traits.states is None:
+            return set()
+        return {mention.text for mention in self._mentions}
 
     def _find_first_new_item(self) -> int:
         """Return the index from which the items were in no earlier request."""
@@ -158,10 +176,13 @@ class Judge:
     # P1: what the model believes is true
 
     def _check_current(self) -> _Failures:
-        failure = check_current(self.request, self._latest, self._received.context)
+        context = self._received.context
+        misplaced = list(filter(self._is_own, self._misplaced))
+        failure = check_current(self.request, self._latest, misplaced, context)
         if failure and self._could_be_stated_inline(failure.section):
             raise build_ambiguity_error()
         yield failure
+        yield check_offer(self.request, self.own_mentions, context)
 
     def _could_be_stated_inline(self, section: str | None) -> bool:
         """Whether the harness names no dialect, and sends this developer section as user text."""
@@ -270,8 +291,8 @@ class Judge:
     def _check_prefix(self) -> _Failures:
         owed = self._owed
         is_excused = owed.was_rewritten or (owed.was_rolled_back and not self._traits.strict)
-        if not is_excused:
-            yield check_prefix(owed.last_answered, self.request.items)
+        if not is_excused and owed.last_sent is not None:
+            yield check_extension(owed.last_sent, self.request)
 
     def _check_order(self) -> _Failures:
         if self._traits.states is None and not self._may_hold_two_batches():
@@ -289,15 +310,44 @@ class Judge:
 
     # The history: the kit's numbered texts are all there, once, and on the right branch
 
-    def _check_required_texts(self) -> _Failures:
+    def _check_system_prompt(self) -> _Failures:
+        # A harness that waives P3 may have put its statements into a new system prompt.
+        statements = set() if "P3" in self._traits.waives else self._list_own_words()
+        yield check_system_prompt(self.request, self._owed.system_prompt or (), statements)
+
+    def _check_summaries(self) -> _Failures:
+        for summary in sorted(find_summaries(self._owed.required_texts)):
+            if not self._find_text(summary):
+                problem = f"the summary {summary!r} is lost, with no later compaction to explain it"
+                yield BrokenPromise("history", problem)
+
+    def _check_thinking(self) -> _Failures:
+        for text in sorted(self._collect_required_texts()):
+            if isinstance(text, Thinking) and not self._find_text(text) and not self._may_unbind():
+                problem = f"the model's thinking is dropped or altered: no item has {text!r}"
+                yield BrokenPromise("history", problem)
+
+    def _may_unbind(self) -> bool:
+        """Whether a `Temporary` has gone or the tool list was rewritten. P3 judges that case."""
+        before = self._owed.last_sent
+        if before is None:
+            return False
+        has_expired = find_temporaries(before.messages) - find_temporaries(self.request.messages)
+        return bool(has_expired) or find_last_rewrite(self.request) > 0
+
+    def _collect_required_texts(self) -> frozenset[str]:
         received = self._received
         required = self._owed.required_texts
         # A compaction between turns came before the user's message, so it cannot have taken that.
         opens_the_turn = received.cues_before == 0 and not received.follows_rewrite
         if opens_the_turn or not self._owed.was_rewritten:
             required = required.union(received.new_texts)
+        return required
 
-        for text in sorted(required):
+    def _check_required_texts(self) -> _Failures:
+        for text in sorted(self._collect_required_texts()):
+            if isinstance(text, Thinking):
+                continue
             holders = self._find_text(text)
             if not holders:
                 yield BrokenPromise(
@@ -323,6 +373,8 @@ class Judge:
 
     def _find_text(self, text: str) -> list[int]:
         """Return the index of each item that holds a numbered text, in whatever wrapping."""
+        if isinstance(text, Thinking):
+            text = dump_json(text)  # With its quotes, it matches only a whole string.
         return [index for index, item in enumerate(self._item_json) if text in item]
 
 

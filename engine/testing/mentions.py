@@ -8,7 +8,8 @@ what the model believes of it. The rules:
 - Inline, every block counts, since the markers of a look-alike arrive escaped.
 - A block that is quoted within a sentence is *unsure*: the model may go by it or the one before.
 - An amendment is folded into the statement before it.
-- A provider's compaction hides every earlier statement. A withdrawal still holds.
+- A body's system prompt comes before the messages, and every block in it counts.
+- A provider's compaction hides every earlier message's statement. A withdrawal still holds.
 
 For example, a request that states permissions at item 0 and has a compaction at item 3 has two
 mentions of permissions. The second has no meaning, so the section has to be stated again.
@@ -40,6 +41,9 @@ from turncontext.wire.shape import is_update
 # Whether a text states this value of a section. A value of None asks whether it withdraws it.
 States = Callable[[str, str, Any], bool]
 
+# The index of a mention that is in a body's system prompt, and so in no message.
+IN_SYSTEM_PROMPT = -1
+
 _WITHDRAWAL = "withdrawal"
 
 
@@ -47,7 +51,7 @@ class Mention(Struct, frozen=True):
     """One text about one section, or the place where a compaction hid the section.
 
     Attributes:
-        index: The position of its message in the request.
+        index: The position of its message in the request, or `IN_SYSTEM_PROMPT`.
         role: The section's role, or None where the request does not show it.
         text: The block or the harness's own text. It is empty for a compaction.
         meanings: The statements that it can stand for, each without its "supersedes" line, or the
@@ -78,6 +82,19 @@ class Mention(Struct, frozen=True):
     def is_compaction(self) -> bool:
         """Whether it only marks where a compaction hid the section."""
         return not self.text
+
+    @property
+    def place(self) -> str:
+        """What a failure calls its message, such as "item 3"."""
+        if self.index == IN_SYSTEM_PROMPT:
+            return "the system prompt"
+        return f"item {self.index}"
+
+    def says(self, wanted: Statement | None) -> bool:
+        """Whether its words are those of `wanted` or, for None, a withdrawal, in whatever role."""
+        if wanted is None:
+            return self.withdraws
+        return wanted.text in self.meanings or wanted.is_told_by(self.believed)
 
     def repeats(self, earlier: "Mention") -> bool:
         """Whether it surely tells the model nothing that `earlier` did not."""
@@ -128,6 +145,8 @@ class Reading:
     def add_compaction(self, index: int) -> None:
         """Hide all that was stated so far. A withdrawal keeps its meaning."""
         for section, last in self.latest.items():
+            if last.index == IN_SYSTEM_PROMPT:
+                continue
             hidden = Mention(section, index, last.role, "", last.meanings & {_WITHDRAWAL})
             self.mentions.append(hidden)
             self.latest[section] = hidden
@@ -139,6 +158,11 @@ class Reader(ABC):
     def read(self, request: SentRequest) -> Reading:
         """Return what the request says of each section."""
         reading = Reading()
+        if texts := request.list_system_texts():
+            # The index -1 finds the only message here, and inline every block counts.
+            shape = replace(request.shape, placement="inline")
+            prompt = SentRequest([Message({}, "system", texts)], shape, request.has_dialect)
+            self._read_message(prompt, IN_SYSTEM_PROMPT, reading)
         for index, message in enumerate(request.messages):
             if message.compacts:
                 reading.add_compaction(index)
@@ -298,7 +322,7 @@ def _conveys(mention: Mention | None, wanted: Statement | None) -> bool:
         return True
     if wanted is None or mention.role not in (None, wanted.role):
         return False
-    return wanted.text in mention.meanings or wanted.is_told_by(mention.believed)
+    return mention.says(wanted)
 
 
 def _find_whole_statement(block: Block, last: Mention | None) -> str | None:

@@ -15,6 +15,7 @@ from turncontext.context import TurnContext
 from turncontext.fragments.base import Fragment, Item
 from turncontext.fragments.internal import Ending, InternalContext
 from turncontext.rules.statements import Statement
+from turncontext.testing.requests import SentRequest
 
 
 class PastTurn(NamedTuple):
@@ -64,8 +65,9 @@ class Obligations:
     """What the next request of one branch of a conversation is judged against.
 
     Attributes:
-        last_answered: The last request that the model answered. The next one must start with it,
+        last_sent: The last request that the model answered. The next one must start with it,
             unless the history was rewritten.
+        system_prompt: The harness's own opening instructions, or None before the first answer.
         last_settings: The statements that were true at `last_answered`.
         last_failed: A later request that failed. A harness may keep it or drop it.
         was_rewritten: The history was compacted or edited since `last_answered`.
@@ -79,7 +81,8 @@ class Obligations:
         turns: The turns of this branch, oldest first.
     """
 
-    last_answered: Sequence[Item] = ()
+    last_sent: SentRequest | None = None
+    system_prompt: tuple[str, ...] | None = None
     last_settings: Mapping[str, Statement] = field(default_factory=dict)
     last_failed: Sequence[Item] = ()
     was_rewritten: bool = False
@@ -92,6 +95,11 @@ class Obligations:
     shown_to_summariser: frozenset[str] = frozenset()
     sources: DurableSources = field(default_factory=DurableSources)
     turns: tuple[PastTurn, ...] = ()
+
+    @property
+    def last_answered(self) -> Sequence[Item]:
+        """The messages of `last_sent`."""
+        return () if self.last_sent is None else self.last_sent.items
 
     @property
     def is_undisturbed(self) -> bool:
@@ -128,6 +136,7 @@ class Obligations:
             was_rolled_back=True,
             rolled_back_texts=self.rolled_back_texts | _collect_texts(taken_back),
             foreign_texts=self.foreign_texts,
+            system_prompt=self.system_prompt,
             turns=self.turns[:-turns],
         )
 

@@ -1,8 +1,8 @@
 """Reads a request, as it was sent to the provider, into messages that the checks can inspect."""
 
 import json
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -11,6 +11,7 @@ from turncontext.fragments.base import Item
 from turncontext.fragments.blocks import find_section_blocks
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
+from turncontext.wire.bodies import RequestBody, parse_body
 from turncontext.wire.chat import CHAT
 from turncontext.wire.format import Format
 from turncontext.wire.formats import find_formats, guess_format
@@ -20,17 +21,21 @@ from turncontext.wire.responses import RESPONSES
 from turncontext.wire.shape import Shape
 from turncontext.wire.shown import AgentMessage
 
+# A list of messages, or a whole body.
+Request = Iterable[object] | Mapping[str, Any]
+
 
 class SentRequest(NamedTuple):
     """The messages of one request, and the shape in which its updates travel.
 
     With no dialect, `shape` has the default role and placement, and the format that the messages
-    show.
+    show. `body` is None if the request was only a list of messages.
     """
 
     messages: list[Message]
     shape: Shape
     has_dialect: bool
+    body: RequestBody | None = None
 
     @property
     def items(self) -> list[Item]:
@@ -66,6 +71,16 @@ class SentRequest(NamedTuple):
                 return index + 1
         return 0
 
+    def list_system_texts(self) -> Sequence[str]:
+        """Return the texts of the system prompt that a body has beside its messages."""
+        if self.body is None:
+            return ()
+        format = self.shape.format
+        prompt = self.body.system["content"]
+        if is_record(prompt):
+            prompt = format.get_parts(prompt)
+        return format.get_texts(prompt)
+
     def list_stating_texts(self, message: Message) -> Iterable[str]:
         """Return the texts that can hold an update. Only inline does that include tool output."""
         if self.is_inline and message.speaker != "model":
@@ -80,12 +95,15 @@ class SentRequest(NamedTuple):
         return [*iter_output_texts(message), *message.texts]
 
 
-def read_request(request: Iterable[object], dialect: Dialect | None) -> SentRequest:
-    """Read a list of messages, which may be a client's own objects.
+def read_request(request: Request, dialect: Dialect | None) -> SentRequest:
+    """Read a body or a list of messages, which may be a client's own objects.
 
     Raises:
-        InvalidValue: It is no list of messages, or a message is not in the dialect's format.
+        InvalidValue: It is neither of those, or a message is not in the dialect's format.
     """
+    if isinstance(request, Mapping):
+        body = parse_body(request)
+        return read_request(require_items(body.messages), dialect)._replace(body=body)
     shape = get_shape(dialect)
     items = [shape.format.to_json(item) for item in require_items(request)]
     if dialect is None:

@@ -24,6 +24,7 @@ from turncontext.testing.judge import Judge, check_spawning_call
 from turncontext.testing.mentions import Mention, choose_reader, find_in_force
 from turncontext.testing.obligations import Obligations
 from turncontext.testing.requests import read_request
+from turncontext.testing.skips import report_lack
 from turncontext.testing.turn import Cue, ReceivedRequest, Script, Turn
 
 
@@ -78,6 +79,7 @@ class Runner:
 
     Attributes:
         context: The settings now.
+        model_reasons: Whether the model thinks before each reply.
         branch: The side of the latest fork on which the story goes on.
         other_branch: The other side, or the same branch if there was no fork.
     """
@@ -86,6 +88,7 @@ class Runner:
         self.driver = driver
         self.traits = driver.traits
         self.context = contexts[0]
+        self.model_reasons = False
         self.branch = Branch(driver.harness)
         self.other_branch = self.branch
         self.transcript = Transcript()
@@ -125,7 +128,7 @@ class Runner:
             BrokenPromise: It left a tool call unrun.
         """
         __tracebackhide__ = True
-        script = Script(cues, self.numbers, self.traits.dialect)
+        script = Script(cues, self.numbers, self.traits.dialect, self.model_reasons)
         if text is None:
             text = script.make_text("Message")
         self._user_texts.add(text.strip())
@@ -140,7 +143,7 @@ class Runner:
 
         for one in (script, *script.sub_agents.values()):
             if one.ignored_ability:
-                raise Unsupported(f"the harness lacks {one.ignored_ability}")
+                raise report_lack([one.ignored_ability])
             if one.misuse:
                 raise BrokenPromise("harness", one.misuse) from played.error
         self.branch.owed = self.branch.owed.start_turn(self.context)

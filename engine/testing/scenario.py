@@ -10,11 +10,14 @@ from turncontext.fragments.base import Fragment, Item
 from turncontext.fragments.checks import invalid
 from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.internal import Ending
-from turncontext.testing.errors import Unsupported
+from turncontext.testing.errors import BrokenPromise, Unsupported
 from turncontext.testing.harness import OPT_IN_ABILITIES, Driver, MakeHarness, Traits
+from turncontext.testing.losses import check_saved_compaction
+from turncontext.testing.requests import dump_json
 from turncontext.testing.runner import Runner, Transcript
 from turncontext.testing.samples import START
 from turncontext.testing.session_harness import SessionHarness
+from turncontext.testing.skips import report_lack
 from turncontext.testing.source import write_imports, write_value
 from turncontext.testing.steps import (
     ChangeStep,
@@ -28,6 +31,7 @@ from turncontext.testing.steps import (
     ForkStep,
     InjectStep,
     ModelErrorStep,
+    ReasonStep,
     ReleaseStep,
     RequiresStep,
     ResumeStep,
@@ -39,10 +43,11 @@ from turncontext.testing.steps import (
     ToolCallStep,
     TurnStep,
     UndoStep,
+    drop_resumes_after_compactions,
     play_steps,
     trace_plot,
 )
-from turncontext.testing.turn import change_settings
+from turncontext.testing.turn import Cue, change_settings, has_thinking
 
 _MAX_CALLS = 100
 
@@ -73,6 +78,13 @@ class Scenario:
         if ability not in OPT_IN_ABILITIES:
             raise invalid("ability", ability, " or ".join(OPT_IN_ABILITIES))
         return self._add(RequiresStep(ability))
+
+    def reason(self) -> Self:
+        """Have the model think before each later reply, in its format's own way.
+
+        The story is skipped if the harness never sends thinking back, even within a tool loop.
+        """
+        return self._add(ReasonStep())
 
     def change(self, **settings: Any) -> Self:
         """Change fields of the `TurnContext` between turns. None removes a section."""
@@ -198,6 +210,9 @@ class Scenario:
     def run(self, make_harness: MakeHarness = SessionHarness) -> Transcript:
         """Play the story against a new harness, and return what it sent.
 
+        If a resume follows a compaction at once, a second harness plays the story without that
+        resume, and both must send the same texts.
+
         Args:
             make_harness: A class or function that takes an empty folder and returns a harness.
 
@@ -210,20 +225,22 @@ class Scenario:
         __tracebackhide__ = True
         if not any(isinstance(step, TurnStep) for step in self.steps):
             raise InvalidValue("this scenario has no turn, so there is no request to check")
-        with ExitStack() as cleanup:
-            driver = Driver(cleanup, make_harness)
-            needs = [need for step in self.steps for need in step.list_needs()]
-            if missing := driver.traits.find_missing(needs):
-                raise Unsupported(f"the harness lacks {', '.join(missing)}")
-            runner = Runner(driver, self._list_contexts(driver.traits))
-            try:
-                play_steps(runner, self.steps)
-            except Unsupported:
-                raise
-            except Exception as error:
-                error.add_note(f"\nIt happened at the last of these steps:\n{runner.transcript}")
-                raise
-            return runner.transcript
+        try:
+            transcript = self._play(make_harness)
+        except Unsupported:
+            raise
+        except Exception:
+            if ReasonStep() in self.steps and not _sends_thinking_back(make_harness):
+                raise report_lack(["reasoning"]) from None
+            raise
+
+        uninterrupted = replace(self, steps=drop_resumes_after_compactions(self.steps))
+        if uninterrupted.steps != self.steps:
+            expected = uninterrupted._play(make_harness).requests
+            if failure := check_saved_compaction(transcript.requests, expected):
+                failure.add_note(f"\nIt happened in these steps:\n{transcript}")
+                raise failure
+        return transcript
 
     def __str__(self) -> str:
         values: list[object] = [step.collect_arguments() for step in self.steps]
@@ -239,6 +256,23 @@ class Scenario:
     def __repr__(self) -> str:
         return f"<Scenario {self.name or 'without a name'}, {len(self.steps)} step(s)>"
 
+    def _play(self, make_harness: MakeHarness) -> Transcript:
+        __tracebackhide__ = True
+        with ExitStack() as cleanup:
+            driver = Driver(cleanup, make_harness)
+            needs = [need for step in self.steps for need in step.list_needs()]
+            if missing := driver.traits.find_missing(needs):
+                raise report_lack(missing)
+            runner = Runner(driver, self._list_contexts(driver.traits))
+            try:
+                play_steps(runner, self.steps)
+            except Unsupported:
+                raise
+            except Exception as error:
+                error.add_note(f"\nIt happened at the last of these steps:\n{runner.transcript}")
+                raise
+            return runner.transcript
+
     def _add(self, step: Step) -> Self:
         if settings := step.get_settings():
             change_settings(self.context, settings)  # raises on an unknown field or a bad value
@@ -253,6 +287,26 @@ class Scenario:
             if settings := step.get_settings():
                 contexts.append(change_settings(contexts[-1], settings))
         return contexts
+
+
+def _sends_thinking_back(make_harness: MakeHarness) -> bool:
+    """Whether any of the model's thinking is in the harness's next request, with nothing between.
+
+    A loop that takes one item for each reply, or keeps only its text, has no thinking to lose.
+    """
+    with ExitStack() as cleanup:
+        driver = Driver(cleanup, make_harness)
+        runner = Runner(driver, [driver.traits.restrict(START)])
+        runner.model_reasons = True
+        try:
+            if driver.traits.has("tool_call"):
+                requests = runner.run_turn(None, [Cue()]).script.requests
+            else:
+                requests = runner.run_turn(None, []).script.requests
+                requests += runner.run_turn(None, []).script.requests
+        except BrokenPromise:
+            return False  # It took the reasoning for the reply, and left the call unrun.
+    return any(has_thinking(dump_json(one.request.items)) for one in requests)
 
 
 def _require_optional_text(name: str, text: object) -> None:

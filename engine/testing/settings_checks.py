@@ -20,7 +20,7 @@ from turncontext.testing.errors import (
     format_difference,
     make_printable,
 )
-from turncontext.testing.mentions import Mention, is_believed
+from turncontext.testing.mentions import IN_SYSTEM_PROMPT, Mention, is_believed
 from turncontext.testing.requests import SentRequest
 from turncontext.wire.pairing import read_history_end
 
@@ -29,11 +29,15 @@ _LABELS = ("told", "wanted")
 
 
 def check_current(
-    request: SentRequest, latest: Mapping[str, Mention], context: TurnContext
+    request: SentRequest,
+    latest: Mapping[str, Mention],
+    misplaced: Sequence[Mention],
+    context: TurnContext,
 ) -> BrokenPromise | None:
     """P1: check that the model believes `context`, given the `latest` mention of each section.
 
-    The failure's `section` is the first wrong one, and its message lists them all.
+    The failure's `section` is the first wrong one, and its message lists them all. The
+    `misplaced` blocks serve only to name the cause.
     """
     wanted = render_context(context)
     wrong = set()
@@ -49,9 +53,17 @@ def check_current(
     sections = sorted(wrong, key=lambda section: rank_for_sending(section, "developer"))
     lines = []
     for section in sections:
-        lines += _explain_section(request, section, latest.get(section), wanted.get(section))
+        told = latest.get(section)
+        statement = wanted.get(section)
+        of_section = [one for one in misplaced if one.section == section]
+        cause = _find_wrong_role(request, of_section, told, statement)
+        lines.append(f"{section} {cause or _name_cause(told, statement)}")
+        lines += _compare(told, statement)
     first = latest.get(sections[0])
-    return BrokenPromise("P1", "\n".join(lines), sections[0], first.index if first else None)
+    index = None
+    if first is not None and first.index != IN_SYSTEM_PROMPT:
+        index = first.index
+    return BrokenPromise("P1", "\n".join(lines), sections[0], index)
 
 
 def find_repeats(mentions: Iterable[Mention]) -> Iterator[tuple[Mention, Mention]]:
@@ -66,7 +78,7 @@ def find_repeats(mentions: Iterable[Mention]) -> Iterator[tuple[Mention, Mention
 
 def report_repeat(earlier: Mention, repeat: Mention) -> BrokenPromise:
     """Return the failure for a pair that `find_repeats` found."""
-    reason = f"is repeated: item {repeat.index} says what item {earlier.index} already said"
+    reason = f"is repeated: {repeat.place} says what {earlier.place} already said"
     return report_needless(repeat, reason)
 
 
@@ -127,20 +139,10 @@ def _is_paused(request: SentRequest) -> bool:
 # The words of a P1 failure
 
 
-def _explain_section(
-    request: SentRequest, section: str, told: Mention | None, wanted: Statement | None
-) -> list[str]:
-    """Say why the model's picture of a section is wrong, and how it differs from the truth."""
-    lines = [f"{section} {_name_cause(told, wanted)}", *_compare(told, wanted)]
-    if told is None and wanted is not None:
-        lines += _point_out_wrong_role(request, wanted)
-    return lines
-
-
 def _name_cause(told: Mention | None, wanted: Statement | None) -> str:
     if told is None:
         return "is missing: no item states it"
-    place = f"at item {told.index}"
+    place = f"at {told.place}"
     if told.is_compaction:
         return f"is unknown: nothing is said of it after the compaction {place}"
     if not told.meanings and is_amendment(told.text):
@@ -156,17 +158,26 @@ def _name_cause(told: Mention | None, wanted: Statement | None) -> str:
     return f"is stale: its last statement is {place}"
 
 
-def _point_out_wrong_role(request: SentRequest, wanted: Statement) -> list[str]:
-    """Return a hint if the right words are there, in a role that cannot state them."""
-    role = request.shape.role if wanted.role == "developer" else "user"
-    for index in range(len(request.messages)):
-        texts = request.list_all_texts(index)
-        if any(wanted.text in text or wanted.replacing in text for text in texts):
-            hint = (
-                f"item {index} holds that text, but in this dialect it counts in a {role} message"
-            )
-            return [f"  {hint}"]
-    return []
+def _find_wrong_role(
+    request: SentRequest,
+    misplaced: Sequence[Mention],
+    told: Mention | None,
+    wanted: Statement | None,
+) -> str | None:
+    """Return the cause if the last words on a section are right, but their role cannot state it."""
+    said = [*misplaced]
+    if told is not None and told.index != IN_SYSTEM_PROMPT:
+        said.append(told)
+    last = max(said, key=lambda mention: mention.index, default=None)
+    if last is None or not last.says(wanted) or last.is_compaction:
+        return None
+    role = last.role if wanted is None else wanted.role
+    counts_in = "user" if role == "user" else request.shape.role
+    speaker = request.messages[last.index].speaker
+    return (
+        f"is in the wrong role: {last.place} holds that text in a {speaker} message, "
+        f"but in this dialect it counts in a {counts_in} message"
+    )
 
 
 def _compare(told: Mention | None, wanted: Statement | None) -> list[str]:

@@ -291,6 +291,14 @@ class RequiresStep(Operation, frozen=True, tag="requires"):
         """Do nothing: the needs of all steps are checked before the first is played."""
 
 
+class ReasonStep(Operation, frozen=True, tag="reason"):
+    def list_needs(self) -> list[str]:
+        return ["reasoning"]
+
+    def play(self, runner: Runner) -> None:
+        runner.model_reasons = True
+
+
 class ChangeStep(Operation, frozen=True, tag="change"):
     settings: Mapping[str, Any]
 
@@ -349,7 +357,8 @@ class RewriteStep(HistoryOperation, frozen=True, tag="rewrite"):
         if takes_dialect and runner.traits.dialect is not None:
             edit = partial(edit, dialect=runner.traits.dialect)
         runner.call("rewrite", edit)
-        runner.branch.owed = runner.branch.owed.rewrite()
+        # The edit is the scenario's, so the harness is not to blame if it takes the system prompt.
+        runner.branch.owed = replace_fields(runner.branch.owed.rewrite(), system_prompt=())
 
 
 class ResumeStep(HistoryOperation, frozen=True, tag="resume"):
@@ -385,6 +394,8 @@ class InjectStep(HistoryOperation, frozen=True, tag="inject"):
         __tracebackhide__ = True
         runner.call("inject", self.fragment)
         owed = runner.branch.owed
+        if owed.system_prompt is None:  # An event that opens the history would pass for one.
+            owed = replace_fields(owed, system_prompt=())
         runner.branch.owed = replace_fields(owed, sources=owed.sources.inject(self.fragment))
 
 
@@ -556,6 +567,23 @@ def trace_plot(steps: Iterable[Step]) -> Plot:
     for step in steps:
         step.advance(plot)
     return plot
+
+
+def drop_resumes_after_compactions(steps: Iterable[Step]) -> tuple[Step, ...]:
+    """Return the steps without each resume that comes between a compaction and the next turn.
+
+    A resume may rightly forget a turn that failed, so every resume after one stays.
+    """
+    kept = []
+    has_just_compacted = False
+    has_failed = False
+    for step in steps:
+        if isinstance(step, CompactStep | RewriteStep | TurnStep):
+            has_just_compacted = not isinstance(step, TurnStep)
+        has_failed = has_failed or isinstance(step, ModelErrorStep)
+        if not isinstance(step, ResumeStep) or not has_just_compacted or has_failed:
+            kept.append(step)
+    return tuple(kept)
 
 
 def play_steps(runner: Runner, steps: Sequence[Step]) -> None:

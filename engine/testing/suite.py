@@ -32,13 +32,15 @@ from turncontext.testing.samples import (
     WRITABLE,
 )
 from turncontext.testing.scenario import Scenario
+from turncontext.testing.skips import summarise_skips
 
 
 @dataclass
 class Report:
     """The outcome of `run_suite`. It is true if some scenarios passed and none failed.
 
-    `str()` lists the skips and the failures, and then the totals.
+    `str()` lists the skips and the failures. It ends with a line for each ability that the harness
+    lacks, and the totals.
 
     Attributes:
         passed: The names of the scenarios that passed.
@@ -61,7 +63,7 @@ class Report:
         totals = (
             f"{len(self.passed)} passed, {len(self.failed)} failed, {len(self.skipped)} skipped"
         )
-        return "\n".join([*lines, totals])
+        return "\n".join([*lines, *summarise_skips(self.skipped.values()), totals])
 
 
 def run_suite(make_harness: MakeHarness, scenarios: Iterable[Scenario] | None = None) -> Report:
@@ -211,6 +213,11 @@ def _build_resumes_and_forks() -> dict[str, Scenario]:
             _IN_PLAN_MODE.tool_call(permissions=WRITABLE).resume(bare=True).turn()
         ),
         "resume_after_compaction": _SANDBOX_CHANGED.compact().resume().turn(),
+        "resume_keeps_the_summary": _SANDBOX_CHANGED.compact().turn().resume().turn(),
+        "resume_after_mid_turn_compaction": _ONE_TURN.tool_call(compact=True).resume().turn(),
+        "resume_after_a_long_history_is_compacted": (
+            _call_tools(_ONE_TURN, 3).turn().turn().turn().compact().resume().turn()
+        ),
         "resume_after_rollback": _SANDBOX_CHANGED.rollback().resume().turn(),
         "resume_with_instructions_deleted": resumed.change(user_instructions=None).turn(),
         "resume_in_another_directory": (
@@ -232,6 +239,19 @@ def _build_resumes_and_forks() -> dict[str, Scenario]:
         story = _NEW.change(**{section: first}).turn().resume()
         stories[f"resume_with_new_{section}"] = story.change(**{section: second}).turn()
     return stories
+
+
+def _build_reasoning() -> dict[str, Scenario]:
+    first_turn = _NEW.reason().turn()
+    after_a_call = first_turn.tool_call(permissions=WRITABLE)
+    return {
+        "thinking_survives_a_tool_loop": after_a_call.tool_call().turn(),
+        "thinking_survives_a_resume": first_turn.turn().resume().turn(),
+        "thinking_of_a_call_survives_a_resume": after_a_call.resume().turn(),
+        "thinking_survives_a_crash": after_a_call.turn().crash().resume().turn().turn(),
+        "thinking_survives_a_fork": after_a_call.fork().turn(),
+        "thinking_survives_a_rollback": after_a_call.turn().rollback().turn(),
+    }
 
 
 def _build_look_alikes() -> dict[str, Scenario]:
@@ -366,6 +386,7 @@ def _build_named_scenarios() -> Mapping[str, Scenario]:
         **_build_compactions(),
         **_build_rollbacks(),
         **_build_resumes_and_forks(),
+        **_build_reasoning(),
         **_build_look_alikes(),
         **_build_parallel_calls(),
         **_build_mangling_stores(),

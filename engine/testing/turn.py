@@ -14,7 +14,8 @@ Every text that the kit makes up has a number that is unique in the scenario, su
 so the judge can follow it through later requests.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,11 +24,18 @@ from turncontext.context import TurnContext
 from turncontext.dialects import Dialect
 from turncontext.fragments.base import Item
 from turncontext.testing.errors import BrokenPromise, Crash, ModelError
-from turncontext.testing.requests import SentRequest, read_request, require_known_roles
-from turncontext.wire.items import require_items
+from turncontext.testing.requests import Request, SentRequest, read_request, require_known_roles
+from turncontext.wire.format import Format
+from turncontext.wire.items import iter_strings, require_items
 
 # A harness may ask again after the final answer, but not for ever.
 _MAX_UNSCRIPTED_REQUESTS = 10
+
+
+class Thinking(str):
+    """A numbered text that is the model's thought or its signature. It must come back unaltered."""
+
+    __slots__ = ()
 
 
 @dataclass(frozen=True)
@@ -80,6 +88,7 @@ class Script:
 
     Attributes:
         numbers: The scenario's counter for texts and call ids.
+        reasons: Whether the model thinks before each reply.
         new_texts: The numbered texts that the harness was given since the latest request.
         sub_agents: The script of each sub-agent, by the number of its cue, counted from 1.
         misuse: What the harness did wrong with the `Turn`, if anything.
@@ -89,6 +98,7 @@ class Script:
     cues: Sequence[Cue]
     numbers: Iterator[int]
     dialect: Dialect | None
+    reasons: bool = False
     cues_used: int = 0
     requests: list[ReceivedRequest] = field(default_factory=list)
     new_texts: list[str] = field(default_factory=list)
@@ -129,16 +139,16 @@ class Turn:
         self._input: str | None = None
         self._sub_agent_settings: Mapping[str, Any] | None = None
 
-    def respond(self, request: Iterable[object], *, parallel: bool = False) -> list[Item]:
+    def respond(self, request: Request, *, parallel: bool = False) -> list[Item]:
         """Play the model, and keep a copy of the request to be judged after the turn.
 
         Args:
-            request: The messages, as they would be sent.
+            request: The messages or the whole body, as they would be sent.
             parallel: Whether the harness can take several tool calls in one reply.
 
         Returns:
             One message in the harness's dialect: tool calls, or the text that ends the turn.
-            In Responses, each call is an item of its own.
+            In Responses, each call is an item of its own, and so is any reasoning.
 
         Raises:
             ModelError: The scenario has this request fail.
@@ -154,7 +164,7 @@ class Turn:
 
         if script.cues_used == len(script.cues):
             script.has_finished = True
-            return [format.build_reply(script.make_text("Reply"))]
+            return self._add_thinking(format, [format.build_reply(script.make_text("Reply"))])
         cue = script.cues[script.cues_used]
         script.cues_used += 1
         if cue.fails:
@@ -170,7 +180,7 @@ class Turn:
             script.ignored_ability = "parallel_calls"
             self._calls_made = 1
         call_ids = [f"call_{next(script.numbers)}" for _ in range(self._calls_made)]
-        return format.build_calls(self.TOOL, call_ids)
+        return self._add_thinking(format, format.build_calls(self.TOOL, call_ids))
 
     def run_tool(self) -> str:
         """Play the tool, and return its output. Run it once for each call.
@@ -228,7 +238,7 @@ class Turn:
             return None
         parent = self._script
         # What a sub-agent inherited by mistake shows most clearly once it has compacted.
-        script = Script([Cue(compacts=True)], parent.numbers, parent.dialect)
+        script = Script([Cue(compacts=True)], parent.numbers, parent.dialect, parent.reasons)
         parent.sub_agents[parent.cues_used] = script
         return Turn(script.make_text("Task"), change_settings(self.context, settings), script)
 
@@ -236,9 +246,23 @@ class Turn:
         """Say that the harness trimmed or summarised of its own accord before the next request."""
         self._was_rewritten = True
 
-    def _receive(self, request: Iterable[object]) -> ReceivedRequest:
+    def _add_thinking(self, format: Format, reply: list[Item]) -> list[Item]:
         script = self._script
-        sent = read_request(deepcopy(list(require_items(request))), script.dialect)
+        if not script.reasons:
+            return reply
+        number = next(script.numbers)
+        thought = Thinking(f"Thought {number}.\n")  # a store that trims text alters it
+        signature = Thinking(f"Sign{number:08}")  # valid base64, which some clients decode
+        reply = format.add_thinking(reply, str(thought), str(signature))
+        strings = set(iter_strings(reply))
+        script.new_texts += [text for text in (thought, signature) if text in strings]
+        return reply
+
+    def _receive(self, request: Request) -> ReceivedRequest:
+        script = self._script
+        if not isinstance(request, Mapping):
+            request = list(require_items(request))
+        sent = read_request(deepcopy(request), script.dialect)
         require_known_roles(sent)
         received = ReceivedRequest(
             sent, self.context, script.cues_used, self._was_rewritten, script.new_texts
@@ -264,6 +288,11 @@ class Turn:
         unscripted = [one for one in script.requests if one.cues_before == len(script.cues)]
         if len(unscripted) > _MAX_UNSCRIPTED_REQUESTS:
             raise BrokenPromise("harness", "the turn goes on after the model's last message")
+
+
+def has_thinking(text: str) -> bool:
+    """Return whether `text` holds a thought or a signature of the scripted model's."""
+    return re.search(r"Thought \d+\.|Sign\d{8}", text) is not None
 
 
 def change_settings(context: TurnContext, settings: Mapping[str, Any]) -> TurnContext:

@@ -33,7 +33,7 @@ def drop_expired(format: Format, history: Sequence[Message]) -> Sequence[Message
     groups = [list(group) for _, group in groupby(history, lambda one: one.speaker == "model")]
     live_since: int | None = None
     for at, group in enumerate(groups):
-        if live_since is not None and _ends_turn(groups[at - 1], group):
+        if live_since is not None and ends_turn(groups[at - 1], group):
             groups[live_since:at] = [_expire(format, one) for one in groups[live_since:at]]
             live_since = None
         if live_since is None and any(map(list_temporaries, group)):
@@ -57,7 +57,8 @@ def has_users_words(message: Message) -> bool:
     return any(remove_blocks(text, find_injected_blocks(text)) for text in message.texts)
 
 
-def _ends_turn(reply: list[Message], run: list[Message]) -> bool:
+def ends_turn(reply: list[Message], run: list[Message]) -> bool:
+    """Return whether the run after a reply ends the turn, so that each `Temporary` expires."""
     calls = (call for message in reply for call in message.calls)
     return all(call.answered == "hosted" for call in calls) and any(map(has_users_words, run))
 

@@ -203,7 +203,7 @@ class TestPairs:
         assert "lacks the id 'a'" in str(failure(assert_tool_calls_paired, [asks, no_id]))
 
 
-@pytest.mark.parametrize("unreadable", ["text", None, {"input": []}, ["text"]])
+@pytest.mark.parametrize("unreadable", ["text", None, {"model": "m"}, ["text"]])
 @pytest.mark.parametrize(
     "assertion", [assert_no_repeats, assert_tool_calls_paired, lambda r: assert_current(r, NOTHING)]
 )
@@ -227,7 +227,7 @@ def test_one_list_that_grew_is_no_proof_of_appending():
 
 def test_a_statement_that_does_not_count_is_pointed_out():
     request = [user("Hi."), user(READ.permissions.render())]
-    with pytest.raises(BrokenPromise, match=r"item 1 holds that text.* a developer message"):
+    with pytest.raises(BrokenPromise, match=r"wrong role: item 1 holds .* a developer message"):
         assert_current(request, READ)
 
 

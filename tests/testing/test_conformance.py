@@ -45,7 +45,7 @@ def test_a_hand_rolled_loop(loop):
     lacking = {reason.removeprefix("the harness lacks ") for reason in report.skipped.values()}
     assert lacking == {
         *("inject", "inject, release", "saved_context", "context_at", "spawn", "parallel_calls"),
-        *("mangling", "amendments", "always_state", "summariser"),
+        *("mangling", "amendments", "always_state", "summariser", "reasoning"),
     }
 
 

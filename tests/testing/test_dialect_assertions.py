@@ -202,7 +202,7 @@ class TestBodies:
 
     @pytest.mark.parametrize("dialect", [CLAUDE, None])
     def test_cache_marks_may_move(self, dialect):
-        marked = {
+        marked = self.FIRST | {
             "tools": [self.TOOL | MARK],
             "system": [text("Be brief.", **MARK)],
             "messages": [user([text("Hi.", **MARK)])],

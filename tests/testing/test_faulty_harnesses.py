@@ -1,6 +1,7 @@
 """The suite and the explorer each catch every deliberate fault."""
 
 import pytest
+from hypothesis import Phase, find, settings
 
 from tests.testing import faulty
 from tests.testing.harnesses import DISTINCT_SCENARIOS, KeepsMessages, OnlyClearsItsBaseline
@@ -11,6 +12,7 @@ from turncontext.testing import (
     SessionHarness,
     Unsupported,
     explore,
+    random_scenarios,
     run_suite,
 )
 
@@ -39,6 +41,21 @@ def test_the_explorer_prints_a_few_steps_that_fail_when_pasted(harness):
         scenario.run(harness)
     assert str(again.value) == str(error)
     scenario.run(SessionHarness)
+
+
+@pytest.mark.parametrize(
+    "harness", [faulty.BaselineKeptThroughCompaction, faulty.LosesTheLastReplyOnResume]
+)
+def test_hypothesis_shrinks_a_story_in_few_runs(harness):
+    played = []
+
+    def fails(scenario):
+        played.append(scenario)
+        return not run_suite(harness, [scenario])
+
+    options = settings(derandomize=True, database=None, phases=[Phase.generate, Phase.shrink])
+    assert len(find(random_scenarios(harness), fails, settings=options).steps) <= 4
+    assert len(played) < 200
 
 
 def test_a_seed_gives_the_same_stories():

@@ -27,7 +27,12 @@ def test_the_example_passes_and_skips_what_its_harness_lacks(tmp_path):
     passed, skipped = map(int, re.search(r"(\d+) passed, (\d+) skipped", result.stdout).groups())
     assert (result.returncode, passed + skipped) == (0, len(SCENARIOS) + 2)
     assert passed > 30
-    assert "the harness lacks rollback" in result.stdout
+    advice = re.findall(
+        r"^(\w+) \(\d+ skipped\)\. Untested: .+\. To test it, ", result.stdout, re.M
+    )
+    assert "rollback" in advice
+    assert len(advice) == len(set(advice))
+    assert {"amendments", "always_state", "resume", "reasoning"}.isdisjoint(advice)
 
 
 def test_a_failure_reads_well_in_pytest(tmp_path):

@@ -166,6 +166,9 @@ def test_what_a_harness_lacks_is_skipped_and_named():
     assert report.skipped["rollback_across_compaction"] == "the harness lacks compact, rollback"
     assert report.skipped["mid_turn_compaction"] == "the harness lacks mid_turn_compaction"
     assert report.skipped["user_steers_during_a_change"] == "the harness lacks steer"
+    assert (
+        "steer (2 skipped). Untested: input during a tool call. To test it, ask turn.take_input()"
+    ) in str(report)
     assert str(report).endswith(
         f"{len(report.passed)} passed, 0 failed, {len(report.skipped)} skipped"
     )
