@@ -13,7 +13,7 @@ the run that held it is compared by its values, and not by its layout. For examp
 """
 
 from collections.abc import Collection, Iterator, Mapping
-from itertools import groupby, zip_longest
+from itertools import groupby
 from typing import Any
 
 from turncontext.fragments.blocks import find_whole_blocks, remove_blocks
@@ -43,9 +43,8 @@ def apply_excused_changes(before: SentRequest, after: SentRequest) -> SentReques
 
     excused: list[Message] = []
     follows_expiry = False
-    for at, (old, new) in enumerate(zip_longest(old_groups, new_groups, fillvalue=[])):
-        if not old:
-            break
+    for at, old in enumerate(old_groups):
+        new = new_groups[at] if at < len(new_groups) else []
         if old[0].speaker == "model":
             is_unbound = follows_expiry or len(excused) < rewritten_at
             excused += _drop_thinking(before, old, new) if is_unbound else old

@@ -129,6 +129,7 @@ class DialectHarness(DialectLoop):
     """The loop with a real client. The kit is given each request as the server received it."""
 
     setups = [(api, "sync") for api in LOOPS]
+    lacks = {"reasoning"}  # `reply_to` passes only text and calls to the server
 
     def __init__(self, provider, api, mode, folder):
         self.provider = provider

@@ -50,7 +50,7 @@ class AgentsHarness(WireHarness):
     setups = [(api, mode) for api in OPENAI_APIS for mode in ("sync", "async", "stream")]
     runs_parallel_calls = True
     # The SDK takes input and compacts only between runs.
-    lacks = frozenset({"steer", "mid_turn_compaction"})
+    lacks = WireHarness.lacks | {"steer", "mid_turn_compaction"}
 
     def start(self):
         self.session_id, self.before_turns = uuid.uuid4().hex, []

@@ -75,7 +75,7 @@ class WireHarness:
     mode: "sync", "async" or "stream".
     """
 
-    lacks = frozenset()
+    lacks = frozenset({"reasoning"})  # `reply_to` passes only text and calls to the server
     runs_parallel_calls = False
 
     def __init__(self, provider, api, mode, folder):
