@@ -45,7 +45,7 @@ VALUES = {
     "realtime": _fields(active=st.booleans()),
     "personality": _named("personality", "friendly", "none"),
     "developer_instructions": _fields(text=_text("developer")),
-    "skills": _fields(entries=st.lists(_text("skill"), min_size=1, max_size=2)),
+    "skills": _fields(entries=st.lists(_text("skill"), min_size=1, max_size=2, unique=True)),
     "plugins": _fields(entries=st.lists(_text("plugin"), min_size=1, max_size=1)),
     "apps": _fields(instructions=_text("apps")),
     "user_instructions": _fields(text=_text("project"), directory=_text("directory")),
