@@ -210,6 +210,15 @@ def _draw_story(random: Random, traits: Traits, length: int) -> Scenario:
         step = random.choice([TurnStep(), ChangeStep(settings), operation])
         if isinstance(step, ToolCallStep | SpawnStep) and random.random() < 0.5:
             step = replace(step, settings=settings)
+        is_summarised = step == CompactStep(summariser=True)
+        if is_summarised and traits.has("rollback") and random.random() < 0.5:
+            # A rollback leaves updates due, which a summariser may see. Then those sections go.
+            steps += [ChangeStep(settings), TurnStep(), RollbackStep(1), step]
+            step = ChangeStep(dict.fromkeys(settings))
+        if isinstance(step, ReleaseStep) and random.random() < 0.5:
+            # The ending is due only until the next request, so an operation has to follow at once.
+            steps.append(step)
+            step = random.choice(random.choice(chosen_groups))
         steps.append(step)
     return _build_story(steps)
 

@@ -121,7 +121,9 @@ class Obligations:
     def give_up_turn(self) -> "Obligations":
         """Allow the harness to keep all, part or none of a turn that failed or crashed."""
         last_request = self.last_failed or self.last_answered
-        return replace(self.turns[-1].before, last_failed=last_request, turns=self.turns)
+        before = self.turns[-1].before
+        in_force = before.in_force | self.in_force
+        return replace(before, last_failed=last_request, in_force=in_force, turns=self.turns)
 
     def rewrite(self) -> "Obligations":
         """Allow for a compaction or an edit, after which no earlier text has to be there."""

@@ -9,7 +9,14 @@ from hypothesis import given, settings
 from tests.testing import harnesses
 from tests.testing.harnesses import DISTINCT_SCENARIOS
 from turncontext.session import MemoryStore
-from turncontext.testing import SCENARIOS, SessionHarness, explore, random_scenarios, run_suite
+from turncontext.testing import (
+    SCENARIOS,
+    Scenario,
+    SessionHarness,
+    explore,
+    random_scenarios,
+    run_suite,
+)
 
 LOOPS = [
     harnesses.KeepsMessages,
@@ -70,6 +77,12 @@ def test_the_explorer_spends_no_story_on_what_a_turn_never_asks_for():
             super().run_turn(turn)
 
     assert explore(NeverAsks, runs=30) == 30
+
+
+def test_a_summariser_may_see_what_a_failed_request_stated():
+    failed = Scenario().turn().model_error().change(permissions=None)
+    transcript = failed.compact(summariser=True).turn().run(harnesses.PursuesGoals)
+    assert "permissions" not in transcript.lines[-1]
 
 
 def test_a_method_may_return_any_awaitable():
