@@ -51,6 +51,7 @@ class History:
     typed: list = field(default_factory=list)  # the ids of the user's messages, compacted ones too
     goals: list = field(default_factory=list)  # every durable item
     kept_input: list = field(default_factory=list)  # unanswered, and now before a summary
+    before_updates: list = field(default_factory=list)  # entries that an update parts from the next
 
     def say(self, author, item):
         if author == "user":
@@ -106,8 +107,9 @@ class History:
         waiting = [("model", call(call_id)) for call_id in self.waiting]
         start = self.entries.index(waiting[0]) if waiting else len(self.entries)
         while waiting and start and self.entries[start - 1][0] == "model":
-            item = self.entries[start - 1][1]
-            if "output" in item or item == compaction():
+            entry = self.entries[start - 1]
+            is_parted = any(entry is one for one in self.before_updates)
+            if "output" in entry[1] or entry[1] == compaction() or is_parted:
                 break
             start -= 1
         return self.entries[:start], self.entries[start:]
@@ -186,6 +188,8 @@ class Sessions(RuleBasedStateMachine):
         self.model.before_a_request()
         new = [i for i in range(known, len(request)) if self.is_statement(request[i])]
         self.checker.check(request, self.wanted, new)
+        if new:
+            self.model.before_updates = self.model.before_updates + self.model.entries[-1:]
         assert self.session.prompt() == request
         return request
 
@@ -248,8 +252,6 @@ class Sessions(RuleBasedStateMachine):
     def compacting(self, shown=()):
         """A summary may speak of all that its writer was `shown`, sent or not."""
         self.checker.rewritten(summarised=self.session.history()[: -len(self.model.held) or None])
-        # A look-alike among the kept messages makes the session withdraw its section once more.
-        self.checker.may_repeat |= "[forged]" in str(self.model.user_messages())
         said = last_words(shown, authors_known=True)
         self.checker.owed |= {section for section in said if not is_withdrawal(said[section])}
 
@@ -284,8 +286,6 @@ class Sessions(RuleBasedStateMachine):
     @rule()
     def provider_compacts(self):
         self.compacting()
-        said = last_words((item for _, item in self.model.user_messages()), authors_known=True)
-        self.checker.owed |= {section for section in said if not is_withdrawal(said[section])}
         self.session.record([compaction(), assistant()])
         entries = [*self.model.user_messages(), ("model", compaction()), ("model", assistant())]
         self.model = replace(self.model, entries=entries + self.model.carried_goal())
