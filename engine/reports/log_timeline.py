@@ -28,9 +28,9 @@ from turncontext.reports.timeline import (
 )
 from turncontext.rules.statements import Statement, is_value_of
 from turncontext.rules.tools import get_json_by_name
-from turncontext.session.entries import decode_items
+from turncontext.session.entries import read_messages
 from turncontext.session.records import Origin, Record
-from turncontext.tokens import estimate_item_tokens
+from turncontext.tokens import Tally, estimate_item_tokens
 
 # The kinds of record after which the history is ready to be sent.
 _COMPLETE_A_REQUEST = ("turn", "prompt", "mid_turn_compaction")
@@ -59,7 +59,7 @@ class LogTimelineBuilder:
         self._settings: SettingsBySection = {}
         self._settings_lines: dict[str, int] = {}  # where each section got its value
         self._citations: tuple[Citation, ...] = ()  # at the last request
-        self._token_totals = [0]  # the tokens of the history's first 0, 1, 2... entries
+        self._token_totals = [Tally()]  # the size of the history's first 0, 1, 2... entries
 
     def read(self, line: LogLine) -> None:
         """Take in the log's next line."""
@@ -111,7 +111,7 @@ class LogTimelineBuilder:
             self._citations = citations
         request = SeenRequest(
             line=line.number,
-            tokens=self._token_totals[-1],
+            tokens=self._token_totals[-1].tokens,
             statements=self._citations,
             settings=self._settings,
             settings_lines=self._settings_lines,
@@ -146,8 +146,8 @@ class LogTimelineBuilder:
         totals = self._token_totals
         entries_kept = 0 if line.is_checkpoint else history.size
         del totals[entries_kept + 1 :]
-        for item in decode_items(history.list_entries(start=len(totals) - 1)):
-            totals.append(totals[-1] + estimate_item_tokens(item))
+        for message in read_messages(history.shape, history.list_entries(start=len(totals) - 1)):
+            totals.append(totals[-1].add(message, estimate_item_tokens(message.raw)))
 
     def _mark_origin(self, line: LogLine, origin: Origin) -> None:
         parent = origin.session or "a session in memory"

@@ -5,6 +5,7 @@ import pytest
 from tests.formats import WRITERS, Heard, every_format, every_placement
 from turncontext import CollaborationMode, Session, Temporary, TurnContext, estimate_tokens
 from turncontext.integrations import AnthropicMessages, BedrockConverse
+from turncontext.reports.log_source import LogSource
 
 ANTHROPIC, CONVERSE = WRITERS[2], WRITERS[4]
 PLAN = TurnContext(collaboration_mode=CollaborationMode("plan"))
@@ -160,3 +161,13 @@ def test_a_system_prompt_that_speaks_of_the_marker_gets_its_mark():
     system = f"Cite what is in {Temporary.markers.start}."
     body = AnthropicMessages().body([ANTHROPIC.user("Hi.")], TurnContext(), system=system)
     assert "cache_control" in body["system"][0]
+
+
+def test_the_timeline_does_not_count_an_expired_one(tmp_path):
+    with Session.open(tmp_path / "log") as session:
+        for pieces in ([PASSAGES, "Do they?"], ["Thanks."]):
+            session.start_turn(PLAN, pieces)
+            session.record(ANTHROPIC.reply())
+    lines = (tmp_path / "log").read_bytes().splitlines()
+    first, second = LogSource("log", lambda: lines).timeline().turns
+    assert second.requests[0].tokens < first.requests[0].tokens / 2
