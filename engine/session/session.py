@@ -711,11 +711,6 @@ class Session:
         name = self._name.encode(errors="replace").decode()  # a path need not be valid Unicode
         return Origin(kind, name, turns)
 
-    def _save_as(self, name: Name | None, store: Store | None) -> Self:
-        """Return a copy of this session under a name. Unlike a fork, it records no parent."""
-        lines = (line for _, line in self._get_log().read())
-        return self._create_branch(name, store, lines, self._wording)
-
     def _create_branch(
         self, name: Name | None, store: Store | None, lines: Iterable[bytes], wording: Wording
     ) -> Self:

@@ -51,6 +51,12 @@ def test_items_lose_what_only_codex_understands(tmp_path):
     assert history == [r.user("hello"), r.call("c"), r.output("c", "aborted")]
 
 
+def test_text_that_only_codex_injects_is_not_the_users(tmp_path):
+    writer = r.Writer().items(r.user("hello"), r.user("<goal_context>\nGo on.\n</goal_context>"))
+    session = import_rollout(writer.save(tmp_path)).session
+    assert [item.text for item in session.visible()] == ["hello"]
+
+
 def test_a_named_session_is_stored_and_never_overwrites(tmp_path):
     log = tmp_path / "thread.jsonl"
     session, context, _ = import_rollout(STUCK, log)

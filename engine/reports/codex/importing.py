@@ -4,7 +4,9 @@ import os
 import re
 from typing import Any, NamedTuple
 
-from turncontext.context import TurnContext
+from msgspec.structs import replace
+
+from turncontext.context import TurnContext, render_context
 from turncontext.fragments.base import Item
 from turncontext.fragments.errors import InvalidValue
 from turncontext.fragments.markers import unescape_field
@@ -17,8 +19,14 @@ from turncontext.reports.codex.rollout import Rollout
 from turncontext.reports.codex.settings import CodexSettings
 from turncontext.reports.codex.statements import ENVIRONMENT_FACTS, CodexStatement
 from turncontext.reports.codex.thread import Observer, Thread, ThreadEvent
+from turncontext.session.entries import get_entry, parse_items, read_messages
+from turncontext.session.given_lists import adopt
+from turncontext.session.records import encode_header, encode_record
 from turncontext.session.session import Session
+from turncontext.session.state import build_empty_state
 from turncontext.session.stores.interface import Store
+from turncontext.wire.shape import Shape
+from turncontext.wire.words import looks_injected
 
 _PROJECT_INSTRUCTIONS = re.compile("<(?:INSTRUCTIONS|user_instructions)>(.*)", re.DOTALL)
 
@@ -64,12 +72,29 @@ def import_rollout(
     thread.read(stated)
     items = build_request(thread, _remove_flawed_calls(thread.history.entries))
     context = _build_context(thread, stated)
-    session = Session()
-    session.adopt(map(_remove_private_fields, items), context)
-    if name is not None or store is not None:
-        with session:
-            session = session._save_as(name, store)
+    lines = _write_log([_remove_private_fields(item) for item in items], context)
+    with Session() as blank:
+        session = blank._create_branch(name, store, lines, context.wording)
     return Imported(session, context, thread.header.base_instructions)
+
+
+def _write_log(items: list[Item], context: TurnContext) -> list[bytes]:
+    """Return the log of a session that has adopted `items`.
+
+    `Session.adopt` would take the text that only Codex injects for the user's own words.
+    """
+    shape = Shape()
+    entries = []
+    for message in read_messages(shape, parse_items(shape, items)):
+        entry = get_entry(message)
+        is_injected = bool(message.texts) and all(
+            looks_injected(shape, text) for text in message.texts
+        )
+        if entry.by == "user" and is_injected and shape.format.is_only_text(message):
+            entry = replace(entry, by="harness")
+        entries.append(entry)
+    adoption = adopt(build_empty_state(shape, shape), entries, render_context(context))
+    return [encode_header(shape), encode_record(adoption)]
 
 
 class _StatedSettings(Observer):
