@@ -10,8 +10,8 @@ from tests.benchmarks.growth.histories import (
 )
 from tests.benchmarks.growth.rows import lines, row
 from tests.items import developer
-from turncontext import Session
-from turncontext.integrations import ChatCompletions, Gemini
+from turncontext import Session, Temporary, Tools, TurnContext
+from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini
 from turncontext.testing import (
     assert_append_only,
     assert_current,
@@ -40,6 +40,28 @@ def prepare_baseline_and_visible(size, wire):
 def convert(size, wire):
     items = [developer(line) for line in lines(size).splitlines()]
     return lambda: wire.dialect().convert(items)
+
+
+@row(300, each={"rewrite": "rewrite", "append": "append"})
+def body_with_many_tools(size, mode):
+    def work():
+        context = TurnContext(extra={"server": Tools(definitions)})
+        return dialect.body(dialect.prepare([{"role": "user", "content": "Hi."}], context), context)
+
+    dialect = AnthropicMessages(tools=mode)
+    definitions = [{"name": f"t{n}", "input_schema": {"type": "object"}} for n in range(size)]
+    return work
+
+
+@row(200)
+def body_with_many_expired_temporaries(size):
+    dialect = AnthropicMessages()
+    turn = [
+        *dialect.convert([Temporary("A passage.").to_item()]),
+        {"role": "user", "content": "Why?"},
+        {"role": "assistant", "content": "Because."},
+    ]
+    return lambda: dialect.body(turn * size, TurnContext())
 
 
 @row(300, each=PLACED)

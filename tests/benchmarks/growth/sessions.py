@@ -65,6 +65,7 @@ def views_of_the_history(size, wire):
     session = converse(Session(dialect=wire.dialect()), size, wire)
     return lambda: (
         session.prompt(),
+        session.body(),
         session.pending_request(),
         session.history(),
         session.visible(),
@@ -231,7 +232,7 @@ def async_session(size):
                 await session.release("notes")
                 await session.update(CONTEXTS[0])
                 await session.interrupt()
-            for view in (session.prompt, session.pending_request, session.visible):
+            for view in (session.prompt, session.body, session.pending_request, session.visible):
                 await view()
             await session.request_at(size)
             await session.context_at(size)
