@@ -9,6 +9,7 @@ from uuid import uuid4
 from turncontext.context import TurnContext
 from turncontext.dialects import Dialect, get_shape
 from turncontext.fragments.base import Fragment, Item
+from turncontext.rules.tools import Tools
 from turncontext.session import Session, Store
 from turncontext.testing.harness import OPT_IN_ABILITIES
 from turncontext.testing.turn import Turn
@@ -96,7 +97,7 @@ class SessionHarness:
     def _finish_turn(self, session: Session, turn: Turn) -> None:
         format = get_shape(session.dialect).format
         while True:
-            reply = turn.respond(session.prompt(turn.context), parallel=True)
+            reply = turn.respond(_build_request(session, turn.context), parallel=True)
             session.record(reply)
             calls = [call for message in reply for call in format.read(message).calls]
             if not calls:
@@ -119,3 +120,12 @@ class SessionHarness:
         if self._store is None:
             return str(self._folder / f"{name}.jsonl")
         return name
+
+
+def _build_request(session: Session, context: TurnContext) -> list[Item] | Item:
+    """Return the messages, or the whole body if there are tools, which the messages may lack."""
+    if not any(isinstance(fragment, Tools) for fragment in context.extra.values()):
+        return session.prompt(context)
+    body = session.body(context)
+    key = get_shape(session.dialect).format.cache_key_argument  # A fork has a key of its own.
+    return {name: value for name, value in body.items() if name != key}

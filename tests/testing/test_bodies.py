@@ -232,3 +232,13 @@ def test_right_words_in_another_role_are_not_called_missing_or_stale(contexts):
     headline = str(failure(assert_current, [*messages, update], now, dialect=CLAUDE)).split("\n")[0]
     assert headline.startswith("P1: permissions is in the wrong role")
     assert "in a system message" in headline
+
+
+@pytest.mark.parametrize("dialect", [Responses(), CLAUDE, Gemini(), *APPENDING], ids=repr)
+def test_the_reference_harness_plays_tools_that_come_and_go(dialect):
+    def offering(*names):
+        return {"server": Tools([define(dialect, name) for name in names])}
+
+    story = Scenario().reason().turn().change(extra=offering("a", "b")).turn().tool_call()
+    story = story.resume().change(extra=offering("b", "c")).turn().fork().turn().compact().turn()
+    story.change(extra={}).turn().run(partial(SessionHarness, dialect=dialect))
