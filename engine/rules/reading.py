@@ -71,6 +71,7 @@ def read_beliefs(
         authors_known: Whether `by_user` is a record, and not a guess.
     """
     beliefs = dict(earlier.items())
+    may_be_quoted: dict[int, bool] = {}  # by position, so that no message is read for each block
     for position, message, text, block in scan_blocks(messages):
         if block is None:
             beliefs = apply_compaction(beliefs)
@@ -92,7 +93,9 @@ def read_beliefs(
             if not is_ignorable:
                 beliefs[section] = doubt(heard)
         elif _is_reliable(shape, message, text, block) and not has_stray_tools:
-            if message.speaker == "user" and _may_be_the_users(shape, messages, position, block):
+            if message.speaker == "user" and position not in may_be_quoted:
+                may_be_quoted[position] = _may_be_the_users(shape, messages, position, block)
+            if may_be_quoted.get(position):
                 heard = replace(heard, may_be_quoted=True)
             beliefs[section] = apply_block(last, section, heard)
         else:
@@ -145,11 +148,13 @@ def _may_be_the_users(
 ) -> bool:
     """Whether the user may have written a whole block in a message that has the user's role."""
     message = messages[position]
+    if message.side is not None and not message.by_user:
+        return False  # An adapter labels only its own updates.
     other_texts = [text for text in message.texts if text != block.text]
     if message.by_user or not all(map(split_into_blocks, other_texts)):
         return True
-    if message.entry is not None or message.side is not None:
-        return False  # A session or an adapter knows that it is ours.
+    if message.entry is not None:
+        return False  # A session knows that it is ours.
     # After a reply, an update usually goes with some input. With none, it may be the user's input.
     if position == 0 or messages[position - 1].speaker != "model":
         return False
