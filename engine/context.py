@@ -37,13 +37,7 @@ from turncontext.fragments.settings import (
 )
 from turncontext.fragments.wording import BUILT_IN_WORDING, Wording, get_overrides
 from turncontext.fragments.workspace import Environment, UserInstructions
-from turncontext.rules.statements import (
-    Options,
-    Statement,
-    Statements,
-    is_value_of,
-    render_section,
-)
+from turncontext.rules.statements import Options, Statement, Statements, is_value_of, render_section
 from turncontext.rules.tools import Tools, get_json_by_name, require_distinct_names
 
 DEFAULT_MAX_SECTION_BYTES = 1_000_000

@@ -16,12 +16,7 @@ from turncontext.session.entries import read_messages
 from turncontext.session.errors import NoSuchTurn
 from turncontext.session.history import History, find_stray_results
 from turncontext.session.records import Record, format_version, read_shape
-from turncontext.session.replay import (
-    Line,
-    apply_line,
-    apply_lines,
-    read_lines,
-)
+from turncontext.session.replay import Line, apply_line, apply_lines, read_lines
 from turncontext.session.requests import replay_request
 from turncontext.session.state import SessionState, apply_record, build_empty_state
 from turncontext.session.steps import preview_prompt

@@ -21,14 +21,10 @@ from collections.abc import Sequence
 from turncontext.fragments.wording import Wording
 from turncontext.rules.beliefs import Belief, apply_compaction, doubt_all
 from turncontext.rules.reading import scan_blocks
-from turncontext.session.entries import (
-    read_messages,
-)
+from turncontext.session.entries import read_messages
 from turncontext.session.history import History, extend_history, flag_unbound
 from turncontext.session.records import Author, LogEntry, Reason, Record
-from turncontext.session.retention import (
-    list_durable_and_endings,
-)
+from turncontext.session.retention import list_durable_and_endings
 from turncontext.session.state import SessionState
 from turncontext.session.steps import build_checkpoint, build_updates
 from turncontext.wire.shape import Shape

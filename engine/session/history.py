@@ -15,14 +15,7 @@ Entries are kept in a persistent list, newest first. A longer history shares the
 one, so keeping the history from before each turn is cheap, and a rollback just returns to it.
 """
 
-from collections.abc import (
-    Collection,
-    Iterable,
-    Iterator,
-    Mapping,
-    MutableMapping,
-    Sequence,
-)
+from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from itertools import islice
 
 import msgspec

@@ -24,12 +24,7 @@ from msgspec.structs import replace
 
 from turncontext.fragments.base import Item
 from turncontext.fragments.blocks import split_into_blocks
-from turncontext.session.entries import (
-    build_entry,
-    extract_user_words,
-    get_entry,
-    read_messages,
-)
+from turncontext.session.entries import build_entry, extract_user_words, get_entry, read_messages
 from turncontext.session.history import History
 from turncontext.session.records import LogEntry
 from turncontext.session.sizing import Sizer

@@ -32,20 +32,10 @@ from turncontext.session.history import (
     settle_thinking,
     split_answers,
 )
-from turncontext.session.records import (
-    LogEntry,
-    LoggedShape,
-    Op,
-    Reason,
-    Record,
-)
+from turncontext.session.records import LogEntry, LoggedShape, Op, Reason, Record
 from turncontext.session.recovery import abort_due_calls, count_repeated_messages, retract_messages
 from turncontext.session.revisions import build_revision
-from turncontext.session.state import (
-    NO_SETTINGS,
-    LostSettings,
-    SessionState,
-)
+from turncontext.session.state import NO_SETTINGS, LostSettings, SessionState
 from turncontext.tokens import Tally
 from turncontext.wire.usage import Usage
 

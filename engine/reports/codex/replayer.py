@@ -2,12 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from turncontext.reports.codex.entries import (
-    INPUT_KINDS,
-    SUMMARY_OPENING,
-    CodexEntry,
-    make_entry,
-)
+from turncontext.reports.codex.entries import INPUT_KINDS, SUMMARY_OPENING, CodexEntry, make_entry
 from turncontext.reports.codex.errors import nested_too_deeply
 from turncontext.reports.codex.records import (
     ROLLBACK_EVENT,

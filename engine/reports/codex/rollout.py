@@ -23,13 +23,7 @@ from turncontext.reports.codex.errors import (
     parent_too_short,
 )
 from turncontext.reports.codex.line_file import LineFile
-from turncontext.reports.codex.records import (
-    DamagedLine,
-    as_table,
-    as_text,
-    decode_whole,
-    is_blank,
-)
+from turncontext.reports.codex.records import DamagedLine, as_table, as_text, decode_whole, is_blank
 
 # The folders of a Codex home that hold rollouts.
 SESSION_FOLDERS = ("sessions", "archived_sessions")

@@ -13,13 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from turncontext.reports.codex.line_file import Line
-from turncontext.reports.codex.records import (
-    DamagedLine,
-    as_table,
-    as_text,
-    as_texts,
-    strip_bom,
-)
+from turncontext.reports.codex.records import DamagedLine, as_table, as_text, as_texts, strip_bom
 
 _DEFAULT_MODE_ALIASES = ("code", "pair_programming", "execute", "custom")
 _WORLD_SECTIONS = ("environments", "agents_md")
