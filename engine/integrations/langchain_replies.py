@@ -11,8 +11,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from turncontext.fragments.base import Item
+from turncontext.fragments.settings import is_blank
 from turncontext.integrations.view import ViewFormat
-from turncontext.wire.format import BETWEEN_TEXTS, is_blank, mend_arguments
+from turncontext.wire.format import BETWEEN_TEXTS, mend_arguments
 from turncontext.wire.message import UNSEEN, Call, Message, Result
 
 # Anthropic's own names, and LangChain's standard one.

@@ -19,12 +19,13 @@ from pydantic_ai.messages import (
 )
 
 from turncontext.fragments.base import Item
+from turncontext.fragments.settings import is_blank
 from turncontext.integrations.pydantic_ai_parts import restore_item, view_content
 from turncontext.integrations.servers import Server
 from turncontext.integrations.view import Original, ViewFormat, build_view
 from turncontext.templates.mends import NO_OUTPUT
 from turncontext.wire.chat import CHAT
-from turncontext.wire.format import is_blank, log_mend, replace_in_order
+from turncontext.wire.format import log_mend, replace_in_order
 from turncontext.wire.message import Call, Message
 from turncontext.wire.request import build_request
 from turncontext.wire.shape import Shape

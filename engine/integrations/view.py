@@ -11,9 +11,10 @@ from typing import Any
 import msgspec
 
 from turncontext.fragments.base import Item
+from turncontext.fragments.settings import is_blank
 from turncontext.templates.mends import START_LEFT_OUT
 from turncontext.wire.chat import ChatFormat
-from turncontext.wire.format import Format, is_blank, log_mend
+from turncontext.wire.format import Format, log_mend
 from turncontext.wire.message import Exchange, Message, Speaker
 
 

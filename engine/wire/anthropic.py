@@ -12,6 +12,7 @@ from itertools import groupby, pairwise
 from typing import Any
 
 from turncontext.fragments.base import Item
+from turncontext.fragments.settings import is_blank
 from turncontext.templates.mends import ABORTED
 from turncontext.wire.format import (
     BINDING_BETA,
@@ -19,7 +20,6 @@ from turncontext.wire.format import (
     Format,
     find_part_types,
     get_name,
-    is_blank,
     log_mend,
     mend_arguments,
     set_drop_block,

@@ -21,6 +21,7 @@ from typing import Any
 
 from turncontext.fragments.base import Item
 from turncontext.fragments.checks import invalid
+from turncontext.fragments.settings import is_blank
 from turncontext.templates.mends import ABORTED, NO_INPUT, NO_OUTPUT, START_LEFT_OUT
 from turncontext.wire.format import (
     BINDING_BETA,
@@ -28,7 +29,6 @@ from turncontext.wire.format import (
     CacheLifetime,
     Format,
     get_name,
-    is_blank,
     log_mend,
     mend_arguments,
     replace_in_order,

@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from turncontext.fragments.base import Item
+from turncontext.fragments.settings import is_blank
 from turncontext.templates.mends import UNREADABLE_ARGUMENTS
 from turncontext.wire.items import as_dict, get_fields, is_record
 from turncontext.wire.message import Call, Exchange, Message, Result
@@ -527,11 +528,6 @@ def has_unusual_parts(content: object, usual_types: tuple[str, ...]) -> bool:
         if type(part) is not dict or part.get("type") not in usual_types:
             return True
     return not content
-
-
-def is_blank(text: str) -> bool:
-    """Return whether `text` is empty or only white space."""
-    return not text or text.isspace()
 
 
 def drop_last_uses(parts: Sequence[Any], to_drop: Counter[int]) -> list[Any]:
