@@ -109,8 +109,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
         reason: Why a checkpoint was written.
         settings: The new statement of each section that changed, or None for a removed one.
         entries: The messages to append. A checkpoint holds the whole history.
-        released: Durable contexts, such as a goal, that were released. The next request tells the
-            model that each has ended.
+        released: The sources of the durable contexts that are now over, such as "goal". The model
+            hears of that in the next request.
         unknown: The sections that the next request must restate or withdraw, with their roles.
         unknown_tools: For each `Tools` among those, the names that the model may know.
         revisions: For each statement in `settings` that is a stand-in, what completes it.

@@ -503,7 +503,7 @@ class Session:
         If a request was retried, only the one that drew output counts.
 
         Args:
-            turn: Counted from 1. Rolled-back turns do not count.
+            turn: Its number among the surviving turns, of which the first is 1.
             request: Counted from 1 within the turn.
 
         Raises:
@@ -519,10 +519,10 @@ class Session:
         To bring them back with an undo, ask before you roll that turn back.
 
         Args:
-            turn: Counted from 1. Rolled-back turns do not count.
+            turn: Its number among the surviving turns, of which the first is 1.
 
         Raises:
-            NoSuchTurn: The turn does not exist, or damage took its start.
+            NoSuchTurn: There is no such turn, or its first record is damaged.
             SessionError: The session is closed, or damage may have taken a change of the settings.
         """
         with self._hold:

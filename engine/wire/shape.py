@@ -89,8 +89,8 @@ def is_update(format: Format, message: Message) -> bool:
 def mark_typed_blocks(messages: list[Message]) -> list[Message]:
     """Set `by_user` on each message that looks like an update, but that the user must have typed.
 
-    We never send an update alone. So if every message between two replies looks like an update,
-    the user wrote the first. The list is changed in place, and returned.
+    An update of ours always comes with some input. A run that seems to hold only updates must
+    therefore open with the user's own message. The list is changed in place, and returned.
     """
     for start, first in enumerate(messages):
         if first.speaker != "user":
