@@ -19,6 +19,7 @@ import msgspec
 from turncontext.changes import FieldChange, find_changed_fields
 from turncontext.fragments.extras import State
 from turncontext.reports.findings import FileReport
+from turncontext.reports.labels import ToolsByName
 from turncontext.reports.timeline import (
     Citation,
     Mark,
@@ -208,16 +209,10 @@ def _build_change(
     section: str, line: int, before: SectionFields | None, after: SectionFields | None
 ) -> SettingChange:
     if before is None:
-        added = [FieldChange(name, None, value) for name, value in _list_set_fields(after)]
-        return SettingChange(section, "added", line, tuple(added))
+        return SettingChange(section, "added", line, tuple(_compare_fields({}, after or {})))
     if after is None:
-        removed = [FieldChange(name, value, None) for name, value in _list_set_fields(before)]
-        return SettingChange(section, "withdrawn", line, tuple(removed))
+        return SettingChange(section, "withdrawn", line, tuple(_compare_fields(before, {})))
     return SettingChange(section, "changed", line, tuple(_compare_fields(before, after)))
-
-
-def _list_set_fields(fields: SectionFields | None) -> list[tuple[str, object]]:
-    return [(name, value) for name, value in (fields or {}).items() if value is not None]
 
 
 def _compare_fields(before: SectionFields, after: SectionFields) -> Iterator[FieldChange]:
@@ -233,5 +228,9 @@ def _compare_fields(before: SectionFields, after: SectionFields) -> Iterator[Fie
         # `find_changed_fields` uses deepdiff, which is slow, so it gets only tables that differ.
         if isinstance(old, dict) and isinstance(new, dict):
             yield from find_changed_fields({name: old}, {name: new})
+        elif old is None and isinstance(after, ToolsByName):
+            yield FieldChange(name, None, new, "added")
+        elif new is None and isinstance(before, ToolsByName):
+            yield FieldChange(name, old, None, "removed")
         else:
             yield FieldChange(name, old, new)

@@ -11,7 +11,7 @@ does that.
 import json
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 MAX_VALUE_LENGTH = 48  # in characters; a longer value is cut
 _LEAD_IN_LENGTH = 16  # characters that a cut keeps ahead of the first that differs
-_MAX_FIELDS_IN_A_CHANGE = 20
+_MAX_LISTED = 20  # of the fields in a change, or the tools in a section
 _MAX_PATHS_IN_A_LANE = 3
 
 _LEFT_TO_RIGHT_ISOLATE = "\u2066"
@@ -39,6 +39,10 @@ _DEFAULT_OPTIONS: tuple[tuple[str, object], ...] = (
     ("keys", {}),
     ("description", None),
 )
+
+
+class ToolsByName(dict[str, Any]):
+    """The fields of a `Tools` section: each tool's definition. Labels give only the names."""
 
 
 def describe_count(count: int, noun: str) -> str:
@@ -96,16 +100,18 @@ def describe_setting_change(change: "SettingChange") -> str:
         return f"{section} withdrawn"
     if change.kind == "added":
         fields = {field.name: field.new for field in change.fields}
+        are_tools = any(field.kind == "added" for field in change.fields)
+        if are_tools:
+            fields = ToolsByName(fields)
         return f"{section} added: {describe_value(fields)}"
-    shown = [_describe_field_change(field) for field in change.fields[:_MAX_FIELDS_IN_A_CHANGE]]
-    left_out = len(change.fields) - len(shown)
-    if left_out:
-        shown.append(f"and {left_out:,} more")
-    return f"{section} changed: {'; '.join(shown)}"
+    shown = [_describe_field_change(field) for field in change.fields[:_MAX_LISTED]]
+    return f"{section} changed: {'; '.join(_count_the_rest(shown, len(change.fields)))}"
 
 
 def describe_value(fields: dict[str, Any]) -> str:
     """Describe a section's whole value, as in `sandbox "read-only"; approval "never"`."""
+    if isinstance(fields, ToolsByName):
+        return f"tools {_list_names(fields)}"
     shown = drop_default_options(fields)
     return "; ".join(f"{_isolate(name)} {_abbreviate(value)}" for name, value in shown.items())
 
@@ -115,7 +121,10 @@ def label_value(fields: dict[str, Any], neighbour: dict[str, Any]) -> str:
 
     Args:
         neighbour: The fields of the value beside it in the lane, from which the label must tell it.
+            Tools that it lacks, or defines in another way, are named first.
     """
+    if isinstance(fields, ToolsByName):
+        return _list_names(sorted(fields, key=lambda name: fields[name] == neighbour.get(name)))
     shown = {}
     for name, value in drop_default_options(fields).items():
         is_state_data = name == "value"  # An empty cart is worth showing.
@@ -141,6 +150,17 @@ def label_paths(paths: Sequence["FieldChange"]) -> str:
 def remove_isolates(label: str) -> str:
     """Return a label for a terminal, where isolates would show as stray characters."""
     return _ANY_ISOLATE.sub("", label)
+
+
+def _list_names(names: Collection[str]) -> str:
+    """List the names of tools, which are ASCII. Of very many, the last are only counted."""
+    return ", ".join(_count_the_rest(list(names)[:_MAX_LISTED], len(names)))
+
+
+def _count_the_rest(shown: list[str], total: int) -> list[str]:
+    if len(shown) < total:
+        return [*shown, f"and {total - len(shown):,} more"]
+    return shown
 
 
 def _label_field(name: str, value: object, neighbour: object) -> str:

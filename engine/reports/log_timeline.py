@@ -14,6 +14,7 @@ from pyrsistent import thaw
 from turncontext.fragments.catalog import SECTIONS, rank_for_sending
 from turncontext.fragments.extras import Section, State
 from turncontext.reports.chart import Chart, SeenRequest, SettingsBySection
+from turncontext.reports.labels import ToolsByName
 from turncontext.reports.log_audit import LogAuditor
 from turncontext.reports.log_lines import LogLine, format_turn_id
 from turncontext.reports.timeline import (
@@ -193,7 +194,7 @@ def _build_fields(section: str, statement: Statement) -> SectionFields:
     if not isinstance(value, dict):
         return {"text": statement.text}
     if tools := get_json_by_name(value):
-        return {name: json.loads(tools[name]) for name in sorted(tools)}
+        return ToolsByName({name: json.loads(tools[name]) for name in sorted(tools)})
     if is_value_of(State, value):
         return {name: value[name] for name in State.__struct_fields__}
     declared = SECTIONS.get(section, Section).__struct_fields__

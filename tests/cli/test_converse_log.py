@@ -28,5 +28,9 @@ def test_each_command_reads_it(tmp_path, capsys):
     assert "How to" not in run("replay", "--visible")
     assert json.loads(run("replay", "--json"))["dialect"] == "converse"
     [change] = json.loads(run("timeline", "--json"))["turns"][1]["changes"]
-    assert [field["name"] for field in change["fields"]] == ["merge", "search"]
+    assert [(field["name"], field["kind"]) for field in change["fields"]] == [
+        ("merge", "added"),
+        ("search", "removed"),
+    ]
+    assert "github added: tools search\n" in run("timeline")
     assert "2 turns" in run("timeline", "--html", str(tmp_path / "page.html"))

@@ -18,6 +18,7 @@ from turncontext import (
     Session,
     Skills,
     State,
+    Tools,
     TurnContext,
     UserInstructions,
 )
@@ -471,6 +472,14 @@ def test_neighbouring_right_to_left_values_keep_their_order(open_page, tmp_path,
     assert f'סל.פתק "{texts[0]}" -> "{texts[1]}"' in capsys.readouterr().out
 
 
+def test_a_right_to_left_value_that_fits_a_line_is_not_broken(open_page, tmp_path):
+    texts = [f"העבר {amount} לחשבון 200 עכשיו" for amount in (100, 300)]
+    log = log_of(tmp_path, *(TurnContext(extra={"note": Section(text)}) for text in texts))
+    page = open_page(log, width=360)
+    count_lines = "all => all.map(one => one.getClientRects().length)"
+    assert page.locator("#changes bdi").evaluate_all(count_lines) == [1, 1, 1]
+
+
 def test_a_value_that_is_cut_keeps_its_direction_and_cannot_end_its_isolate(open_page, tmp_path):
     texts = [f"העבר {'PayPal ' * 20}אל {amount} עכשיו\u2069" for amount in (100, 300)]
     page = open_page(log_of(tmp_path, *(TurnContext(extra={"n": Section(t)}) for t in texts)))
@@ -609,6 +618,27 @@ def test_an_empty_state_shows_its_value_and_no_default_is_listed(open_page, tmp_
         "cart added: value {}",
         'note added: text "Hi."; role "user"',
     ]
+
+
+def test_a_lane_of_tools_names_them_and_puts_the_new_ones_first(open_page, tmp_path):
+    def offer(*names):
+        definitions = [{"type": "function", "name": name} for name in names]
+        return TurnContext(extra={"git": Tools(definitions)})
+
+    many = [f"tool_{number:02}" for number in range(25)]
+    with Session.open(tmp_path / "log.jsonl") as session:
+        for context in (offer("blame", "keys"), offer("blame", "value"), offer(*many)):
+            session.start_turn(context, "Go on.")
+    page = open_page(tmp_path / "log.jsonl")
+    assert page.locator(".value").all_text_contents() == [
+        "keys, blame",
+        "value, blame",
+        ", ".join([*many[:20], "and 5 more"]),
+    ]
+    page.fill("#turn", "2")
+    assert re.search("value added .*; keys removed", page.inner_text("p.change"))
+    page.click("#settings summary")
+    playwright.expect(page.locator("#settings pre")).to_contain_text('"name": "blame"')
 
 
 def test_a_zoom_button_keeps_the_focus_at_its_limit(open_page):

@@ -19,7 +19,7 @@ import msgspec
 from turncontext.changes import FieldChange
 from turncontext.fragments.extras import State, index_keyed_lists
 from turncontext.fragments.json_text import encode_sorted, format_table, parse_path
-from turncontext.reports.labels import MAX_VALUE_LENGTH, drop_default_options
+from turncontext.reports.labels import MAX_VALUE_LENGTH, ToolsByName, drop_default_options
 from turncontext.reports.timeline import Citation, SectionFields, SettingValue
 from turncontext.rules.amendments import fold
 from turncontext.rules.amendments.line_diff import Hunk, find_hunks
@@ -63,7 +63,7 @@ class Versions:
             elif is_value_of(State, value.fields):
                 data = _copy(index_keyed_lists(value.fields["value"], value.fields["keys"]))
                 last = self._add(_format_data(data), last)
-            elif _has_long_field(value.fields):
+            elif isinstance(value.fields, ToolsByName) or _has_long_field(value.fields):
                 last = self._add(_format_fields(value.fields), last)
             else:
                 last = None
