@@ -109,6 +109,7 @@ class Tally(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         until_input: Messages that are cleared when a user's or a tool's message follows.
         temporary: Each `Temporary` that waits for a reply.
         expiring: Each `Temporary` that has had one. It goes unless a tool's result comes next.
+        tools: The estimated part of `tokens` that a context's `Tools` took in the tool list.
     """
 
     tokens: int = 0
@@ -116,6 +117,7 @@ class Tally(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     until_input: int = 0
     temporary: int = 0
     expiring: int = 0
+    tools: int = 0
 
     def add(self, message: Message, tokens: int) -> "Tally":
         """Return the tally once a message of that many tokens has followed."""

@@ -57,7 +57,7 @@ from turncontext.session.retention import (
     list_entries,
     select_words,
 )
-from turncontext.session.sizing import Sizer
+from turncontext.session.sizing import Sizer, count_listed_tools
 from turncontext.session.state import SessionState, apply_record
 from turncontext.session.steps import preview_prompt
 from turncontext.wire.message import Answered
@@ -116,7 +116,7 @@ def compact_to_summary(compaction: Compaction, summary: str) -> Record:
             return record
         room -= excess
     raise InvalidValue(
-        f"context_window: the settings alone, with any system prompt, tool changes and goal, take "
+        f"context_window: the settings alone, with any system prompt, tools and goal, take "
         f"{fixed_tokens:,} tokens. A window of {window:,} has no room for them, a summary, and "
         "any open calls and unanswered input"
     )
@@ -274,7 +274,9 @@ def _measure(compaction: Compaction, record: Record) -> int:
     _, stored = round_trip(record)
     state = apply_record(compaction.state, stored)
     history = preview_prompt(state, state.settings, sizer.wording)
-    return max(sizer.count(history.list_all_entries()), sizer.count_items(history.build_request()))
+    kept = sizer.count(history.list_all_entries())
+    sent = sizer.count_items(history.build_request())
+    return max(kept, sent) + count_listed_tools(sizer.shape, state.settings, sizer.count_tokens)
 
 
 def _get_reason(mid_turn: bool) -> Reason:

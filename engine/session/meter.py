@@ -8,6 +8,9 @@ one before, and a compaction, which begins a new history, has none.
     record    a tool's result             9,200 and the result, by `count_tokens`
     compact                               the new history, by `count_tokens`
 
+A reading includes the `Tools` that its request listed. Their estimated size is logged with it, so a
+later request counts only the difference.
+
 The meter remembers the histories that it has sized, so the work follows what is new, and not the
 length of the history.
 """
@@ -22,6 +25,7 @@ from turncontext.fragments.base import Item
 from turncontext.session.entries import parse_items, read_messages
 from turncontext.session.history import History, Reading
 from turncontext.session.records import LogEntry
+from turncontext.session.sizing import count_listed_tools
 from turncontext.session.state import SessionState
 from turncontext.tokens import Tally
 from turncontext.wire.content import is_for_one_request
@@ -74,8 +78,13 @@ class TokenMeter:
         """Note what a request held. The provider's count will lack whatever is added after it."""
         self._requested = state
 
-    def measure(self, history: History, coming: Iterable[LogEntry] = ()) -> Tally:
-        """Return the size of the history's entries, without the held ones, and then `coming`."""
+    def measure(self, state: SessionState, coming: Iterable[LogEntry] = ()) -> int:
+        """Return the tokens of a request with the state's tools and history, and then `coming`."""
+        tally = self._add(self._measure_history(state.history), state.history.shape, coming)
+        return max(tally.tokens - tally.tools, 0) + self._count_tools(state)
+
+    def _measure_history(self, history: History) -> Tally:
+        """Return the size of the history's entries, without the held ones."""
         reading = history.ledger.reading
         if reading is not self._reading:
             self._reading = reading
@@ -97,18 +106,18 @@ class TokenMeter:
         for entries, message in zip(unsized, messages, strict=True):
             tally = tally.add(message, self._count_tokens(message.raw))
             self._sized.append(_Sized(entries, tally))
-        return self._add(tally, history.shape, coming)
+        return tally
 
     def measure_response(self, state: SessionState, report: Report) -> Tally:
         """Return the size of the history once the output that `report` is about has followed."""
         history = state.history
         footprint = report.footprint
         tokens = footprint.request + footprint.reply
-        unsent = self._list_unsent_entries(state)
+        requested = self._find_requested_state(state)
         if footprint.passes > 1:
             # The count adds up the passes, so it is only an upper bound. Their mean is near the
             # request, and so is our own figure, which may lack the system prompt and the tools.
-            request = max(footprint.request // footprint.passes, self.measure(history).tokens)
+            request = max(footprint.request // footprint.passes, self.measure(state))
             reply_entries = parse_items(history.shape, report.response)
             reply = self._add(Tally(), history.shape, reply_entries).tokens
             tokens = min(tokens, request + max(reply, footprint.reply))
@@ -119,7 +128,8 @@ class TokenMeter:
         since_reading = history.list_entries(start=reading.entries)
         for message in read_messages(history.shape, since_reading):
             clearing = clearing.add(message, self._count_if_cleared(message))
-        tally = self._add(Tally(tokens), history.shape, unsent)
+        unsent = history.list_entries(start=requested.history.size)
+        tally = self._add(Tally(tokens, tools=self._count_tools(requested)), history.shape, unsent)
         tally = replace(
             tally,
             until_user=clearing.until_user + footprint.turn_reasoning,
@@ -129,19 +139,25 @@ class TokenMeter:
         )
         return self._add(tally, history.shape, report.later)
 
-    def _list_unsent_entries(self, state: SessionState) -> list[LogEntry]:
-        """Return the input and events that arrived while the last request was being answered."""
+    def _find_requested_state(self, state: SessionState) -> SessionState:
+        """Return the state at the request that is being answered, or `state` if that is not known.
+
+        Input, events and settings may have arrived since.
+        """
         requested = self._requested
         if requested is None or requested.started != state.started:
-            return []
+            return state
         older = state.history.newest_first
         for _ in range(state.history.size - requested.history.size):
             if older.first.by == "model":
-                return []  # That request has been answered, so this response is to a later one.
+                return state  # That request has been answered, so this response is to a later one.
             older = older.rest
         if older is not requested.history.newest_first:
-            return []
-        return state.history.list_entries(start=requested.history.size)
+            return state
+        return requested
+
+    def _count_tools(self, state: SessionState) -> int:
+        return count_listed_tools(state.history.shape, state.settings, self._count_tokens)
 
     def _add(self, tally: Tally, shape: Shape, entries: Iterable[LogEntry]) -> Tally:
         for message in read_messages(shape, entries):

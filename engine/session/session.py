@@ -545,7 +545,7 @@ class Session:
 
         It is the provider's count in the last response recorded, which includes the system prompt
         and the tools, plus `count_tokens` of what came since. After a compaction, or with no
-        count to go by, it is `count_tokens` of the history.
+        count to go by, it is `count_tokens` of the history and of the context's `Tools`.
 
         Args:
             input: Input that is about to be added, as for `start_turn`. It is only counted.
@@ -554,7 +554,7 @@ class Session:
             history = self._state.history
             coming = self._preview_prompt(self._state).list_entries(start=history.size)
             coming += parse_user_input(self._shape, input, self._wording)
-            return self._meter.measure(history, coming).tokens
+            return self._meter.measure(self._state, coming)
 
     def should_compact(
         self, context_window: int, input: Input = None, *, share: float = 0.9

@@ -12,6 +12,8 @@ from msgspec.structs import replace
 
 from turncontext.fragments.base import Item
 from turncontext.fragments.wording import Wording
+from turncontext.rules.offers import build_offer
+from turncontext.rules.statements import Statements
 from turncontext.session.entries import build_summary_entry, decode_items, read_messages
 from turncontext.session.records import LogEntry, encode_item
 from turncontext.wire.format import BETWEEN_TEXTS
@@ -88,6 +90,20 @@ class Sizer(msgspec.Struct, frozen=True):
             texts.append(self._mark(sum(len(encode_item(part)) for part in others)))
         parts = format.to_parts(BETWEEN_TEXTS.join(texts))
         return _replace_item(entry, format.replace_content(message.raw, parts))
+
+
+def count_listed_tools(
+    shape: Shape, settings: Statements, count_tokens: Callable[[Item], int]
+) -> int:
+    """Return the tokens that the `Tools` in `settings` add to a body's tool list."""
+    if shape.tools == "append":  # The history has their definitions.
+        return 0
+    definitions = build_offer(shape, settings).definitions.values()
+    if not definitions:
+        return 0
+    # A caller's `count_tokens` takes only messages.
+    text = msgspec.json.encode(list(definitions)).decode()
+    return count_tokens(shape.format.build_input([text]))
 
 
 def _iter_lengths(tokens: int) -> Iterator[int]:

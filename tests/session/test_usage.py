@@ -9,7 +9,9 @@ from google.genai.types import GenerateContentResponse
 from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
 
-from turncontext import AsyncSession, Session, TurnContext
+from tests.formats import every_format
+from tests.offers import define
+from turncontext import AsyncSession, InvalidValue, Session, Tools, TurnContext
 from turncontext.cli.main import main
 from turncontext.codex import timeline
 from turncontext.integrations import (
@@ -217,6 +219,54 @@ def test_a_providers_compaction_is_logged_but_stops_the_count(session, path):
     answer(session, claude(160_000, {"type": "compaction", "content": "So far."}, TEXT))
     assert session.estimate_tokens() < 100
     assert [usage.input for usage in timeline(path).usage] == [150_000, 160_000]
+
+
+def offering(words, api="anthropic"):
+    """A context whose one tool takes that many tokens, by `count_words`."""
+    return TurnContext(extra={"git": Tools([define(api, "f", "word " * words)])})
+
+
+def count_words(item):
+    return json.dumps(item).count("word ")
+
+
+class TestTools:
+    @every_format
+    def test_they_count_before_any_response(self, w):
+        session = Session(dialect=w.kind())
+        session.start_turn(offering(5000, w.api), "Hello.")
+        assert 4000 < session.estimate_tokens() < 6000
+        assert session.should_compact(4000)
+
+    @pytest.mark.parametrize("mode", ["rewrite", "append"])
+    def test_they_count_once(self, mode):
+        session = Session(dialect=AnthropicMessages(tools=mode), count_tokens=count_words)
+        session.start_turn(offering(500), "Hello.")
+        assert session.estimate_tokens() == 500
+        session.body()
+        session.record(claude(1000))
+        assert session.estimate_tokens() == session.fork().estimate_tokens() == 1050
+        session.compact("A summary.")
+        assert session.estimate_tokens() == 500
+
+    @pytest.mark.parametrize("words", [100, 900])
+    def test_a_change_since_the_request_corrects_the_count(self, words):
+        session = Session(dialect=AnthropicMessages(), count_tokens=count_words)
+        session.start_turn(offering(500), "Hello.")
+        session.body()
+        session.update(offering(words))
+        session.record(claude(1000))
+        assert session.estimate_tokens() == 1050 - 500 + words
+        session.start_turn(TurnContext(), "Go on.")
+        assert session.estimate_tokens() == 1050 - 500
+
+    def test_a_compaction_leaves_room_for_them(self):
+        session = Session(dialect=AnthropicMessages(), count_tokens=count_words)
+        session.start_turn(offering(500), "word " * 600)
+        with pytest.raises(InvalidValue, match="take 500 tokens"):
+            session.compact("A summary.", context_window=400)
+        session.compact("A summary.", context_window=1000)
+        assert 500 < count_words(session.body()) <= 1000
 
 
 def test_a_retried_turn_does_not_count_the_history_again():
