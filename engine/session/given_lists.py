@@ -41,6 +41,7 @@ from turncontext.session.retention import (
 )
 from turncontext.session.state import SessionState
 from turncontext.session.steps import build_checkpoint
+from turncontext.wire.binding import drop_unbound_thinking, find_open_round
 from turncontext.wire.format import BETWEEN_TEXTS
 from turncontext.wire.message import Answered, Message
 from turncontext.wire.request import find_merged_messages
@@ -71,7 +72,8 @@ def restore_known_entries(
 ) -> list[LogEntry]:
     """Replace each given message that the session has seen with the entries that it came from.
 
-    So a message keeps its author, and one that a request had merged is taken apart again.
+    So a message keeps its author, and one that a request had merged is taken apart again. A
+    reply of an open tool round gets its thinking back, since the provider may need it.
     """
     shape = history.shape
     latest_by_source = history.ledger.durable
@@ -82,6 +84,8 @@ def restore_known_entries(
         known |= {encode_item(item): rebuild_entries(sources) for item, sources in merged}
     for entry in chain(*requests, history.list_all_entries(), latest_by_source.values()):
         known[bytes(entry.item)] = [entry]
+    for message in _list_open_round_without_thinking(history):
+        known[encode_item(message.raw)] = [get_entry(message)]
 
     entries = []
     for new in given:
@@ -93,6 +97,14 @@ def restore_known_entries(
                 entry = replace(entry, durable=None, ends=None)
             entries.append(entry)
     return entries
+
+
+def _list_open_round_without_thinking(history: History) -> Sequence[Message]:
+    """Return the replies of an open tool round as a summariser's request has them."""
+    messages = read_messages(history.shape, history.list_entries())
+    open_round = messages[find_open_round(messages) :]
+    replies = [replace(one, is_unbound=True) for one in open_round if one.speaker == "model"]
+    return drop_unbound_thinking(history.shape.format, replies)
 
 
 def add_missing(

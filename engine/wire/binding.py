@@ -30,7 +30,7 @@ def drop_unbound_thinking(
     format: Format, history: Sequence[Message], *, spares_open_round: bool = False
 ) -> Sequence[Message]:
     """Return `history` without the signed thinking of its unbound replies."""
-    end = _find_open_round(history) if spares_open_round else len(history)
+    end = find_open_round(history) if spares_open_round else len(history)
     removals = [
         (message, part)
         for message in history[:end]
@@ -44,11 +44,11 @@ def drop_unbound_thinking(
 
 def has_unbound_open_round(format: Format, history: Sequence[Message]) -> bool:
     """Return whether a tool round is open, and has thinking that is unbound."""
-    open_round = history[_find_open_round(history) :]
+    open_round = history[find_open_round(history) :]
     return any(one.is_unbound and format.find_signed_thinking(one.raw) for one in open_round)
 
 
-def _find_open_round(history: Sequence[Message]) -> int:
+def find_open_round(history: Sequence[Message]) -> int:
     """Return the position of the first of the replies with calls that end `history`.
 
     It is the length of `history` if the last reply waits for no result.

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import pytest
 
@@ -171,6 +172,29 @@ class TestWhatIsKept:
 
 
 class TestResults:
+    @pytest.mark.parametrize("is_due", [False, True])
+    @pytest.mark.parametrize("opening", [[], [ANTHROPIC.user("Summary.")]])
+    def test_a_request_that_is_handed_back_keeps_the_open_rounds_thinking(self, opening, is_due):
+        def think(signature, reply):
+            thinking = {"type": "thinking", "thinking": "Hm.", "signature": signature}
+            return reply | {"content": [thinking, *reply["content"]]}
+
+        session = Session(dialect=AnthropicMessages())
+        session.start_turn(CONTEXT, "Hello.")
+        session.record(think("closed", ANTHROPIC.reply([{"type": "text", "text": "Hi."}])))
+        session.start_turn(CONTEXT, "Pay.")
+        session.record([think("first", *ANTHROPIC.calls("c1")), ANTHROPIC.result("c1")])
+        session.record(think("second", *ANTHROPIC.calls("c2")))
+        if not is_due:
+            session.record(ANTHROPIC.result("c2"))
+        for _ in range(2):
+            session.compact(lambda request: [*opening, *request])
+        if is_due:
+            session.record(ANTHROPIC.result("c2"))
+        body = session.body(thinking={"type": "adaptive"})
+        assert re.findall(r'"signature": "(\w+)"', json.dumps(body)) == ["first", "second"]
+        assert body["thinking"]["block_binding"] == {"prefix_mismatch_behavior": "drop_block"}
+
     @every_format
     def test_a_response_gives_its_text(self, w):
         session = begin(w)
