@@ -24,6 +24,7 @@ from turncontext.rules.reading import scan_blocks
 from turncontext.session.entries import read_messages
 from turncontext.session.history import History, extend_history, flag_unbound
 from turncontext.session.records import Author, LogEntry, Reason, Record
+from turncontext.session.recovery import tag_copies
 from turncontext.session.retention import list_durable_and_endings
 from turncontext.session.state import SessionState
 from turncontext.session.steps import build_checkpoint, build_updates
@@ -48,6 +49,7 @@ def replace_history(
     old = state.history
     shape = old.shape
     mid_turn = reason == "mid_turn_compaction"
+    waiting = tag_copies(old, state.turn_start, waiting)
     # The model reads nothing before a provider's compaction item.
     readable = [*entries[count_compacted_entries(shape, entries) :], *waiting]
     beliefs = _doubt_sections_in_user_text(old, readable) | apply_compaction(old.ledger.beliefs)

@@ -61,6 +61,7 @@ from turncontext.session.sizing import Sizer, count_listed_tools
 from turncontext.session.state import SessionState, apply_record
 from turncontext.session.steps import preview_prompt
 from turncontext.wire.message import Answered
+from turncontext.wire.shape import Shape
 
 # How `_fit` shares out the room, so that the conversation can go on afterwards.
 _TARGET_SHARE = 3 / 4  # the summary, or else the input, is shortened to leave the rest free
@@ -139,11 +140,13 @@ def compact_to_entries(
     waiting = list_entries(survivors, "due", "held")
     # The reply that waits goes last, so it is taken out of the list. The list may also have the
     # "aborted" result that a request gives an open call. With no call before it, that is dropped.
-    due_start = history.size - len(list_entries(survivors, "due"))
+    due = list_entries(survivors, "due")
     # A message that equals an earlier one stays, since it may be that earlier one.
-    earlier = history.list_all_entries()[:due_start]
+    earlier = history.list_all_entries()[: history.size - len(due)]
     moved = set(map(identify, waiting)) - set(map(identify, earlier))
     restored = restore_known_entries(history, requests, given)
+    # But an earlier copy of the reply that waits would have its result behind it.
+    restored = _drop_after_last_result(shape, restored, due)
     entries = [entry for entry in restored if identify(entry) not in moved]
     entries = add_missing(history, survivors, answer_abandoned_calls(shape, entries))
 
@@ -219,6 +222,16 @@ def doubt_shown_sections(state: SessionState, *shown: History) -> SessionState:
         # have a section, it keeps the role that it has so far, in which it was really sent.
         beliefs = beliefs | doubted_in_shown | doubted_so_far
     return replace(state, history=state.history.replace_ledger(beliefs=beliefs))
+
+
+def _drop_after_last_result(
+    shape: Shape, entries: Sequence[LogEntry], unwanted: Sequence[LogEntry]
+) -> list[LogEntry]:
+    """Return `entries` without those of `unwanted` that no tool's result follows."""
+    numbered = enumerate(read_messages(shape, entries), start=1)
+    end = max((number for number, message in numbered if message.results), default=0)
+    keys = set(map(identify, unwanted))
+    return [*entries[:end], *(entry for entry in entries[end:] if identify(entry) not in keys)]
 
 
 def _fit(

@@ -67,7 +67,8 @@ class LogEntry(Entry, frozen=True, omit_defaults=True, gc=False):
         shown: For a summary, its text without the wording around it.
         ends: The source of the durable context that this message says has ended.
         tag: What a compaction could not tell from the message's place: that it is an event in the
-            developer's role, the caller's system prompt, or input that no reply has followed.
+            developer's role, the caller's system prompt, input that no reply has followed, or the
+            exact copy of an earlier reply in its turn.
         unbound: It is a reply whose signed thinking is not sent, since its prefix has changed.
         typed: For a message in which the user typed our markers, its JSON as it was given. `item`
             has them defused.
@@ -78,7 +79,7 @@ class LogEntry(Entry, frozen=True, omit_defaults=True, gc=False):
     durable: str | None = None
     shown: str | None = None
     ends: str | None = None
-    tag: Literal["event", "system_prompt", "unanswered"] | None = None
+    tag: Literal["event", "system_prompt", "unanswered", "copy"] | None = None
     unbound: bool = False
     typed: str | None = None
 

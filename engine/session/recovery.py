@@ -5,10 +5,10 @@ A call that was open when the session was resumed may have run, and its aborted 
 A response that is recorded again counts once. Some servers reuse ids and a model may repeat a call,
 so a copy is left out only once it is known to be one:
 
-1. When it is recorded, if it is an item with the id and the content of a recent one, or if it is
-   a whole response and the history already ends with it.
+1. When it is recorded, if it equals a recent item that has an id, or a recent reply that compacts.
+   Or if it is a whole response and the history already ends with it.
 2. Otherwise when its calls would be aborted. It is then *retracted*. No request has held it, since
-   none is made while a call is due.
+   none is made while a call is due. A compaction may take the original, so it tags the copy.
 
     recorded   call, result, the same call
     request    call, result
@@ -95,14 +95,16 @@ def count_repeated_messages(history: History, turn_start: int) -> int:
         return 0  # The model may have repeated its call, and that one may have run.
     entries = [entry for entry in history.list_entries(turn_start) if entry.by == "model"]
     occurrences = Counter(bytes(entry.item) for entry in entries)
-    if len(occurrences) == len(entries):
+    if len(occurrences) == len(entries) and all(entry.tag != "copy" for entry in entries):
         return 0
 
     newest_first = reversed(read_messages(history.shape, entries))
     copies = []
     for message in dropwhile(lambda one: one.speaker != "model", newest_first):
-        item = bytes(get_entry(message).item)
-        if message.speaker != "model" or occurrences[item] == 1:
+        entry = get_entry(message)
+        item = bytes(entry.item)
+        is_copy = occurrences[item] > 1 or entry.tag == "copy"
+        if message.speaker != "model" or not is_copy:
             break
         occurrences[item] -= 1
         copies.append(message)
@@ -110,6 +112,20 @@ def count_repeated_messages(history: History, turn_start: int) -> int:
     if _count_due_labels(copied_calls) != _count_due_labels(waiting):
         return 0
     return len(copies)
+
+
+def tag_copies(history: History, turn_start: int, waiting: Sequence[LogEntry]) -> list[LogEntry]:
+    """Return `waiting`, the end of `history`, with a tag on each message that rule 2 would retract.
+
+    It is too early to retract them, since a result may yet show that the model repeated its call.
+    """
+    count = count_repeated_messages(history, turn_start)
+    tagged = list(waiting)
+    for index, message in reversed(list(enumerate(read_messages(history.shape, waiting)))):
+        if count and message.speaker == "model":
+            tagged[index] = replace(waiting[index], tag="copy")
+            count -= 1
+    return tagged
 
 
 def retract_messages(history: History, count: int) -> History:

@@ -43,12 +43,18 @@ def find_repeats(
         pairs = zip(last_reply, output, strict=False)
         if len(last_reply) <= len(output) and all(_is_same(old, new) for old, new in pairs):
             repeats.update(range(len(last_reply)))
-    if not format.whole_turns:  # each item then has an id, which the provider never reuses
-        known = {_encode(message) for message in replies if _get_id(message)}
-        for index, message in enumerate(output):
-            if known and _encode(message) in known:
-                repeats.add(index)
+    known = {_encode(message) for message in replies if _is_unique(format, message)}
+    for index, message in enumerate(output):
+        if known and _encode(message) in known:
+            repeats.add(index)
     return repeats
+
+
+def _is_unique(format: Format, message: Message) -> bool:
+    """A provider never reuses the id of an item, and never repeats a whole compacting reply."""
+    if format.whole_turns:
+        return message.compacts
+    return bool(_get_id(message))
 
 
 def _is_same(old: Message, new: Message) -> bool:

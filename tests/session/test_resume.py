@@ -1,6 +1,7 @@
 """What a resume must keep true: the wording, the settings after damage, and each call's outcome."""
 
 import json
+import re
 
 import pytest
 from msgspec.structs import replace
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 from tests.formats import as_read, every_format
 from tests.items import assistant, call, output
 from turncontext import Environment, Permissions, Session, TurnContext, Wording
-from turncontext.integrations import Gemini
+from turncontext.integrations import AnthropicMessages, Gemini
 from turncontext.session import MemoryStore, SessionError
 from turncontext.session.records import decode_record, encode_record
 
@@ -174,6 +175,28 @@ class TestRecordedTwice:
         assert not any("aborted" in text.split("<")[0] for text in list_outputs(w, request))
         assert json.dumps(request).count("Hurry.") == order.count("I")
 
+    @pytest.mark.parametrize("mid_turn", [False, True])
+    @pytest.mark.parametrize("given", ["text", "request", "history", "tail"])
+    @pytest.mark.parametrize("is_repeated_call", [False, True])
+    def test_a_compaction_changes_nothing(self, w, session, mid_turn, given, is_repeated_call):
+        session.record(build_response(w, w.calls("c1")))
+        session.record(w.result("c1", "busy"))
+        session.record(build_response(w, w.calls("c1")))
+        summaries = {
+            "text": "Summary.",
+            "request": lambda request: request,
+            "history": session.history(),
+            "tail": [w.user("Summary."), *session.history()[-1:]],
+        }
+        session.compact(summaries[given], mid_turn=mid_turn)
+        expected = ["busy"] if given in ("request", "history") else []
+        if is_repeated_call:
+            session.record(w.result("c1", "ready"))
+            expected.append("ready")
+        for one in (session.fork(), session):
+            outputs = list_outputs(w, one.prompt())
+            assert [re.search("busy|ready|aborted", text)[0] for text in outputs] == expected
+
     def test_a_reply_is_said_once(self, w, session):
         for _ in range(2):
             session.record(build_response(w, [w.reply("Paid.")]))
@@ -188,6 +211,18 @@ class TestRecordedTwice:
         first, second = list_outputs(w, session.prompt())
         assert "busy" in first
         assert "ready" in second
+
+
+def test_a_response_that_compacts_counts_once():
+    compaction = {"type": "compaction", "content": "So far."}
+    use = {"type": "tool_use", "id": "c1", "name": "f", "input": {}}
+    reply = {"role": "assistant", "content": [compaction, use]}
+    result = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c1"}]}
+    session = Session(dialect=AnthropicMessages())
+    session.start_turn(TurnContext(), "Pay.")
+    for message in (reply, result, reply):
+        session.record(message)
+    assert session.prompt()[-2:] == [reply, result]
 
 
 def test_equal_chunks_of_a_stream_are_all_kept():
