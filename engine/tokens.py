@@ -56,8 +56,13 @@ _PAIR_WEIGHTS = {
     "+": (  0,  34,  34, 101,   0,  80,  91,  99,   0,  50),
     "t": ( 67,  70,  72,  96, 100, 100, 100, 100,  30,   6),
 }  # fmt: skip
-# A long word, a run of capitals and a second space before a word each add to that.
-_RUN_WEIGHTS = (("aaaaaaaa", 90), ("AAAA", 121), ("  a", 45))
+# A long word, letters too many for a word, capitals and a second space before a word add to that.
+_RUN_WEIGHTS = (("a" * 8, 90), ("a" * 24, 700), ("AAAA", 121), ("  a", 45))
+# So does a run of marks, such as "-.-.-.", since only a few merge into one token. But a ruled line
+# of one mark, such as "------", merges at almost any length.
+_RUN_OF_MARKS = "......"
+_RUN_OF_MARKS_WEIGHT = 330
+_RULED_LINES = tuple(bytes([mark]) * len(_RUN_OF_MARKS) for mark in b"#*-./=_")
 # Characters outside ASCII, by the high byte of their UTF-16 code unit, from the first to the last.
 _SCRIPT_WEIGHTS = (
     (0x00, 0xFF, 212),  # any script that tokenizers have seen little of
@@ -99,6 +104,7 @@ _WEIGHT_OF_PAIR = _build_table(
     }
 )
 _NUMBERED_RUNS = tuple((bytes(map(_KINDS.index, run)), weight) for run, weight in _RUN_WEIGHTS)
+_NUMBERED_MARKS = bytes(map(_KINDS.index, _RUN_OF_MARKS))
 
 
 class Tally(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -185,6 +191,8 @@ def estimate_text_tokens(text: str) -> int:
     weight = sum(_pair_up(kinds).translate(_WEIGHT_OF_PAIR))
     for run, run_weight in _NUMBERED_RUNS:
         weight += kinds.count(run) * run_weight
+    if runs := kinds.count(_NUMBERED_MARKS):
+        weight += (runs - sum(map(data.count, _RULED_LINES))) * _RUN_OF_MARKS_WEIGHT
     if not text.isascii():
         others = data.translate(None, delete=_ASCII).decode()
         high_bytes = others.encode("utf-16-be")[::2]

@@ -122,6 +122,9 @@ def generate_texts(rng):
         ("Emoji, symbols", "tree"): lambda: f"{'│   ' * rng.randrange(4)}├── {say(1)}.py",
         ("Emoji, symbols", "rules"): lambda: f"{pick('=-', 1) * 30} {say(3)} {'=' * 30}",
         ("Emoji, symbols", "marks"): lambda: pick(string.punctuation, 60),
+        ("Emoji, symbols", "patterns"): lambda: "".join(rng.sample("#*-./:=_", 2)) * 20,
+        ("Emoji, symbols", "maze"): lambda: pick("#.", 60),
+        ("Ids", "lower DNA"): lambda: pick("acgt", 60),
     }
     for (kind, name), make in makers.items():
         yield kind, name, "\n".join(make() for _ in range(500))
