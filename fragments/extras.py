@@ -29,7 +29,8 @@ class Section(Setting, frozen=True):
 
     Attributes:
         text: What the model reads. Blank text counts as no section.
-        role: The role of the message that it goes in, "developer" or "user".
+        role: The role of the message that it goes in. The default, "developer", gives the text the
+            developer's authority. Pass "user" for anything that a user or a third party wrote.
         own_message: True if it must not share a message with other sections.
     """
 
