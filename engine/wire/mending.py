@@ -19,7 +19,6 @@ For example, `[call a, user "Stop"]` is always sent as `[call a, result a, user 
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import takewhile
 from typing import Any
 
 from turncontext.templates.mends import NO_INPUT
@@ -37,7 +36,10 @@ Removal = tuple[Message, Any]
 def mend(shape: Shape, messages: Sequence[Message]) -> list[Exchange]:
     """Return a history as exchanges that keep the module's rules."""
     format = shape.format
-    exchanges = _pair_up(format, _clean(format, _join_streamed_calls(format, messages)))
+    cleaned, stand_ins = _clean(format, _join_streamed_calls(format, messages))
+    exchanges = _pair_up(format, cleaned)
+    if stand_ins:
+        _drop_needless_stand_ins(exchanges, stand_ins)
     for exchange in exchanges:
         if len(exchange.replies) > 1:
             _join_replies(shape, exchange)
@@ -133,47 +135,39 @@ def _join_streamed_calls(format: Format, messages: Sequence[Message]) -> Sequenc
     return [_join(format, group) if len(group) > 1 else group[0] for group in groups]
 
 
-def _clean(format: Format, messages: Sequence[Message]) -> list[Message]:
-    """Rule 6. A blank turn of the user's is dropped, unless it is the only one since a reply."""
+def _clean(format: Format, messages: Sequence[Message]) -> tuple[list[Message], list[Message]]:
+    """Rule 6. Return the messages, and those of them that stand in for a blank turn of the user's.
+
+    Without a stand-in, the replies on both sides of such a turn would pass for one.
+    """
     checks_calls = format.arguments_are_text
     cleaned: list[Message] = []
-    for at, message in enumerate(messages):
+    stand_ins: list[Message] = []
+    for message in messages:
         if not message.is_odd and not (checks_calls and message.calls):
             cleaned.append(message)
             continue
         raw = format.clean(message)
-        if raw is None and message.speaker == "user" and _is_only_turn_left(cleaned, messages, at):
-            log_mend("replaced an empty turn of the user's")
-            # Without some turn here, the replies on both sides would pass for one.
-            aborted = _abort_last_calls(format, cleaned)
-            cleaned += aborted
-            if not aborted:
-                raw = format.build_input([NO_INPUT])
         if raw is message.raw:
             cleaned.append(message)
         elif raw is not None:
             cleaned.append(format.reread(message, raw))
-    return cleaned
+        elif message.speaker == "user":
+            stand_ins.append(format.reread(message, format.build_input([NO_INPUT])))
+            cleaned.append(stand_ins[-1])
+    return cleaned, stand_ins
 
 
-def _abort_last_calls(format: Format, messages: Sequence[Message]) -> list[Message]:
-    """Return an aborted result for each due call of the replies that end `messages`."""
-    replies = list(takewhile(lambda message: message.speaker == "model", reversed(messages)))
-    return abort_calls(format, pair_calls(format, reversed(replies)).waiting)
-
-
-def _is_only_turn_left(cleaned: Sequence[Message], messages: Sequence[Message], at: int) -> bool:
-    """Whether dropping `messages[at]` would leave no user or tool turn since the last reply."""
-    for later in range(at + 1, len(messages)):
-        speaker = messages[later].speaker
-        if speaker == "model":
-            break
-        if speaker == "user" or speaker == "tool":
-            return False
-    for earlier in reversed(cleaned):
-        if earlier.speaker != "system" and earlier.speaker != "developer":
-            return earlier.speaker == "model"
-    return True
+def _drop_needless_stand_ins(exchanges: Iterable[Exchange], stand_ins: Iterable[Message]) -> None:
+    """Keep a stand-in only where no other turn of a user or a tool follows the reply."""
+    is_stand_in = set(map(id, stand_ins))
+    for exchange in exchanges:
+        run = exchange.answers + exchange.inputs
+        turns = [message for message in run if message.speaker in ("user", "tool")]
+        needless = is_stand_in.intersection(map(id, turns))
+        if turns and len(needless) == len(turns):
+            needless.remove(id(turns[-1]))
+        exchange.inputs = [message for message in exchange.inputs if id(message) not in needless]
 
 
 def _pair_up(format: Format, messages: Sequence[Message]) -> list[Exchange]:

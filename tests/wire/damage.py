@@ -30,6 +30,7 @@ class Damage:
         self.lost = 0
         self.is_paused = False
         self._numbers = itertools.count()
+        self._earlier_ids = set()
 
     def draw(self, kind):
         names = [name for name in dir(self) if name.startswith(f"{kind}_")]
@@ -65,7 +66,10 @@ class Damage:
 
     def answer(self):
         """Return the results of some or all of the open calls, in any order."""
-        ids = [call_id for call_id in self.open if self.chance(0.8)]
+        # A session takes a repeated reply with no result for one that was recorded twice.
+        is_repeated = self._earlier_ids.issuperset(self.open)
+        self._earlier_ids.update(self.open)
+        ids = [call_id for call_id in self.open if is_repeated or self.chance(0.8)]
         lost = len(self.open) - len(ids)
         self.lost += lost
         self.open = []

@@ -224,6 +224,18 @@ def test_the_clients_objects_are_mended_alike(w, kept, sent):
     assert w.body(json.loads(json.dumps(request, default=dump))) == w.body(sent)
 
 
+@pytest.mark.parametrize("w", [ANTHROPIC, GEMINI], ids=lambda w: w.api)
+@pytest.mark.parametrize("piece", ["", "Wait."])
+def test_a_list_and_a_session_agree_on_a_blank_turn_after_a_lost_call(w, piece):
+    opening = [w.user("Go."), *w.calls("a")]
+    history = [*opening, w.reply(piece), w.user(""), w.reply()]
+    session = Session(dialect=w.kind())
+    session.adopt(history, TurnContext())
+    request = w.kind().request(history)
+    assert request == session.prompt()
+    assert ("(No message.)" in str(request)) == bool(piece)
+
+
 def test_a_renamed_call_stays_tied_to_its_signature():
     details = [{"type": "reasoning.encrypted", "id": "x" * 41, "data": "c2ln"}]
     history = [chat_call("x" * 41, reasoning_details=details), CHAT.result("x" * 41)]
