@@ -51,6 +51,7 @@ class Result(msgspec.Struct, frozen=True, gc=False):
     output: Any
     is_final: bool = True  # false if more results will follow for the same call
     other_kinds: tuple[str, ...] = ()  # the other kinds of call that it may answer
+    needs_call: bool = True  # false if the provider also takes it with no call to answer
 
     @property
     def label(self) -> str:

@@ -15,8 +15,8 @@ The rules:
 4. A result that is not `is_final` reports progress. Its call stays open, as a deferred one.
 5. A due call is *abandoned* once the model speaks again after any message that is no result. Where
    a reply is one message (`Format.whole_turns`), speaking after only some results does that too.
-6. A result that answers no open call is a *stray*. But after a reference to an item that only the
-   server holds (a call of the kind `UNSEEN`), none is, since that item may be its call.
+6. A result that `needs_call` and answers no open call is a *stray*. But after a reference to an
+   item that only the server holds (a call of the kind `UNSEEN`), none is: that may be its call.
 7. An exact copy of a due call that has an id is a *twin*. It holds nothing up, and may get a result
    of its own until the model's next reply.
 
@@ -76,7 +76,7 @@ class OpenCalls:
             self.open(call)
         strays = []
         for result in message.results:
-            if self.answer(result) is None:
+            if self.answer(result) is None and result.needs_call:
                 strays.append(result)
         return strays
 

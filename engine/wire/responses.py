@@ -290,7 +290,8 @@ class ResponsesFormat(Format):
 
     def replace_call_id(self, part: Any, call_id: str) -> Item:
         item = as_dict(part)
-        return item | {"call_id" if "call_id" in item else "id": call_id}
+        field = "call_id" if "call_id" in item else _ID_FIELDS.get(item["type"], "call_id")
+        return item | {field: call_id}
 
     def replace_result_kind(self, part: Any, kind: str) -> Item:
         """The item's own `id` is left out, since its prefix names the old type."""
@@ -453,6 +454,8 @@ def _drop_id(raw: Any) -> Item:
 
 def _read_call(raw: Any, item: Item, kind: str) -> Message:
     call_id = item.get(_ID_FIELDS.get(kind, "call_id"))
+    if call_id is None and kind in ("function_call", "custom_tool_call"):
+        call_id = ""  # Like an empty id, it pairs with a result that has none, and is replaced.
     if not isinstance(call_id, str):
         return Message(raw, "model")
     call = Call(_KIND_OF_CALL[kind], call_id, None, raw, _tell_when_answered(item))
@@ -475,12 +478,14 @@ def _read_result(raw: Any, item: Item, kind: str) -> Message:
     is_hosted = _is_hosted(item)
     speaker: Speaker = "model" if is_hosted else "tool"
     call_id = item.get("call_id") or item.get(_ID_FIELDS.get(kind, "call_id"))
-    if call_id is None and (is_hosted or kind == "function_call_output"):
-        # A tool may report with no call to answer.
+    if call_id is None and is_hosted:
         return Message(raw, speaker)
+    # A function may report with no call to answer.
+    needs_call = call_id is not None or kind != "function_call_output"
     other_kinds = _OTHER_KINDS.get(kind, ())
     output = item.get("output")
-    result = Result(_KIND_OF_RESULT[kind], str(call_id), None, raw, output, True, other_kinds)
+    label = str(call_id or "")
+    result = Result(_KIND_OF_RESULT[kind], label, None, raw, output, True, other_kinds, needs_call)
     return Message(raw, speaker, results=(result,))
 
 

@@ -3,6 +3,7 @@
 Each text that has to reach the model holds a word of its own, such as "said7.".
 """
 
+import copy
 import itertools
 
 from tests.integrations.wire_rules import MADE_WITH
@@ -130,11 +131,6 @@ class Damage:
 class ResponsesDamage(Damage):
     def think(self):
         return self.w.thought() | {"id": self.name("rs")}
-
-    def make_ids(self):
-        """A call's id may be empty here, but it is never null."""
-        self.open = [call_id or "" for call_id in super().make_ids()]
-        return list(self.open)
 
     def make_calls(self):
         calls = super().make_calls()
@@ -271,6 +267,14 @@ class AnthropicDamage(Damage):
 
 
 class GeminiDamage(Damage):
+    def draw(self, kind):
+        """Sign the first call of each reply, as the newer models do."""
+        messages = copy.deepcopy(super().draw(kind))
+        parts = [part for message in messages for part in message.get("parts", ())]
+        for part in [part for part in parts if "function_call" in part][:1]:
+            part["thought_signature"] = "c2ln"
+        return messages
+
     def make_ids(self):
         """Gemini's calls usually have none."""
         if self.chance(0.5):

@@ -12,7 +12,7 @@ import pytest
 
 from tests.formats import WRITERS
 from tests.integrations.wire_requests import read
-from tests.integrations.wire_rules import ALTERNATING
+from tests.integrations.wire_rules import ALTERNATING, SIGNING
 from tests.wire.damage import DAMAGES, Damage
 from turncontext import Environment, Permissions, Session, TurnContext
 from turncontext.wire.bodies import strip_cache_marks
@@ -72,6 +72,8 @@ def hear(writer, dialect, request):
     body = writer.body(request)
     if writer.api == "chat" and dialect.placement == "inline":
         body["model"] = ALTERNATING
+    if writer.api == "gemini":
+        body["model"] = SIGNING
     return read(writer.api, body)
 
 

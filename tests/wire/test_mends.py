@@ -19,6 +19,7 @@ WORDS = "Buy flour"
 CUT_OFF = f'{{"text": "{WORDS}'
 UNREADABLE = {"unreadable_arguments": CUT_OFF}
 MARK = {"cache_control": {"type": "ephemeral"}}
+NEW_ID = "cff59a528"  # for the first call that has none
 STAND_IN = base64.b64encode(b"skip_thought_signature_validator").decode()
 
 
@@ -136,7 +137,10 @@ def responses_mends():
     yield "final reasoning", [w.thought()], []
     yield "a function's output for a custom call", [custom, done], [custom, custom_done]
     yield "a custom output for a function", [call, custom_done], [call, done]
-    yield "an empty id", [*w.calls(""), w.result("")], [*w.calls(ANY), w.result(ANY)]
+    named = [*w.calls(NEW_ID), w.result(NEW_ID)]
+    yield "an empty id", [*w.calls(""), w.result("")], named
+    yield "a null id", [*w.calls(None), w.result(None)], named
+    yield "no id", [{key: one[key] for key in one if key != "call_id"} for one in named], named
     yield (
         "cut-off arguments",
         [call | {"arguments": CUT_OFF}, done],
@@ -234,6 +238,14 @@ def test_a_list_and_a_session_agree_on_a_blank_turn_after_a_lost_call(w, piece):
     request = w.kind().request(history)
     assert request == session.prompt()
     assert ("(No message.)" in str(request)) == bool(piece)
+
+
+def test_a_function_may_report_with_no_call():
+    w = RESPONSES
+    history = [w.user("Go."), *w.calls("a"), w.result(None), w.result("a"), w.result(None)]
+    session = Session()
+    session.adopt(history, TurnContext())
+    assert session.prompt() == w.kind().request(history) == history
 
 
 def test_a_renamed_call_stays_tied_to_its_signature():
