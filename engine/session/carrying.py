@@ -10,6 +10,7 @@
 - In mid-turn, the settings are restated inside the new history, before the user's last message.
 - Whatever is carried over goes after a provider's compaction item, which would hide it.
 - A kept reply goes without its signed thinking, unless all that precedes it is unchanged.
+- A kept item goes without its id, if the provider takes that only with reasoning that is gone.
 
     chosen        "Test it.", summary
     after         "Test it.", goal, summary
@@ -21,7 +22,7 @@ from collections.abc import Sequence
 from turncontext.fragments.wording import Wording
 from turncontext.rules.beliefs import Belief, apply_compaction, doubt_all
 from turncontext.rules.reading import scan_blocks
-from turncontext.session.entries import read_messages
+from turncontext.session.entries import read_messages, rebuild_entries
 from turncontext.session.history import History, extend_history, flag_unbound
 from turncontext.session.records import Author, LogEntry, Reason, Record
 from turncontext.session.recovery import tag_copies
@@ -68,6 +69,9 @@ def replace_history(
     new = extend_history(empty, [*entries[:index], *carried, *entries[index:], *waiting])
     # Mark the replies that have another prefix, so that requests leave out their signed thinking.
     kept = flag_unbound(old, new.list_all_entries(), spared=output)
+    if any(entry.by == "model" for entry in kept):
+        before = read_messages(shape, old.list_entries())
+        kept = rebuild_entries(shape.format.drop_orphaned_ids(before, read_messages(shape, kept)))
 
     # These are the durable contexts whose ending the next request must state. The caller's list may
     # have brought back one that is over, so any that the old history did not have is among them.

@@ -429,6 +429,10 @@ class Format(ABC):
         """Return the parts of a reply that are valid only behind what they were made after."""
         return []
 
+    def drop_orphaned_ids(self, before: Iterable[Message], after: list[Message]) -> list[Message]:
+        """Return what a compaction kept, without the ids that need reasoning which it left out."""
+        return after
+
     def split_tool_changes(self, raw: Any) -> tuple[Item | None, Any]:
         """Return a message with only the changes of tools in `raw`, and one with the rest.
 

@@ -42,7 +42,7 @@ def mend(shape: Shape, messages: Sequence[Message]) -> list[Exchange]:
         _drop_needless_stand_ins(exchanges, stand_ins)
     for exchange in exchanges:
         if len(exchange.replies) > 1:
-            _join_replies(shape, exchange)
+            _join_replies(format, exchange, is_inline=shape.placement == "inline")
     mend_call_ids(format, exchanges)
     return format.mend_exchanges(exchanges)
 
@@ -73,8 +73,13 @@ def abort_abandoned_calls(format: Format, messages: Sequence[Message]) -> list[M
 
 def drop_open_calls(format: Format, messages: Sequence[Message]) -> list[Message]:
     """Return a history to keep, as if the model had never made the calls that are still open."""
-    open_calls = pair_calls(format, messages).open
-    open_parts = {id(call.part) for call in open_calls if call.kind != UNSEEN}
+    pairing = pair_calls(format, messages)
+    open_parts = {id(call.part) for call in pairing.open if call.kind != UNSEEN}
+    last = pairing.exchanges[-1]
+    if pairing.waiting and len(last.replies) > 1:
+        # A call that goes may have the signature for the pieces after it.
+        _join_replies(format, last, is_inline=False)
+        messages = _flatten(pairing.exchanges)
     removals = [
         (message, call.part)
         for message in messages
@@ -323,10 +328,9 @@ def _gather_results(format: Format, exchange: Exchange) -> Exchange:
     return Exchange(exchange.replies, [format.read(together)], [*words, *exchange.inputs])
 
 
-def _join_replies(shape: Shape, exchange: Exchange) -> None:
+def _join_replies(format: Format, exchange: Exchange, *, is_inline: bool) -> None:
     """Rule 7."""
-    format = shape.format
-    if format.needs_joining(exchange.replies, is_inline=shape.placement == "inline"):
+    if format.needs_joining(exchange.replies, is_inline=is_inline):
         log_mend("joined the pieces of a reply")
         exchange.replies = [_join(format, exchange.replies)]
 

@@ -66,6 +66,8 @@ _ID_FIELDS: Mapping[str, str] = MappingProxyType(
         "mcp_approval_response": "approval_request_id",
     }
 )
+# The model's items that OpenAI takes back without their own `id`.
+_NEED_NO_ID = ("message", "function_call", "custom_tool_call", "shell_call", "apply_patch_call")
 # The calls that only the server runs, and their results.
 _ALWAYS_HOSTED = ("clock_call", "clock_call_output", "program", "program_output")
 # These change the tools, or other options of the request, for the rest of the conversation.
@@ -327,13 +329,29 @@ class ResponsesFormat(Format):
                 return exchanges
             opening = exchanges[1]  # Only a system prompt precedes it.
         for at, reply in enumerate(opening.replies):
-            item = get_fields(reply.raw)
             if reply.unfinished or reply.compacts:
                 break
-            if "id" in item and item.get("type") in ("message", "function_call"):
+            if _get_optional_id(reply):
                 log_mend("dropped the id of an item whose reasoning may be lost")
                 opening.replies[at] = self.read(_drop_id(reply.raw))
         return exchanges
+
+    def drop_orphaned_ids(self, before: Iterable[Message], after: list[Message]) -> list[Message]:
+        """An item counts as made with the last reasoning before it in its turn."""
+        kept_ids = {get_name(message.raw, "id") for message in after}
+        orphans = set()
+        is_reasoning_lost = False
+        for message in before:
+            if message.unfinished:
+                is_reasoning_lost = get_name(message.raw, "id") not in kept_ids
+            elif message.by_user:
+                is_reasoning_lost = False
+            elif is_reasoning_lost and _get_optional_id(message):
+                orphans.add(_get_optional_id(message))
+        return [
+            self.reread(one, _drop_id(one.raw)) if _get_optional_id(one) in orphans else one
+            for one in after
+        ]
 
     def name_tool(self, definition: Item) -> str | None:
         kind = get_name(definition, "type")
@@ -446,6 +464,12 @@ def _is_the_roots(item: Item) -> bool:
     """Each of the server's agents is compacted on its own, and the history is the root agent's."""
     agent = item.get("agent")
     return not is_record(agent) or get_fields(agent).get("agent_name") in (None, "/root")
+
+
+def _get_optional_id(message: Message) -> str | None:
+    if message.speaker == "model" and get_fields(message.raw).get("type") in _NEED_NO_ID:
+        return get_name(message.raw, "id")
+    return None
 
 
 def _drop_id(raw: Any) -> Item:

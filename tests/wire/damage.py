@@ -271,8 +271,11 @@ class GeminiDamage(Damage):
         """Sign the first call of each reply, as the newer models do."""
         messages = copy.deepcopy(super().draw(kind))
         parts = [part for message in messages for part in message.get("parts", ())]
-        for part in [part for part in parts if "function_call" in part][:1]:
-            part["thought_signature"] = "c2ln"
+        calls = [part for part in parts if "function_call" in part]
+        for part in calls:
+            is_twin = part["function_call"] == calls[0]["function_call"] and self.open[0]
+            if part is calls[0] or is_twin:
+                part["thought_signature"] = "c2ln"
         return messages
 
     def make_ids(self):

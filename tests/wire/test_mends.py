@@ -185,6 +185,9 @@ def list_mends():
     yield "a trimmed start", GEMINI, gemini_round("a"), [opening, *gemini_round("a")]
     trimmed = [*RESPONSES.calls("a"), RESPONSES.result("a")]
     yield "a trimmed start", RESPONSES, [trimmed[0] | {"id": "fc_1"}, trimmed[1]], trimmed
+    custom = [{"type": "custom_tool_call", "call_id": "a", "name": "f", "input": WORDS}]
+    custom.append(trimmed[1] | {"type": "custom_tool_call_output"})
+    yield "a trimmed custom call", RESPONSES, [custom[0] | {"id": "ctc_1"}, custom[1]], custom
     block = ANTHROPIC.reply([{"type": "compaction", "content": WORDS, "signature": "s"}])
     yield "a signed compaction", ANTHROPIC, [ANTHROPIC.user(WORDS), block], [block]
 
@@ -255,14 +258,30 @@ def test_a_renamed_call_stays_tied_to_its_signature():
     assert reply["reasoning_details"][0]["id"] == reply["tool_calls"][0]["id"] != "x" * 41
 
 
-def test_a_sub_agent_that_loses_the_signed_call_marks_the_next():
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_a_sub_agent_that_loses_the_signed_call_marks_the_next(is_streamed):
     (reply,) = GEMINI.calls("a", "b")
     reply["parts"][0]["thought_signature"] = "c2ln"
+    pieces = list(map(model, reply["parts"])) if is_streamed else [reply]
     session = Session(dialect=GEMINI.kind())
     session.start_turn(TurnContext(), WORDS)
-    session.record([reply, GEMINI.result("b")])
+    session.record([*pieces, GEMINI.result("b")])
     child = session.spawn(context=TurnContext(), input="Help.")
     assert child.prompt()[1:3] == gemini_round("b", STAND_IN)
+
+
+@pytest.mark.parametrize("kept", [None, 3, 4])
+def test_a_compaction_that_loses_reasoning_drops_the_ids_made_with_it(kept):
+    w = RESPONSES
+    first, second = (call | {"id": f"fc_{call['call_id']}_with_rs_1"} for call in w.calls("a", "b"))
+    output = [w.thought(), first, w.result("a"), second]
+    session = Session()
+    session.start_turn(TurnContext(), WORDS)
+    session.record(output)
+    session.compact([w.user("So far."), *output[-kept:]] if kept else "So far.")
+    session.record(w.result("b"))
+    as_read(w, session.prompt())
+    assert session.prompt()[-2] == (second if kept == len(output) else w.calls("b")[0])
 
 
 SEARCH = [
