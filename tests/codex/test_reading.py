@@ -71,6 +71,10 @@ def test_the_bare_format_of_2025(tmp_path):
         (b"[1, 2]\n", "not an object"),
         (r.Writer().rollback(None).lines[1], "how many turns"),
         (b'{"type":"later","payload":{"text":"caf\xe9"}}\n', "not UTF-8"),
+        (r.Writer().items(r.user("x") | {"type": "Message"}).lines[1], "snake case"),
+        (r.Writer().event("thread_rolled_back.", num_turns=1).lines[1], "snake case"),
+        (r.Writer().add(" response_item ", r.user("x")).lines[1], "snake case"),
+        (r.encode(r.user("x") | {"type": "\uff4dessage"}), "snake case"),
     ],
 )
 def test_a_damaged_line_is_a_finding_and_reading_goes_on(tmp_path, line, reason):
@@ -81,6 +85,13 @@ def test_a_damaged_line_is_a_finding_and_reading_goes_on(tmp_path, line, reason)
     assert (finding.kind, finding.line) == ("damaged", number)
     assert reason in finding.message
     assert (r.texts(replay(path).history)[-1], replay(path).damaged_lines) == ("answer 2", 1)
+
+
+def test_a_respelled_item_of_a_compaction_is_a_finding_and_the_others_stay(tmp_path):
+    path = r.Writer().compact(r.user("lost") | {"type": "Message"}, r.user("kept")).save(tmp_path)
+    [finding] = audit(path).findings
+    assert "Codex skips an item of its replacement history" in finding.message
+    assert (r.texts(replay(path).history), replay(path).damaged_lines) == (["kept"], 1)
 
 
 @pytest.mark.parametrize("count", [1.0, "1"])

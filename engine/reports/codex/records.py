@@ -4,10 +4,11 @@
 rest. `decode_whole` is for the few lines whose whole content matters.
 
 People redact a rollout before they share it, which can leave any type in any field. So a field of
-the wrong type counts as absent, and only a line that is not a JSON object is damaged.
+the wrong type counts as absent, and only a line that is not a JSON object fails to decode.
 """
 
 import codecs
+import re
 from typing import Any, TypeVar
 
 import msgspec
@@ -18,6 +19,8 @@ STAMP_KEY = "internal_chat_message_metadata_passthrough"
 
 # Why a line is damaged.
 NOT_UTF8 = "it is not UTF-8, or is cut in the middle of a character"
+MISSPELLED = "its type is not in snake case, as after an edit"
+MISSPELLED_ITEM = "that item's type is not in snake case, as after an edit"
 _CUT_SHORT = "it is cut short, as when the writer is killed or still writing"
 _HOLDS_NUL = "it holds NUL bytes, as a file can after a power cut"
 _NOT_JSON = "it is not valid JSON, as after an interrupted write or an edit"
@@ -28,6 +31,7 @@ TURN_END_EVENTS = ("task_complete", "turn_complete", "turn_aborted")
 ROLLBACK_EVENT = "thread_rolled_back"
 
 _UTF8_CHUNK_BYTES = 1024 * 1024
+_SNAKE_CASE = re.compile("[a-z0-9_]+")
 
 _StructT = TypeVar("_StructT", bound=msgspec.Struct)
 
@@ -123,6 +127,11 @@ def strip_bom(line: Line) -> Line:
 def is_blank(line: Line) -> bool:
     rest = strip_bom(line)
     return not rest or rest.isspace()
+
+
+def is_misspelled(type_name: str | None) -> bool:
+    """Return whether no release can have written this type. Any other may be a later release's."""
+    return type_name is not None and not _SNAKE_CASE.fullmatch(type_name)
 
 
 def is_user_event(event: Payload) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 from turncontext.reports.codex.entries import CodexEntry
 from turncontext.reports.codex.mismatches import Fields, Mismatch
-from turncontext.reports.codex.records import NOT_UTF8
+from turncontext.reports.codex.records import MISSPELLED_ITEM, NOT_UTF8
 from turncontext.reports.codex.rollout import Rollout, RolloutHeader
 from turncontext.reports.codex.statements import CodexStatement
 from turncontext.reports.codex.thread import ThreadEvent
@@ -178,6 +178,9 @@ def describe_damaged_line(
         cure = f"{_KEEP_A_COPY} delete line {line} or, if it was this thread's header, repair it."
     elif problem == NOT_UTF8 and header.version < (0, 177):
         effect = "Codex 0.154 refuses to resume the file, while 0.177 skips the line"
+    elif problem == MISSPELLED_ITEM:
+        effect = "Codex skips an item of its replacement history"
+        cure = None
     else:
         effect = "Codex skips it"
         cure = None

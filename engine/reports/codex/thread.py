@@ -26,6 +26,8 @@ from turncontext.reports.codex.errors import nested_too_deeply, parent_too_short
 from turncontext.reports.codex.history import CodexHistory, HistoryStack
 from turncontext.reports.codex.line_file import Line
 from turncontext.reports.codex.records import (
+    MISSPELLED,
+    MISSPELLED_ITEM,
     ROLLBACK_EVENT,
     TURN_END_EVENTS,
     TURN_START_EVENTS,
@@ -35,6 +37,7 @@ from turncontext.reports.codex.records import (
     as_table,
     decode_record,
     decode_whole,
+    is_misspelled,
     is_user_event,
 )
 from turncontext.reports.codex.rollout import Piece, Rollout, RolloutHeader, parse_header
@@ -219,9 +222,9 @@ class Thread:
             if kind is None:
                 self._read_header(line)
             else:
-                self._add_entry(make_entry(record, self._position, self._line, len(line)))
+                self._read_item(record, line)
         elif kind == "response_item":
-            self._add_entry(make_entry(payload, self._position, self._line, len(line)))
+            self._read_item(payload, line)
         elif kind == "event_msg":
             if payload.type == "token_count":
                 self._announce_tokens(line)
@@ -240,12 +243,19 @@ class Thread:
             self._add_entry(CodexEntry("agent", self._position, self._line, len(line)))
         elif kind == "session_meta":
             self._read_header(line)
+        elif is_misspelled(kind):
+            raise DamagedLine(MISSPELLED)
 
     # Items and settings
 
-    def _add_entry(self, entry: CodexEntry | None) -> None:
-        if entry is None:
-            return
+    def _read_item(self, item: Payload, line: Line) -> None:
+        entry = make_entry(item, self._position, self._line, len(line))
+        if entry is not None:
+            self._add_entry(entry)
+        elif is_misspelled(item.type):
+            raise DamagedLine(MISSPELLED)
+
+    def _add_entry(self, entry: CodexEntry) -> None:
         # The entry is appended last, since a request that it reveals did not include it.
         self.turns.note_entry(entry)
         history = self._histories.live
@@ -288,6 +298,8 @@ class Thread:
                 raise DamagedLine("it is a rollback that does not say how many turns it takes back")
             if event.num_turns > 0:
                 self._roll_back(min(event.num_turns, _MOST_TURNS_ROLLED_BACK))
+        elif is_misspelled(event.type):
+            raise DamagedLine(MISSPELLED)
 
     def _roll_back(self, turns: int) -> None:
         event = ThreadEvent("rollback", self._position, self._line, turns=turns)
@@ -313,6 +325,8 @@ class Thread:
                 entry = make_entry(item, position, line, _REPLACEMENT_ITEM_BYTES, index)
                 if entry is not None:
                     entries.append(entry)
+                elif is_misspelled(item.type):
+                    self._announce(ThreadEvent("damage", position, line, problem=MISSPELLED_ITEM))
             self._histories.replace(entries, self.turns.last_start)
         self._settings.forget_world(position)
         self.turns.note_compaction()
