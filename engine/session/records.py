@@ -321,10 +321,19 @@ def salvage_record(line: bytes) -> Record | None:
 def is_torn(tail: bytes) -> bool:
     """Return whether a last line with no newline is an unfinished write, which may be removed.
 
-    Three such lines may have been acknowledged, and are not torn: a whole record, a whole record
-    whose newline was changed, and a line with NULs.
+    Three such lines may have been acknowledged, and are not torn: a whole record, even an edited
+    one, a whole record whose newline was changed, and a line with NULs.
     """
-    return b"\0" not in tail and not decode_record(tail) and not decode_record(tail[:-1])
+    return b"\0" not in tail and not is_whole_json(tail) and not is_whole_json(tail[:-1])
+
+
+def is_whole_json(line: bytes) -> bool:
+    """Return whether a line is valid JSON, which a record that was cut short never is."""
+    try:
+        msgspec.json.decode(line, type=msgspec.Raw)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def is_checkpoint(line: bytes) -> bool:

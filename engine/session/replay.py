@@ -19,7 +19,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from turncontext.session.errors import NoSuchTurn
-from turncontext.session.records import Record, decode_record, read_shape, salvage_record
+from turncontext.session.records import (
+    Record,
+    decode_record,
+    is_whole_json,
+    read_shape,
+    salvage_record,
+)
 from turncontext.session.state import (
     LostSettings,
     SessionState,
@@ -57,6 +63,8 @@ def read_lines(raw_lines: Iterable[tuple[int, bytes]], last_seq: int = 0) -> Ite
         record = decode_record(raw)
         if record is None:
             damage = "it is cut short or fails its checksum"
+            if is_whole_json(raw):
+                damage = "it fails its checksum, as it does once it is edited or reformatted"
             record = salvage_record(raw)
         is_exact_copy = record is not None and not damage and record == last_record
         if record is not None and record.seq <= last_seq:

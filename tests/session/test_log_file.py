@@ -139,6 +139,19 @@ def test_cut_at_every_byte(log):
         assert all(map(json.loads, log.read_bytes().splitlines()))
 
 
+@pytest.mark.parametrize("end", [b"\n", b""])
+def test_a_reformatted_last_line_is_named_as_such_and_stays_on_disk(log, end):
+    write_turns(log, 1)
+    *lines, last = log.read_bytes().splitlines()
+    spaced = json.dumps(json.loads(last)).encode()
+    log.write_bytes(b"\n".join([*lines, spaced]) + end)
+    with pytest.warns(LogDamageWarning, match="line 3 .* edited or reformatted"):
+        session = Session.open(log)
+    with session:
+        session.start_turn(FIRST, "Again.")
+    assert log.read_bytes().splitlines()[2] == spaced
+
+
 def test_a_file_with_a_part_of_any_header_is_an_empty_log(log, monkeypatch):
     monkeypatch.delattr(os, "link")
     torn, header = b'{"format":"turncontext","version":2,"a":{"b":"}"}}', HEADER[:-1] + b',"c":1}'
