@@ -60,9 +60,15 @@ from turncontext.session.state import (
     build_empty_state,
     inherit_resume,
 )
-from turncontext.session.stores.access import Hold, Name, checked_name, store_or_files
+from turncontext.session.stores.access import (
+    Hold,
+    Name,
+    UnnamedStore,
+    checked_name,
+    create_log,
+    store_or_files,
+)
 from turncontext.session.stores.interface import Log, Store
-from turncontext.session.stores.memory import MemoryStore
 from turncontext.session.summarising import Summarising
 from turncontext.tokens import estimate_item_tokens
 from turncontext.visibility import TurnItem
@@ -76,7 +82,6 @@ Input = Any
 Replacement = str | Iterable[Any]
 TokenCounter = Callable[[Item], int]
 
-_NAME_IN_MEMORY = "session"
 # Each warning names its line, and finding a line's number means reading all that comes before it.
 _MOST_WARNINGS = 20
 _CACHE_KEY_LENGTH = 32  # OpenAI takes at most 64 characters.
@@ -119,12 +124,11 @@ class Session:
         self._cache_key: str | None = None
         self._retention = Retention(keep_user_tokens, count_tokens)
         self._meter = TokenMeter(count_tokens)
-        store = MemoryStore()
-        self._name = _NAME_IN_MEMORY
+        store = UnnamedStore()
+        self._name = UnnamedStore.NAME
         # It has the open log, and `with self._hold` takes the session's lock.
         self._hold = Hold(store.open_with(self._name, encode_header(shape)))
         self._store: Store = store
-        self._is_in_memory = True  # it has no name or store of the caller's
         self._read_only = False
         self._state = build_empty_state(shape, shape)
         self._wording: Wording = BUILT_IN_WORDING  # that of the last context given
@@ -165,7 +169,6 @@ class Session:
         """
         session = cls(dialect=dialect, count_tokens=count_tokens, keep_user_tokens=keep_user_tokens)
         session._store = store_or_files(store)
-        session._is_in_memory = False
         session._name = checked_name(name)
         session._read_only = read_only
         shape = get_shape(dialect)
@@ -706,7 +709,7 @@ class Session:
         return key
 
     def _build_origin(self, kind: Literal["fork", "spawn"], turns: int) -> Origin:
-        if self._is_in_memory:
+        if isinstance(self._store, UnnamedStore):
             return Origin(kind, None, turns)
         name = self._name.encode(errors="replace").decode()  # a path need not be valid Unicode
         return Origin(kind, name, turns)
@@ -715,26 +718,17 @@ class Session:
         self, name: Name | None, store: Store | None, lines: Iterable[bytes], wording: Wording
     ) -> Self:
         """Store `lines` as a new log, and open it with this session's options."""
-        if name is not None:
-            if store is None and not self._is_in_memory:
-                store = self._store
-            target = store_or_files(store)
-            key = checked_name(name)
-        elif store is None:
-            target = MemoryStore()
-            key = _NAME_IN_MEMORY
-        else:
-            raise invalid("name", name, "a name for the new session in that store")
-        target.create(key, lines)
+        if name is not None and store is None and not isinstance(self._store, UnnamedStore):
+            store = self._store
+        name, store = create_log(name, store, lines)
         branch = self.open(
-            key,
-            store=target,
+            name,
+            store=store,
             dialect=self.dialect,
             count_tokens=self._retention.count_tokens,
             keep_user_tokens=self._retention.tokens,
         )
         branch._wording = wording
-        branch._is_in_memory = name is None
         return branch
 
     def _read_state_before(self, turn: int) -> SessionState:

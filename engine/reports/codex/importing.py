@@ -24,6 +24,7 @@ from turncontext.session.given_lists import adopt
 from turncontext.session.records import encode_header, encode_record
 from turncontext.session.session import Session
 from turncontext.session.state import build_empty_state
+from turncontext.session.stores.access import create_log
 from turncontext.session.stores.interface import Store
 from turncontext.wire.shape import Shape
 from turncontext.wire.words import looks_injected
@@ -73,8 +74,8 @@ def import_rollout(
     items = build_request(thread, _remove_flawed_calls(thread.history.entries))
     context = _build_context(thread, stated)
     lines = _write_log([_remove_private_fields(item) for item in items], context)
-    with Session() as blank:
-        session = blank._create_branch(name, store, lines, context.wording)
+    name, store = create_log(name, store, lines)
+    session = Session.open(name, store=store)
     return Imported(session, context, thread.header.base_instructions)
 
 

@@ -2,17 +2,25 @@
 
 import os
 import threading
+from collections.abc import Iterable
 from contextlib import closing
 from typing import NoReturn
 
-from turncontext.fragments.checks import invalid_type
+from turncontext.fragments.checks import invalid, invalid_type
 from turncontext.session.errors import SessionConflict, SessionError
 from turncontext.session.records import check_header
 from turncontext.session.stores.files import FileStore
 from turncontext.session.stores.forks import after_fork
 from turncontext.session.stores.interface import BookmarkedLog, Log, Store
+from turncontext.session.stores.memory import MemoryStore
 
 Name = str | os.PathLike[str]
+
+
+class UnnamedStore(MemoryStore):
+    """Holds the one log of a session to which the caller gave no name and no store."""
+
+    NAME = "session"
 
 
 def checked_name(name: Name) -> str:
@@ -30,6 +38,24 @@ def store_or_files(store: Store | None) -> Store:
         # Show only the type. The value is probably a URL, which may hold a password.
         raise invalid_type("store", store, "a Store, such as PostgresStore(url)")
     return store
+
+
+def create_log(name: Name | None, store: Store | None, lines: Iterable[bytes]) -> tuple[str, Store]:
+    """Store `lines` as a new log, in memory if it has no name. Return its name and its store.
+
+    Raises:
+        InvalidValue: There is a `store` but no `name`.
+        SessionExists: The name is taken.
+    """
+    if name is None:
+        if store is not None:
+            raise invalid("name", name, "a name for the new session in that store")
+        name = UnnamedStore.NAME
+        store = UnnamedStore()
+    store = store_or_files(store)
+    name = checked_name(name)
+    store.create(name, lines)
+    return name, store
 
 
 def copy_session(
