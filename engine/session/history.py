@@ -94,6 +94,8 @@ class History(msgspec.Struct, frozen=True):
     def list_durable_entries(self) -> list[LogEntry]:
         """Return the latest entry of each durable context, in the order of the history."""
         latest = self.ledger.durable
+        if not latest:
+            return []
         return [
             entry
             for entry in self.list_all_entries()

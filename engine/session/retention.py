@@ -16,7 +16,7 @@ middle is left out, since it is the task in hand and part of it is better than n
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import takewhile
+from itertools import chain, islice, takewhile
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -41,6 +41,7 @@ Kind = Literal["prompt", "tools", "words", "input", "deferred", "due", "held"]
 _LEAST_USER_TOKENS = 1_000
 _MOST_USER_TOKENS = 20_000
 _HISTORY_TOKENS_PER_USER_TOKEN = 8
+_ENTRIES_PER_BATCH = 64  # decoding them together is quicker
 
 
 class Retention(msgspec.Struct, frozen=True):
@@ -116,8 +117,9 @@ def find_user_budget(history: History, retention: Retention, sizer: Sizer) -> in
     if retention.tokens is not None:
         return retention.tokens
     size = 0
-    for entry in history.newest_first:
-        size += sizer.count([entry])
+    entries = iter(history.newest_first)
+    while batch := list(islice(entries, _ENTRIES_PER_BATCH)):
+        size += sizer.count(batch)
         if size >= _MOST_USER_TOKENS * _HISTORY_TOKENS_PER_USER_TOKEN:
             return _MOST_USER_TOKENS
     return max(_LEAST_USER_TOKENS, size // _HISTORY_TOKENS_PER_USER_TOKEN)
@@ -150,7 +152,7 @@ def select_words(survivors: Sequence[Survivor], tokens: int, sizer: Sizer) -> li
 
 def list_durable_and_endings(history: History) -> list[LogEntry]:
     """Return the latest entry of each durable context, and the endings since the model spoke."""
-    newest_first = reversed(history.list_all_entries())
+    newest_first = chain(history.ledger.held, history.newest_first)
     since_the_reply = list(takewhile(lambda entry: entry.by != "model", newest_first))
     endings = {}
     for entry in reversed(since_the_reply):
