@@ -68,7 +68,13 @@ class Format(ABC):
     model_role: ClassVar[str] = "assistant"
     body_paths: ClassVar[BodyPaths] = BodyPaths()
     # The fields that hold a tool's own data, which is text even if it looks like an image.
-    free_form_fields: ClassVar[tuple[str, ...]] = ("input", "arguments", "tools")
+    free_form_fields: ClassVar[tuple[str, ...]] = (
+        "input",
+        "arguments",
+        "tools",
+        "input_schema",
+        "parameters",
+    )
     # The `type` of a text part.
     text_type: ClassVar[str] = "text"
     # Whether `{"role": "user", "content": "Hello"}` is a message.

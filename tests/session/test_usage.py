@@ -249,6 +249,17 @@ class TestTools:
         session.compact("A summary.")
         assert session.estimate_tokens() == 500
 
+    @pytest.mark.parametrize("mode", ["rewrite", "append"])
+    @pytest.mark.parametrize(
+        ("dialect", "api", "schema"),
+        [(AnthropicMessages, "anthropic", "input_schema"), (Responses, "responses", "parameters")],
+    )
+    def test_the_names_in_a_schema_count(self, dialect, api, schema, mode):
+        tool = define(api, "f") | {schema: {"properties": {"word " * 5000: {}}}}
+        session = Session(dialect=dialect(tools=mode))
+        session.start_turn(TurnContext(extra={"git": Tools([tool])}), "Hello.")
+        assert 4000 < session.estimate_tokens() < 6000
+
     @pytest.mark.parametrize("words", [100, 900])
     def test_a_change_since_the_request_corrects_the_count(self, words):
         session = Session(dialect=AnthropicMessages(), count_tokens=count_words)
