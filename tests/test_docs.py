@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import msgspec
 import pytest
 
 import turncontext
@@ -17,6 +18,7 @@ from tests.manual import (
 )
 from turncontext.fragments import list_fragments
 from turncontext.fragments.wording import list_template_variables
+from turncontext.session.records import Record
 
 ROOT = Path(__file__).parent.parent
 PAGES = list_pages(ROOT)
@@ -96,3 +98,23 @@ def test_the_table_of_templates():
     assert documented == {
         name: list_template_variables(name) for name in turncontext.Wording.names()
     }
+
+
+def list_stored_names(kind):
+    """Yield the field names and the fixed values of a msgspec type, and of the types in it."""
+    if isinstance(kind, msgspec.inspect.LiteralType):
+        yield from kind.values
+    elif isinstance(kind, msgspec.inspect.Field):
+        yield kind.encode_name
+        yield from list_stored_names(kind.type)
+    elif isinstance(kind, msgspec.inspect.Type):
+        yield from list_stored_names(msgspec.structs.astuple(kind))
+    elif isinstance(kind, tuple):
+        for part in kind:
+            yield from list_stored_names(part)
+
+
+def test_the_log_format_names_every_stored_field():
+    stored = set(list_stored_names(msgspec.inspect.type_info(Record)))
+    documented = re.findall(r"`(\w+)`", read("docs/reference/log-format.md"))
+    assert stored.difference(documented) == set()
