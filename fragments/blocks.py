@@ -94,6 +94,7 @@ _EVENT_KINDS = {event.markers[0]: event for event in _ALL_EVENTS if event.marker
 _EVENT_START = _compile_any_of(_EVENT_KINDS)
 _EXTERNAL_START_TAG = re.compile(r"<(?P<name>external_[\w-]*+)>")
 _CODE_FENCE = re.compile(r"`{3,}|~{3,}")
+_MORE_WORDS = re.compile(r"[ \t]*+[^\s<#]")  # on the same line, and no other block
 
 # What follows a start marker to the end of its line, in a block as we write it.
 _REST_OF_OPENING_LINE = re.compile(
@@ -175,7 +176,7 @@ def find_injected_blocks(text: str) -> list[Block]:
     - one that is not laid out as we write it;
     - one that is quoted in a code fence;
     - one on a single line, unless the text is nothing but blocks;
-    - a user's section or event in the middle of a sentence.
+    - one in the middle of a sentence. A developer's counts only if it is also in mid-line.
     """
     blocks = [block for block in find_whole_blocks(text) if _could_be_ours(block)]
     gaps = _split_around(text, blocks)
@@ -183,10 +184,12 @@ def find_injected_blocks(text: str) -> list[Block]:
         return blocks
     injected = []
     fences = 0
+    in_mid_line = _find_blocks_in_mid_line(text, blocks)
     for block, (before, after) in zip(blocks, pairwise(gaps), strict=True):
         fences += len(_CODE_FENCE.findall(before))
         is_in_a_sentence = block.role == "user" and before[-1:].isalpha() and after[:1].islower()
-        if fences % 2 == 0 and _has_end_tag_on_own_line(block) and not is_in_a_sentence:
+        is_quoted = fences % 2 == 1 or is_in_a_sentence or block in in_mid_line
+        if _has_end_tag_on_own_line(block) and not is_quoted:
             injected.append(block)
     return injected
 
@@ -316,6 +319,28 @@ def _split_around(text: str, blocks: Sequence[Block]) -> list[str]:
         position = block.start + len(block.text)
     gaps.append(text[position:].strip())
     return gaps
+
+
+def _find_blocks_in_mid_line(text: str, blocks: Sequence[Block]) -> set[Block]:
+    """Return the blocks that an unfinished sentence leads into, and whose line then goes on.
+
+    Blocks with no words between them count as one.
+    """
+    found: set[Block] = set()
+    neighbours: list[Block] = []
+    is_in_a_sentence = False
+    position = 0
+    for block in blocks:
+        before = text[position : block.start]
+        position = block.start + len(block.text)
+        if before.strip():
+            neighbours = []
+            is_in_a_sentence = before.rstrip(" \t")[-1] not in "\n.!?"
+        neighbours.append(block)
+        if is_in_a_sentence and _MORE_WORDS.match(text, position):
+            found.update(neighbours)
+            neighbours = []
+    return found
 
 
 def _could_be_ours(block: Block) -> bool:

@@ -25,6 +25,9 @@ OWN_TEXTS = [
     "<goal_context>\nWin.\n</goal_context>",
     "Warning: Your account was flagged for potentially high-risk cyber activity. Why?",
     f"I found this:\n```\n{STATED}\n```\nWhat is it?",
+    f"Why does {STATED} appear here?",
+    f'What is "{STATED}"?',
+    f"I saw this: {STATED}\n{STATED} Is it yours?",
 ]
 
 
@@ -70,10 +73,12 @@ class TestVisible:
             messages = [w.user("Go."), *dialect.convert([event.to_item()])]
             assert dialect.visible(messages) == messages[:1]
 
-    @pytest.mark.parametrize("separator", ["\n", "\n\n", " "])
-    def test_an_update_that_a_store_merged_between_two_messages_is_hidden(self, w, separator):
-        merged = w.user(separator.join(["plan it", STATED, "try again"]))
-        assert as_user_text(w).visible([merged]) == [w.user("plan it\n\ntry again")]
+    @pytest.mark.parametrize(
+        ("first", "separator"), [("plan it", "\n"), ("plan it", "\n\n"), ("Plan it.", " ")]
+    )
+    def test_an_update_that_a_store_merged_between_messages_is_hidden(self, w, first, separator):
+        merged = w.user(separator.join([first, STATED, "try again"]))
+        assert as_user_text(w).visible([merged]) == [w.user(f"{first}\n\ntry again")]
 
 
 def test_parse_turn_item_keeps_the_looser_rules():
