@@ -14,15 +14,17 @@ that of the whole tool list, however its tools are divided among them.
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from turncontext.fragments.markers import EXTRA_MARKERS, WITHDRAWN, Frame, frame_extra
+from turncontext.templates.mends import TOOLS_REMOVED
 
 TOOL_NAME = re.compile(r"[\w.:/-]{1,128}")
 
 # Both of these stand where no value can, since values have these markers escaped.
 _VERSION = re.compile(r'<context_section id="[^"]++" tools="([0-9a-f]{12})">\n')
 _WITHDRAWAL = f"{WITHDRAWN}\n<tools/>\n"
+_REMOVAL = re.compile(rf"^{re.escape(TOOLS_REMOVED)}(.+)\.\n", re.MULTILINE)
 _VERSION_BYTES = 6
 _BETWEEN_NAMES = ", "
 
@@ -48,6 +50,23 @@ def frame_tools_withdrawal(section: str) -> Frame:
     """Return the frame of a withdrawal of tools, which is also that of an ordinary withdrawal."""
     head, tail = frame_extra(section)
     return Frame(head + _WITHDRAWAL, tail)
+
+
+def write_removal(names: Sequence[str]) -> str:
+    """Return the line that says that those tools have gone, or nothing if there are none."""
+    return f"{TOOLS_REMOVED}{_BETWEEN_NAMES.join(names)}.\n" if names else ""
+
+
+def drop_from_removals(names: Collection[str], text: str) -> str:
+    """Return `text` without `names` in the lines of `write_removal`, or itself if it has none."""
+    if TOOLS_REMOVED not in text:
+        return text
+
+    def rewrite(line: re.Match[str]) -> str:
+        return write_removal([one for one in line[1].split(_BETWEEN_NAMES) if one not in names])
+
+    edited = _REMOVAL.sub(rewrite, text)
+    return text if edited == text else edited
 
 
 def read_version(block: str) -> int | None:

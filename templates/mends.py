@@ -1,4 +1,4 @@
-"""The words that mending adds to a request.
+"""The words that the making of a request adds or edits.
 
 A request is a function of the history alone, and every later request repeats these words (P3). So
 they are constants, which no `Wording` overrides.
@@ -18,3 +18,6 @@ NO_INPUT = "(No message.)"
 
 # The one argument of a call whose real arguments were cut off. Its value is what there was of them.
 UNREADABLE_ARGUMENTS = "unreadable_arguments"
+
+# It opens a line of names. `body` takes the caller's fixed tools out of that line.
+TOOLS_REMOVED = "These tools have been removed. Do not call them, even if you can still see them: "

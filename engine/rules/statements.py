@@ -33,7 +33,12 @@ from turncontext.fragments.extras import Section, State
 from turncontext.fragments.json_text import encode_sorted
 from turncontext.fragments.markers import defuse
 from turncontext.fragments.settings import is_blank
-from turncontext.fragments.tool_blocks import frame_tools_withdrawal, read_names, read_version
+from turncontext.fragments.tool_blocks import (
+    frame_tools_withdrawal,
+    read_names,
+    read_version,
+    write_removal,
+)
 from turncontext.fragments.wording import Wording, measure_overrides
 from turncontext.rules.amendments import Form, choose_form, lists, write_amendment
 from turncontext.rules.tools import Tools, convert_to_value, frame_statement
@@ -182,6 +187,7 @@ def render_tools_change(
     """Return the block that says which tools came and went, and then states or withdraws them."""
     variables = {"section": section, "added": added, "removed": removed, "withdrawn": not statement}
     words = defuse(wording.render("tools_changed", variables)).strip()
+    words = (write_removal(removed) + words).strip()
     if statement is None:
         head, tail = frame_tools_withdrawal(section)
         return head + words + tail

@@ -21,6 +21,7 @@ from turncontext.wire.tool_changes import (
     list_appended_names,
     read_told,
     unbind_replies,
+    unsay_removals,
 )
 
 _HELD_BY_THE_SERVER = ("previous_response_id", "conversation")
@@ -101,23 +102,23 @@ def build_body(
     if asking and has_unbound_open_round(format, unbind_replies(history, told.rewritten_at)):
         arguments = asking
         spares_open_round = True
+    # A tool that has left the context is still on offer if the caller has made it a fixed one.
+    fixed = set() if told is NOTHING_TOLD else _list_fixed_names(format, arguments, offer)
+    if fixed:
+        history = [unsay_removals(format, message, fixed) for message in history]
     request = build_request(shape, history, kept, told=told, spares_open_round=spares_open_round)
-    if shape.tools == "append" and told is not NOTHING_TOLD:
-        request = _leave_fixed_tools_alone(format, request, history, arguments)
+    if shape.tools == "append" and fixed:
+        request = _drop_tool_changes(format, request, fixed & list_appended_names(history))
     return _add_marked_request(format, request, arguments, cache)
 
 
-def _leave_fixed_tools_alone(
-    format: Format, request: list[Any], history: Sequence[Message], arguments: Item
-) -> list[Any]:
-    """Drop our changes of a tool that the caller has since made a fixed one.
+def _list_fixed_names(format: Format, arguments: Item, offer: Offer) -> set[str]:
+    listed = _get_parts_at(arguments, format.body_paths.tools[0]) or ()
+    names = {name for entry in listed for name in format.name_tools(entry)}
+    return names - offer.definitions.keys()
 
-    Their removal would otherwise take the fixed tool away.
-    """
-    fixed = _get_parts_at(arguments, format.body_paths.tools[0]) or ()
-    names = {name for entry in fixed for name in format.name_tools(entry)}
-    if names:
-        names &= list_appended_names(history)
+
+def _drop_tool_changes(format: Format, request: list[Any], names: set[str]) -> list[Any]:
     if not names:
         return request
     rest = (format.drop_tool_changes(message, names) for message in request)

@@ -14,7 +14,8 @@ The caller's own tool changes stay as they are. Since ours are made anew for eac
 with their update in a compaction or a rollback.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple, TypedDict
 
 from msgspec.structs import replace
@@ -24,6 +25,7 @@ from turncontext.fragments.blocks import find_section_blocks, remove_blocks
 from turncontext.fragments.markers import EXTRA_MARKERS
 from turncontext.fragments.tool_blocks import (
     add_versions,
+    drop_from_removals,
     is_tools_withdrawal,
     may_speak_of_tools,
     read_version,
@@ -150,6 +152,13 @@ def drop_tool_statements(format: Format, message: Message) -> Message | None:
         return message
     rest = edit_texts(format, _detach(format, message), _remove_tool_blocks)
     return None if rest is None else format.reread(message, rest)
+
+
+def unsay_removals(format: Format, message: Message, names: Collection[str]) -> Message:
+    """Return a message that does not tell the model that any of those tools was removed."""
+    if message.by_user or not _speaks_of_tools([message]):
+        return message
+    return format.reread(message, edit_texts(format, message, partial(drop_from_removals, names)))
 
 
 def list_appended_names(history: Iterable[Message]) -> set[str]:

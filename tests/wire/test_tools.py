@@ -3,9 +3,11 @@
 import asyncio
 import copy
 import json
+import re
 
 import pytest
 
+from tests.formats import WRITERS
 from tests.offers import APIS, define, find_offer, list_thinking, pass_fixed, sign
 from turncontext import (
     AsyncSession,
@@ -232,14 +234,23 @@ def test_an_adopted_request_does_not_bring_back_a_removed_tool(api):
     assert list(find_offer(session.body())) == ["b"]
 
 
-@pytest.mark.parametrize("api", ["anthropic", "responses"])
-def test_an_appended_tool_can_become_a_fixed_one(api):
-    session = Session(dialect=KINDS[api](tools="append"))
+@pytest.mark.parametrize(
+    ("api", "tools"),
+    [*((api, "rewrite") for api in APIS), ("anthropic", "append"), ("responses", "append")],
+)
+@pytest.mark.parametrize(("left", "removed"), [("b", []), ("", ["b"])])
+@pytest.mark.parametrize("compacts", [False, True])
+def test_a_tool_can_become_a_fixed_one(api, tools, left, removed, compacts):
+    session = Session(dialect=KINDS[api](tools=tools))
     session.start_turn(having("ab", api), "Hello.")
-    session.record(DONE)
-    session.start_turn(having("b", api), "Go on.")
-    body = session.body(tools=[define(api, "a", "Fixed.")])
-    assert find_offer(body) == {"a": "Fixed.", "b": "Does it."}
+    session.record(WRITERS[APIS.index(api)].reply())
+    if compacts:
+        session.compact("A summary.")
+    session.start_turn(having(left, api), "Go on.")
+    body = session.body(**pass_fixed(api, [define(api, "a", "Fixed.")]))
+    assert find_offer(body) == {"a": "Fixed."} | dict.fromkeys(left, "Does it.")
+    assert re.findall(r"still see them: (.*?)\.", str(body)) == removed
+    assert "still see them: a" in str(session.body())
 
 
 def test_beta_headers_are_merged_and_no_argument_changes():
