@@ -200,9 +200,9 @@ class HookContext(Fragment, frozen=True):
 
 
 class DeveloperEvent(Fragment, frozen=True):
-    """The markers around a developer's unmarked event, where that has to travel as user text.
+    """The markers around a developer's unmarked event, where that travels as user text or inline.
 
-    Without them, neither the model nor a UI could tell the event from the user's words.
+    Without them, neither the model nor a UI could tell the event from a user's or a tool's words.
     """
 
     markers = make_tags("developer_event")

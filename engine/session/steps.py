@@ -7,6 +7,7 @@ statements of the caller's context. The steps that replace the history are in `c
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 from msgspec.structs import replace
@@ -24,6 +25,7 @@ from turncontext.session.entries import (
     build_entry,
     build_event_entry,
     find_active_sources,
+    read_messages,
 )
 from turncontext.session.history import (
     History,
@@ -34,6 +36,7 @@ from turncontext.session.history import (
 )
 from turncontext.session.records import LogEntry, LoggedShape, Op, Reason, Record
 from turncontext.session.recovery import abort_due_calls, count_repeated_messages, retract_messages
+from turncontext.session.retention import is_system_prompt
 from turncontext.session.revisions import build_revision
 from turncontext.session.state import NO_SETTINGS, LostSettings, SessionState
 from turncontext.tokens import Tally
@@ -46,10 +49,12 @@ def start_turn(
     """Start a turn whose input is `given`.
 
     The entries come in this order: the results in the input that answer due calls, aborted results
-    for the other due calls, the updates, the endings that are owed, and the rest of the input.
+    for the other due calls, the updates, the endings that are owed, and the rest of the input. A
+    system prompt that opens the first input stays first.
     """
-    answers, rest = split_answers(state.history, given)
-    history = extend_history(state.history, answers)
+    opening = given[: _count_system_prompts(state.history, given)]
+    answers, rest = split_answers(state.history, given[len(opening) :])
+    history = extend_history(state.history, [*opening, *answers])
     retracts = count_repeated_messages(history, state.turn_start)
     history = retract_messages(history, retracts)
     aborted = abort_due_calls(history, wording)
@@ -65,7 +70,7 @@ def start_turn(
         "turn",
         turns=state.turns + 1,
         started=state.started + 1,
-        entries=(*answers, *aborted, *updates, *endings, *rest),
+        entries=(*opening, *answers, *aborted, *updates, *endings, *rest),
         retracts=retracts,
         **find_changes(state.settings, wanted, wording),
     )
@@ -195,6 +200,13 @@ def build_updates(history: History, wanted: Statements, wording: Wording) -> lis
     updates = find_updates(history.ledger.beliefs, wanted)
     items = list(map(history.shape.convert, render_updates(updates, wording)))
     return [build_entry("harness", item) for item in attach_tools(history.shape, items, updates)]
+
+
+def _count_system_prompts(history: History, given: Sequence[LogEntry]) -> int:
+    """Return how many of `given` would open the history with the caller's own instructions."""
+    if history.size or not history.shape.format.system_prompt_is_a_message:
+        return 0
+    return len(list(takewhile(is_system_prompt, read_messages(history.shape, given))))
 
 
 def _build_missing_entries(

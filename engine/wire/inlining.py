@@ -76,7 +76,7 @@ def _split_system_prompt(
 ) -> tuple[list[Message], list[Message]]:
     """Return the caller's system prompt, and the rest of the first run.
 
-    A session puts its updates first, so the system prompt may follow them. A developer message that
+    In a stored log, the system prompt may follow the first updates. A developer message that
     follows an update is an event, and no system prompt.
     """
     prompt: list[Message] = []

@@ -37,14 +37,15 @@ class Shape(msgspec.Struct, frozen=True):
 
     def convert(self, item: Item) -> Item:
         """Return a message of fragments, which come as Responses items, as a history keeps it."""
-        if self.format is RESPONSES and self.role == "developer":
+        keeps_its_role = self.role != "user" and self.placement != "inline"
+        if self.format is RESPONSES and self.role == "developer" and keeps_its_role:
             return item
         message = RESPONSES.read(item)
         if message.speaker == "user":
             return self.format.build_text_message("user", message.texts)
-        if self.role != "user":
+        if keeps_its_role:
             return self.format.build_text_message(self.role, message.texts)
-        return self.format.build_text_message("user", map(_mark_as_developers, message.texts))
+        return self.format.build_text_message(self.role, map(_mark_as_developers, message.texts))
 
     def read(self, raws: Iterable[Any]) -> list[Message]:
         """Read a caller's list, in which nothing says whether we or the user wrote a message.

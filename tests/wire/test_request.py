@@ -15,6 +15,7 @@ from turncontext import (
     Session,
     TurnContext,
 )
+from turncontext.fragments import HookContext
 from turncontext.integrations import AnthropicMessages, ChatCompletions, Gemini, Responses
 
 RESPONSES, CHAT, ANTHROPIC, GEMINI, CONVERSE = WRITERS
@@ -358,3 +359,25 @@ def test_a_chat_result_with_no_id_answers_the_oldest_call(named):
 def test_an_anthropic_reply_of_empty_text_is_left_out():
     hello, empty = ANTHROPIC.user("Go."), ANTHROPIC.reply([{"type": "text", "text": ""}])
     assert AnthropicMessages().request([hello, empty, hello]) == [hello, hello]
+
+
+@pytest.mark.parametrize("w", [RESPONSES, CHAT], ids=lambda w: w.api)
+@pytest.mark.parametrize("role", ["system", "developer"])
+@every_placement
+def test_a_system_prompt_in_the_first_input_opens_the_request(w, role, placement):
+    dialect = w.kind(placement=placement)
+    given = [{"role": role, "content": "Be brief."}, w.user("Go.")]
+    session = Session(dialect=dialect)
+    session.start_turn(PLAN, given)
+    assert session.prompt()[0] == given[0]
+    assert session.prompt() == dialect.request(dialect.prepare(given, PLAN))
+
+
+@every_format
+def test_an_event_with_no_markers_gets_some_inline(w):
+    session = Session(dialect=w.kind(placement="inline"))
+    session.start_turn(PLAN, [HookContext("Lint it."), "Go."])
+    session.record([*w.calls("a"), w.result("a")])
+    session.inject(HookContext("Lint it."))
+    heard = Heard.of(w, session.prompt()).text
+    assert heard.count("<developer_event>\nLint it.\n</developer_event>") == 2
