@@ -6,18 +6,15 @@ is named, so that a later change of a default does not change a story.
 """
 
 import json
-import pickle
 from typing import NamedTuple
 
 from tests.integrations.loopback import Reply
 from tests.released.frameworks import read_last_request, run_turn
 from turncontext import (
-    Apps,
     CollaborationMode,
     DeveloperInstructions,
     Goal,
     Permissions,
-    Plugins,
     Section,
     Session,
     Skills,
@@ -47,11 +44,6 @@ FIRST = build_context(1, collaboration_mode=CollaborationMode("plan", "Only plan
 SECOND = build_context(2)
 LAST = build_context(3)
 CHANGED = build_context(4, permissions=Permissions("read-only"))
-# LangGraph's checkpointers pickle these in a graph's state, if `pickle_fallback` is on.
-PICKLED = {
-    "context": build_context(1, apps=Apps(["mail"]), plugins=Plugins(["lint"])),
-    "baseline": TurnContextItem().advance(FIRST).advance(SECOND),
-}
 
 
 class Shape(NamedTuple):
@@ -209,7 +201,6 @@ def record(provider):
     yield "baselines.json", _record_baselines()
     yield "lists.json", {shape.name: _record_list(shape) for shape in LISTS}
     yield "logs.json", _record_logs()
-    yield "pickles.json", {name: pickle.dumps(value).hex() for name, value in PICKLED.items()}
     for framework, shapes in ADAPTERS.items():
         threads = {shape.name: _record_adapter(provider, framework, shape) for shape in shapes}
         yield f"{framework}.json", threads

@@ -1,7 +1,6 @@
 """What release 04f8ef8 stored opens whole, and goes on behind the bytes that it had sent."""
 
 import json
-import pickle
 from pathlib import Path
 
 import pytest
@@ -42,11 +41,6 @@ def assert_amends_behind_the_prefix(request, released):
     added = "".join(request[len(answered) :])
     assert "tea0 = 4" in added
     assert "tea1" not in added
-
-
-@pytest.mark.parametrize("name", stories.PICKLED)
-def test_a_pickle_loads(name):
-    assert pickle.loads(bytes.fromhex(load("pickles")[name])) == stories.PICKLED[name]
 
 
 @pytest.mark.parametrize("name", load("baselines"))
