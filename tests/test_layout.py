@@ -105,6 +105,11 @@ def test_the_core_reaches_for_no_file_clock_or_process():
             "main(['diff', '--json', 'examples/planning.toml', 'examples/building.json'])",
             "rich turncontext.session turncontext.reports.codex",
         ),
+        (
+            "from turncontext.cli.main import main;"
+            "main(['replay', '--json', 'examples/stuck_plan_mode.jsonl'])",
+            "logging jinja2 turncontext.session turncontext.wire",
+        ),
     ],
 )
 def test_only_what_is_used_is_loaded(code, unwanted):

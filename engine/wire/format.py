@@ -1,7 +1,6 @@
 """What a provider's format has to supply, and what most formats do alike."""
 
 import json
-import logging
 import re
 from abc import ABC, abstractmethod
 from collections import Counter, deque
@@ -580,6 +579,8 @@ def mend_arguments(arguments: object) -> str | None:
 
 def log_mend(what: str, *values: object) -> None:
     """Log one mend at debug level. It must name none of the conversation's text."""
+    import logging  # slow to import
+
     logging.getLogger("turncontext.mends").debug(what, *values)
 
 

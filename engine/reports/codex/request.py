@@ -13,7 +13,6 @@ from turncontext.reports.codex.records import DamagedLine, as_table, as_text, de
 from turncontext.reports.codex.rollout import Rollout
 from turncontext.reports.codex.statements import is_model_switch
 from turncontext.reports.codex.thread import Thread
-from turncontext.wire.responses import get_parts, get_texts
 
 _SHELL_TOOLS = ("shell", "container.exec", "apply_patch")
 _LINE_COUNT = re.compile(r"(Total output lines: \d+\n)\n?")
@@ -81,20 +80,21 @@ def _build_item(entry: CodexEntry, record: dict[str, Any]) -> Item | None:
         return build_message("user", [as_text(item.get("message")) or "(no summary)"])
     elif record.get("type") == "inter_agent_communication":
         return _build_agent_message(item)
+    if entry.form == "recorded":
+        return item
+    from turncontext.wire.responses import get_parts, get_texts  # slow to import
 
     if entry.form == "text":
         text = "".join(get_texts(get_parts(item)))
         if entry.tokens_kept:
             text = _cut_middle(text, "tokens", entry.tokens_kept)
         return build_message("user", [text])
-    if entry.form == "no_model_switch":
-        parts = [
-            part for part in get_parts(item) if not is_model_switch(as_text(part.get("text")) or "")
-        ]
-        if not parts:
-            return None
-        return item | {"content": parts}
-    return item
+    parts = [
+        part for part in get_parts(item) if not is_model_switch(as_text(part.get("text")) or "")
+    ]
+    if not parts:
+        return None
+    return item | {"content": parts}
 
 
 def _build_agent_message(payload: dict[str, Any]) -> Item:
