@@ -7,7 +7,7 @@ import pytest
 from tests.codex import rollouts as r
 from turncontext import CollaborationMode, Environment, Model, Permissions, Session
 from turncontext.codex import audit, import_rollout, replay
-from turncontext.session import SessionExists
+from turncontext.session import LogDamageWarning, SessionExists
 from turncontext.testing import assert_current
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -25,6 +25,13 @@ def test_the_next_request_ends_a_stuck_plan_mode():
     assert "The collaboration mode is default" in str(request[len(history) :])
     assert_current(request, context)
     assert session.prompt() == request
+
+
+def test_a_damaged_line_is_left_out_with_a_warning(tmp_path):
+    path = r.Writer().turn().items(r.user("lost") | {"type": "Message"}).save(tmp_path)
+    with pytest.warns(LogDamageWarning, match="left out 1 damaged line"):
+        session = import_rollout(path).session
+    assert r.texts(session.history()) == ["question 1", "answer 1"]
 
 
 def test_a_lost_model_switch_is_stated_again_with_its_instructions(tmp_path):

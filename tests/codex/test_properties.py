@@ -153,6 +153,7 @@ def exercise(folder, seed):
 
 
 @pytest.mark.parametrize("first_seed", range(0, 400, 100))
+@pytest.mark.filterwarnings("ignore::turncontext.session.LogDamageWarning")
 def test_no_mangled_file_crashes_a_command(tmp_path, first_seed):
     for seed in range(first_seed, first_seed + 100):
         exercise(tmp_path, seed)

@@ -92,6 +92,7 @@ def test_every_recording_can_be_continued(corpus):
         assert_current(session.prompt(), context)
 
 
+@pytest.mark.filterwarnings("ignore::turncontext.session.LogDamageWarning")
 def test_the_only_fault_in_public_sessions_is_a_torn_line(codex_kit, tmp_path):
     with tarfile.open(codex_kit / "public.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ from turncontext.reports.codex.settings import CodexSettings
 from turncontext.reports.codex.statements import ENVIRONMENT_FACTS, CodexStatement
 from turncontext.reports.codex.thread import Observer, Thread, ThreadEvent
 from turncontext.session.entries import get_entry, parse_items, read_messages
+from turncontext.session.errors import LogDamageWarning
 from turncontext.session.given_lists import adopt
 from turncontext.session.records import encode_header, encode_record
 from turncontext.session.session import Session
@@ -50,6 +52,7 @@ def import_rollout(
 
     The session holds the history that `replay` gives, less any tool calls that a provider may
     refuse, with their outputs. Its next request states whatever that history lacks or has wrong.
+    Damaged lines are left out, with a `LogDamageWarning`.
 
     Args:
         path: A rollout, plain or compressed with zstd.
@@ -71,6 +74,9 @@ def import_rollout(
     thread = Thread(Rollout(LineFile(os.fspath(path))))
     stated = _StatedSettings()
     thread.read(stated)
+    if thread.damaged_lines:
+        lost = f"{thread.rollout.path}: left out {thread.damaged_lines} damaged line(s)"
+        warnings.warn(f"{lost}; `turncontext audit` names them", LogDamageWarning, stacklevel=2)
     items = build_request(thread, _remove_flawed_calls(thread.history.entries))
     context = _build_context(thread, stated)
     lines = _write_log([_remove_private_fields(item) for item in items], context)

@@ -15,7 +15,7 @@ from turncontext.reports.codex.records import (
 )
 from turncontext.reports.codex.request import build_request
 from turncontext.reports.codex.rollout import Rollout, parse_header
-from turncontext.reports.codex.thread import Observer, Thread, ThreadEvent
+from turncontext.reports.codex.thread import Observer, Thread
 from turncontext.reports.codex.turns import CodexTurn
 from turncontext.reports.replay import Replay
 
@@ -40,32 +40,21 @@ class RolloutReplay(Replay):
 def replay_end(rollout: Rollout) -> Replay:
     """Return the history that a resume starts from."""
     thread = Thread(rollout)
-    damage = _DamageCounter()
-    thread.read(damage, start=_find_resume_position(rollout))
-    return RolloutReplay(build_request(thread, thread.history.entries), damage.count)
+    thread.read(start=_find_resume_position(rollout))
+    return RolloutReplay(build_request(thread, thread.history.entries), thread.damaged_lines)
 
 
 def replay_turn(rollout: Rollout, turn: str) -> Replay:
     """Return the first request of the turn with this number or id, or raise `NoSuchTurn`."""
     thread = Thread(rollout)
-    damage = _DamageCounter()
     finder = _TurnFinder(thread, turn)
     try:
-        thread.read(damage, finder)
+        thread.read(finder)
     except _TurnFound:
-        return RolloutReplay(build_request(thread, finder.first_request), damage.count)
+        return RolloutReplay(build_request(thread, finder.first_request), thread.damaged_lines)
     from turncontext.session.errors import NoSuchTurn  # slow to import
 
     raise NoSuchTurn(f"{rollout.path} has no turn {turn!r}; it has {thread.turns.count} turn(s)")
-
-
-class _DamageCounter(Observer):
-    def __init__(self) -> None:
-        self.count = 0
-
-    def on_event(self, event: ThreadEvent) -> None:
-        if event.kind == "damage":
-            self.count += 1
 
 
 class _TurnFound(Exception):

@@ -119,6 +119,7 @@ class Thread:
     Attributes:
         header: That of the session in progress.
         turns: The open turn, and the count of turns so far.
+        damaged_lines: How many it has met so far.
         first_settings: Those of the session's first `turn_context`.
         unnumbered_last_record: The position and line of the last record so far, if the file is
             paginated and that record has no ordinal.
@@ -126,6 +127,7 @@ class Thread:
 
     def __init__(self, rollout: Rollout) -> None:
         self.rollout = rollout
+        self.damaged_lines = 0
         self.unnumbered_last_record: tuple[int, int] | None = None
         self._observers: tuple[Observer, ...] = ()
         self._line_observers: list[Observer] = []
@@ -196,7 +198,7 @@ class Thread:
                         self._check_ordinal(record)
                     self._read_record(record, line)
             except DamagedLine as damage:
-                self._announce(ThreadEvent("damage", position, number, problem=str(damage)))
+                self._announce_damage(str(damage))
             except RecursionError:
                 raise nested_too_deeply(piece.file.path) from None
             for observer in self._line_observers:
@@ -325,8 +327,8 @@ class Thread:
                 entry = make_entry(item, position, line, _REPLACEMENT_ITEM_BYTES, index)
                 if entry is not None:
                     entries.append(entry)
-                elif is_misspelled(item.type):
-                    self._announce(ThreadEvent("damage", position, line, problem=MISSPELLED_ITEM))
+            if any(is_misspelled(item.type) for item in compaction.replacement_history):
+                self._announce_damage(MISSPELLED_ITEM)
             self._histories.replace(entries, self.turns.last_start)
         self._settings.forget_world(position)
         self.turns.note_compaction()
@@ -384,6 +386,10 @@ class Thread:
     def _announce(self, event: ThreadEvent) -> None:
         for observer in self._observers:
             observer.on_event(event)
+
+    def _announce_damage(self, problem: str) -> None:
+        self.damaged_lines += 1
+        self._announce(ThreadEvent("damage", self._position, self._line, problem=problem))
 
     def _announce_tokens(self, line: Line) -> None:
         for observer in self._line_observers:
