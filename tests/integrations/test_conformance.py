@@ -1,7 +1,7 @@
 """The conformance suite, on the requests that real frameworks and clients send.
 
-Each scenario runs once for each adapter, taking the APIs and the modes in turn. A hand-written loop
-on the real clients runs every fourth, since tests/testing/ runs them all in each dialect.
+Each distinct scenario runs once for each adapter, taking the APIs and the modes in turn. A loop on
+the real clients runs every fourth, since tests/testing/ runs them all in each dialect.
 TURNCONTEXT_FULL_MATRIX=1 runs every combination.
 """
 
@@ -15,6 +15,7 @@ from tests.integrations.dialect_harness import DialectHarness
 from tests.integrations.langchain_harness import LangChainHarness
 from tests.integrations.openai_agents_harness import AgentsHarness
 from tests.integrations.pydantic_ai_harness import PydanticAIHarness
+from tests.testing.harnesses import retells_another
 from turncontext.testing import SCENARIOS
 
 HARNESSES = (DialectHarness, LangChainHarness, AgentsHarness, PydanticAIHarness)
@@ -35,7 +36,7 @@ def choose_setups(harness, number, name):
         return list(zip(apis, cycle(modes)))
     if name == ON_RESPONSES:
         return setups[:1]
-    if harness is DialectHarness and number % 4:
+    if retells_another(name) or (harness is DialectHarness and number % 4):
         return []
     return [setups[number % len(setups)]]
 

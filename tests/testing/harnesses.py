@@ -20,7 +20,7 @@ def retells_another(name):
     is_one_for_each_section = name.startswith("resume_with_new_") or name.endswith(
         "_changed_and_removed"
     )
-    is_kept = "permissions" in name or "collaboration_mode" in name
+    is_kept = any(section in name for section in ("permissions", "collaboration_mode", "extra"))
     return name == "thirty_tool_calls_one_copy" or (is_one_for_each_section and not is_kept)
 
 

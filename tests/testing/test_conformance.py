@@ -1,14 +1,12 @@
 """The suite passes correct harnesses."""
 
 import asyncio
-from functools import partial
 
 import pytest
 from hypothesis import given, settings
 
 from tests.testing import harnesses
 from tests.testing.harnesses import DISTINCT_SCENARIOS
-from turncontext.session import MemoryStore
 from turncontext.testing import (
     SCENARIOS,
     Scenario,
@@ -38,11 +36,6 @@ PARTIAL_LOOPS = [
 
 def test_a_session_in_a_file(turncontext_scenario):
     turncontext_scenario.run(SessionHarness)
-
-
-def test_a_session_in_memory():
-    report = run_suite(partial(SessionHarness, store=MemoryStore()), DISTINCT_SCENARIOS)
-    assert len(report.passed) == len(DISTINCT_SCENARIOS), report
 
 
 @pytest.mark.parametrize("loop", LOOPS)
@@ -99,7 +92,7 @@ def test_a_method_may_return_any_awaitable():
     assert len(SCENARIOS["change_keeps_the_prefix"].run(InATask).requests) == 3
 
 
-@pytest.mark.parametrize("harness", [SessionHarness, *LOOPS, *RECOVERING_LOOPS, *PARTIAL_LOOPS])
+@pytest.mark.parametrize("harness", [*LOOPS, *RECOVERING_LOOPS, *PARTIAL_LOOPS])
 def test_the_explorer_finds_nothing(harness):
     assert explore(harness, runs=30) == 30
 

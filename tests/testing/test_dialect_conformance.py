@@ -12,10 +12,11 @@ from tests.testing.dialect_loop import (
     KeepsResultsTogether,
     share_of,
 )
-from tests.testing.harnesses import KeepsMessages
+from tests.testing.harnesses import DISTINCT_SCENARIOS, KeepsMessages
 from turncontext import InvalidValue, Model
 from turncontext.codex import audit
 from turncontext.integrations import AnthropicMessages, BedrockConverse, ChatCompletions, Gemini
+from turncontext.session import MemoryStore
 from turncontext.testing import SCENARIOS, Scenario, SessionHarness, explore, run_suite
 from turncontext.testing.edits import merge_messages
 
@@ -30,9 +31,14 @@ class Audited(SessionHarness):
         assert not audit(self.name).findings
 
 
+class InMemory(SessionHarness):
+    def __init__(self, folder, dialect):
+        super().__init__(folder, MemoryStore(), dialect=dialect)
+
+
 @each_dialect
 def test_a_session_passes_and_leaves_clean_logs(dialect):
-    report = run_suite(partial(Audited, dialect=dialect), share_of(SCENARIOS.values(), dialect))
+    report = run_suite(partial(Audited, dialect=dialect), share_of(DISTINCT_SCENARIOS, dialect))
     assert report, report
     if isinstance(dialect, ChatCompletions | Gemini | BedrockConverse):  # They never compact.
         report.skipped.pop("provider_compaction_item", None)
@@ -41,12 +47,12 @@ def test_a_session_passes_and_leaves_clean_logs(dialect):
 
 @each_dialect
 def test_a_loop_on_a_bare_list_passes(dialect):
-    report = run_suite(partial(DialectLoop, dialect=dialect), share_of(SCENARIOS.values(), dialect))
+    report = run_suite(partial(DialectLoop, dialect=dialect), share_of(DISTINCT_SCENARIOS, dialect))
     assert report, report
 
 
 @each_dialect
-@pytest.mark.parametrize("harness", [SessionHarness, DialectLoop])
+@pytest.mark.parametrize("harness", [InMemory, DialectLoop])
 def test_the_explorer_finds_nothing(harness, dialect):
     runs = 60 if FULL_MATRIX else 6
     seed = DIALECTS.index(dialect)

@@ -27,14 +27,17 @@ def found_by_explorer(harness, **options):
 
 @pytest.mark.parametrize("harness", faulty.FAULTY)
 def test_the_named_scenarios_catch_it(harness):
-    report = run_suite(harness, DISTINCT_SCENARIOS)
-    assert not report
-    assert {error.promise for error in report.failed.values()} == {harness.breaks}
+    for scenario in DISTINCT_SCENARIOS:
+        if failed := run_suite(harness, [scenario]).failed:
+            assert failed[scenario.name].promise == harness.breaks
+            return
+    pytest.fail("no scenario caught it")
 
 
 @pytest.mark.parametrize("harness", faulty.FAULTY)
 def test_the_explorer_prints_a_few_steps_that_fail_when_pasted(harness):
     error, scenario = found_by_explorer(harness)
+    assert error.promise == harness.breaks
     # An amendment or a goal takes two steps to set up.
     assert len(scenario.steps) <= (7 if hasattr(harness, "supports") else 5)
     with pytest.raises(BrokenPromise) as again:

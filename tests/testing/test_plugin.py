@@ -23,9 +23,9 @@ def pytest_in(folder, *arguments):
 
 def test_the_example_passes_and_skips_what_its_harness_lacks(tmp_path):
     shutil.copy(EXAMPLE, tmp_path)
-    result = pytest_in(tmp_path)
+    result = pytest_in(tmp_path, "-k", "not random")  # The explorer has tests of its own.
     passed, skipped = map(int, re.search(r"(\d+) passed, (\d+) skipped", result.stdout).groups())
-    assert (result.returncode, passed + skipped) == (0, len(SCENARIOS) + 2)
+    assert (result.returncode, passed + skipped) == (0, len(SCENARIOS) + 1)
     assert passed > 30
     advice = re.findall(
         r"^(\w+) \(\d+ skipped\)\. Untested: .+\. To test it, ", result.stdout, re.M
