@@ -43,7 +43,8 @@ class Agent:
 
 class MyHarness:
     dialect = DIALECT
-    supports = {"amendments", "always_state"}  # true of any loop that passes its context on
+    # These are true of any loop that passes its context on, and keeps each reply whole.
+    supports = {"amendments", "always_state", "reasoning"}
 
     def __init__(self, folder):
         self.path = folder / "thread.json"

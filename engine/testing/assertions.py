@@ -134,8 +134,7 @@ def assert_append_only(*requests: Request, dialect: Dialect | None = None) -> No
     for number, (before, after) in enumerate(pairwise(sent), start=2):
         name = f"request {number}"
         _raise_if_failed(check_extension(before, after, name, may_retry=dialect is not None))
-        if before.body is not None and after.body is not None:
-            _raise_if_failed(check_cache_keys(before.body, after.body, name))
+        _raise_if_failed(check_cache_keys(before, after, name))
 
 
 def assert_tool_calls_paired(request: Request, *, dialect: Dialect | None = None) -> None:

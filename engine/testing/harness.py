@@ -43,7 +43,7 @@ class Harness(Protocol):
                    "mid_turn_compaction", "steer", "spawn", "model_error", "crash", "look_alike",
                    "reasoning"
         supports   abilities that are tried only on request: "mangling", "amendments",
-                   "always_state", "summariser"
+                   "always_state", "summariser"; and "reasoning", which is then never skipped
         sections   the `TurnContext` fields that it takes from the turn, if not all of them
         waives     promises not to check: "P2", "P3", "P4"
         strict     true to be held to all that a `Session` does after a compaction or rollback
@@ -101,7 +101,8 @@ class Traits:
             raise invalid("harness", harness, "an object with a run_turn(turn) method")
         declined = _read_names(harness, "lacks", (*_METHODS, *_IN_TURN_ABILITIES))
         absent = {name for name in _METHODS if getattr(harness, name, None) is None}
-        unclaimed = set(OPT_IN_ABILITIES) - _read_names(harness, "supports", OPT_IN_ABILITIES)
+        self.supports = _read_names(harness, "supports", (*OPT_IN_ABILITIES, "reasoning"))
+        unclaimed = set(OPT_IN_ABILITIES) - self.supports
         self.lacks = declined | absent | unclaimed
         self.sections = _read_names(harness, "sections", _FIELDS, default=_FIELDS)
         self.waives = _read_names(harness, "waives", _WAIVABLE_PROMISES)

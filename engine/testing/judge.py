@@ -22,11 +22,16 @@ from turncontext.templates.mends import ABORTED
 from turncontext.testing.errors import BrokenPromise
 from turncontext.testing.excuses import find_temporaries
 from turncontext.testing.harness import Traits
-from turncontext.testing.losses import check_system_prompt, find_summaries, find_system_prompt
+from turncontext.testing.losses import (
+    check_system_prompt,
+    check_thinking_order,
+    find_summaries,
+    find_system_prompt,
+)
 from turncontext.testing.mentions import Mention, Reader, find_in_force, find_latest, is_believed
 from turncontext.testing.obligations import Obligations
 from turncontext.testing.pair_checks import check_pairs
-from turncontext.testing.prefix_checks import check_extension, check_prefix
+from turncontext.testing.prefix_checks import check_cache_keys, check_extension, check_prefix
 from turncontext.testing.requests import (
     SentRequest,
     build_ambiguity_error,
@@ -291,8 +296,17 @@ class Judge:
     def _check_prefix(self) -> _Failures:
         owed = self._owed
         is_excused = owed.was_rewritten or (owed.was_rolled_back and not self._traits.strict)
-        if not is_excused and owed.last_sent is not None:
-            yield check_extension(owed.last_sent, self.request)
+        if is_excused or owed.last_sent is None:
+            return
+        yield check_extension(owed.last_sent, self.request)
+
+        if owed.last_settings.get("model") != self._wanted.get("model"):
+            return  # The story has switched to another model, which has another cache.
+        excused = None
+        if owed.was_forked or owed.was_rolled_back:
+            # A fork may have a key of its own, and a rollback may go back to before a fork.
+            excused = self.request.shape.format.cache_key_argument
+        yield check_cache_keys(owed.last_sent, self.request, excused=excused)
 
     def _check_order(self) -> _Failures:
         if self._traits.states is None and not self._may_hold_two_batches():
@@ -323,7 +337,11 @@ class Judge:
 
     def _check_thinking(self) -> _Failures:
         for text in sorted(self._collect_required_texts()):
-            if isinstance(text, Thinking) and not self._find_text(text) and not self._may_unbind():
+            if not isinstance(text, Thinking):
+                continue
+            if self._find_text(text):
+                yield check_thinking_order(self.request, text)
+            elif not self._may_unbind():
                 problem = f"the model's thinking is dropped or altered: no item has {text!r}"
                 yield BrokenPromise("history", problem)
 

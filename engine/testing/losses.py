@@ -1,4 +1,4 @@
-"""Finds what a resume or a compaction has lost: the system prompt, or the compaction itself."""
+"""Finds what a harness has lost: its system prompt, a compaction, or the place of its thinking."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -7,6 +7,7 @@ from turncontext.fragments.base import Item
 from turncontext.fragments.blocks import find_whole_blocks, remove_blocks
 from turncontext.testing.errors import BrokenPromise, format_detail
 from turncontext.testing.requests import SentRequest, dump_json
+from turncontext.testing.turn import Thinking
 from turncontext.wire.shape import is_update
 
 _SUMMARY = re.compile(r"Summary \d+\.")
@@ -50,26 +51,39 @@ def check_system_prompt(
     return BrokenPromise("history", "\n".join(lines))
 
 
+def check_thinking_order(request: SentRequest, thinking: Thinking) -> BrokenPromise | None:
+    """Check that thinking does not stand behind the reply that it led to."""
+    has_replied = False
+    for index, message in enumerate(request.messages):
+        parts = request.get_format(message).get_parts(message.raw) or [message.raw]
+        for part in map(dump_json, parts):
+            if has_replied and dump_json(thinking) in part:
+                problem = f"the model's thinking is out of order: item {index} has it behind"
+                return BrokenPromise("history", f"{problem} {thinking.leads_to!r}", None, index)
+            has_replied = has_replied or dump_json(thinking.leads_to) in part
+    return None
+
+
 def check_saved_compaction(
-    resumed: Sequence[Sequence[Item]], uninterrupted: Sequence[Sequence[Item]]
+    reloaded: Sequence[Sequence[Item]], uninterrupted: Sequence[Sequence[Item]]
 ) -> BrokenPromise | None:
-    """Check that a resume right after a compaction changes none of the texts that are sent.
+    """Check that a resume or a fork right after a compaction changes none of the texts sent.
 
     A harness may trim and use no summary, so only its own requests show what a compaction keeps.
 
     Args:
-        resumed: The requests of a story.
-        uninterrupted: Those of the same story without that resume.
+        reloaded: The requests of a story.
+        uninterrupted: Those of the same story without that resume or fork.
     """
-    for sent, expected in zip(resumed, uninterrupted, strict=False):
+    for sent, expected in zip(reloaded, uninterrupted, strict=False):
         sent_texts = _NUMBERED_TEXT.findall(dump_json(sent))
         expected_texts = _NUMBERED_TEXT.findall(dump_json(expected))
         for text in sent_texts:
             if text not in expected_texts:
-                problem = f"the compaction was not saved: the resume brought {text!r} back"
+                problem = f"the compaction was not saved: a resume or a fork brought {text!r} back"
                 return BrokenPromise("history", problem)
         for text in expected_texts:
             if text not in sent_texts:
-                problem = f"{text!r} is sent after the compaction, but the resume lost it"
+                problem = f"{text!r} is sent after the compaction, but a resume or a fork lost it"
                 return BrokenPromise("history", problem)
     return None

@@ -72,6 +72,7 @@ class Obligations:
         last_failed: A later request that failed. A harness may keep it or drop it.
         was_rewritten: The history was compacted or edited since `last_answered`.
         was_rolled_back: Turns were taken back, and no request was answered since.
+        was_forked: This is a new fork, in which no request has been answered.
         required_texts: Texts that the next request must hold.
         rolled_back_texts: Texts that it must not hold, since their turns were taken back.
         foreign_texts: Texts that it must not hold, since they were said across a fork.
@@ -87,6 +88,7 @@ class Obligations:
     last_failed: Sequence[Item] = ()
     was_rewritten: bool = False
     was_rolled_back: bool = False
+    was_forked: bool = False
     required_texts: frozenset[str] = frozenset()
     rolled_back_texts: frozenset[str] = frozenset()
     foreign_texts: frozenset[str] = frozenset()

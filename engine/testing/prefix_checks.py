@@ -12,7 +12,7 @@ from turncontext.testing.errors import BrokenPromise, format_detail, format_diff
 from turncontext.testing.excuses import apply_excused_changes, find_temporaries
 from turncontext.testing.requests import SentRequest, dump_json
 from turncontext.testing.tool_checks import find_rewritten_tools, split_tool_list
-from turncontext.wire.bodies import RequestBody, has_cache_mark, strip_cache_marks
+from turncontext.wire.bodies import has_cache_mark, strip_cache_marks
 from turncontext.wire.items import iter_strings
 from turncontext.wire.message import Message
 
@@ -48,12 +48,25 @@ def check_extension(
     return failure
 
 
-def check_cache_keys(before: RequestBody, after: RequestBody, name: str) -> BrokenPromise | None:
-    """Check the fields beside the prompt that a cache is keyed on, such as the model."""
-    for path in before.cache_keys | after.cache_keys:
-        old = dump_json(before.cache_keys.get(path))
-        new = dump_json(after.cache_keys.get(path))
-        if old != new:
+def check_cache_keys(
+    before: SentRequest,
+    after: SentRequest,
+    name: str = "the request",
+    *,
+    excused: str | None = None,
+) -> BrokenPromise | None:
+    """Check the fields of two bodies that a cache is keyed on, apart from the prompt.
+
+    Args:
+        name: What the failure calls `after`.
+        excused: The path of a field that may change.
+    """
+    if before.body is None or after.body is None:
+        return None
+    for path in before.body.cache_keys | after.body.cache_keys:
+        old = dump_json(before.body.cache_keys.get(path))
+        new = dump_json(after.body.cache_keys.get(path))
+        if old != new and path != excused:
             headline = f"{name} cannot use the cache of the one before it: `{path}` has changed"
             lines = format_difference(("before", "now"), old, new)
             return BrokenPromise("P3", "\n".join([headline, *lines]))

@@ -43,11 +43,11 @@ from turncontext.testing.steps import (
     ToolCallStep,
     TurnStep,
     UndoStep,
-    drop_resumes_after_compactions,
+    drop_reloads_after_compactions,
     play_steps,
     trace_plot,
 )
-from turncontext.testing.turn import Cue, change_settings, has_thinking
+from turncontext.testing.turn import Cue, change_settings, has_reply_with_thinking
 
 _MAX_CALLS = 100
 
@@ -82,7 +82,8 @@ class Scenario:
     def reason(self) -> Self:
         """Have the model think before each later reply, in its format's own way.
 
-        The story is skipped if the harness never sends thinking back, even within a tool loop.
+        A harness that never sends thinking back fails if its `supports` has "reasoning".
+        Otherwise it skips the story.
         """
         return self._add(ReasonStep())
 
@@ -210,8 +211,8 @@ class Scenario:
     def run(self, make_harness: MakeHarness = SessionHarness) -> Transcript:
         """Play the story against a new harness, and return what it sent.
 
-        If a resume follows a compaction at once, a second harness plays the story without that
-        resume, and both must send the same texts.
+        If a resume or a fork follows a compaction at once, a second harness plays the story without
+        it, and both must send the same texts.
 
         Args:
             make_harness: A class or function that takes an empty folder and returns a harness.
@@ -230,11 +231,11 @@ class Scenario:
         except Unsupported:
             raise
         except Exception:
-            if ReasonStep() in self.steps and not _sends_thinking_back(make_harness):
+            if ReasonStep() in self.steps and not _uses_thinking(make_harness):
                 raise report_lack(["reasoning"]) from None
             raise
 
-        uninterrupted = replace(self, steps=drop_resumes_after_compactions(self.steps))
+        uninterrupted = replace(self, steps=drop_reloads_after_compactions(self.steps))
         if uninterrupted.steps != self.steps:
             expected = uninterrupted._play(make_harness).requests
             if failure := check_saved_compaction(transcript.requests, expected):
@@ -289,24 +290,28 @@ class Scenario:
         return contexts
 
 
-def _sends_thinking_back(make_harness: MakeHarness) -> bool:
-    """Whether any of the model's thinking is in the harness's next request, with nothing between.
+def _uses_thinking(make_harness: MakeHarness) -> bool:
+    """Whether the harness says so, or sends some thinking back in its next request.
 
-    A loop that takes one item for each reply, or keeps only its text, has no thinking to lose.
+    Otherwise it may be written for a model that does not think, and has no thinking to lose.
     """
     with ExitStack() as cleanup:
         driver = Driver(cleanup, make_harness)
-        runner = Runner(driver, [driver.traits.restrict(START)])
+        traits = driver.traits
+        if "reasoning" in traits.supports:
+            return True
+        runner = Runner(driver, [traits.restrict(START)])
         runner.model_reasons = True
+        cues = [Cue()] if traits.has("tool_call") else []
+        # A harness that waives P3 may keep thinking only until its turn ends.
+        needs_next_turn = not cues or "P3" in traits.waives
         try:
-            if driver.traits.has("tool_call"):
-                requests = runner.run_turn(None, [Cue()]).script.requests
-            else:
-                requests = runner.run_turn(None, []).script.requests
-                requests += runner.run_turn(None, []).script.requests
+            script = runner.run_turn(None, cues).script
+            if needs_next_turn and script.has_finished:
+                script = runner.run_turn(None, []).script
         except BrokenPromise:
             return False  # It took the reasoning for the reply, and left the call unrun.
-    return any(has_thinking(dump_json(one.request.items)) for one in requests)
+    return any(has_reply_with_thinking(dump_json(one.request.items)) for one in script.requests)
 
 
 def _require_optional_text(name: str, text: object) -> None:

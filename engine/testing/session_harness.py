@@ -126,6 +126,4 @@ def _build_request(session: Session, context: TurnContext) -> list[Item] | Item:
     """Return the messages, or the whole body if there are tools, which the messages may lack."""
     if not any(isinstance(fragment, Tools) for fragment in context.extra.values()):
         return session.prompt(context)
-    body = session.body(context)
-    key = get_shape(session.dialect).format.cache_key_argument  # A fork has a key of its own.
-    return {name: value for name, value in body.items() if name != key}
+    return session.body(context)

@@ -57,6 +57,7 @@ def check_current(
         statement = wanted.get(section)
         of_section = [one for one in misplaced if one.section == section]
         cause = _find_wrong_role(request, of_section, told, statement)
+        cause = cause or _find_in_reply(request, told, statement)
         lines.append(f"{section} {cause or _name_cause(told, statement)}")
         lines += _compare(told, statement)
     first = latest.get(sections[0])
@@ -156,6 +157,20 @@ def _name_cause(told: Mention | None, wanted: Statement | None) -> str:
     if is_amendment(told.text):
         return f"is stale once its amendments are folded: the last is {place}"
     return f"is stale: its last statement is {place}"
+
+
+def _find_in_reply(
+    request: SentRequest, told: Mention | None, wanted: Statement | None
+) -> str | None:
+    """Return the cause if the statement comes after `told`, but as the model's own words."""
+    if wanted is None:
+        return None
+    start = 0 if told is None else told.index + 1
+    for index, message in enumerate(request.messages[start:], start):
+        words = "".join(request.list_all_texts(index))
+        if message.speaker == "model" and (wanted.text in words or wanted.replacing in words):
+            return f"is in the wrong role: item {index} holds that text in a message of the model's"
+    return None
 
 
 def _find_wrong_role(

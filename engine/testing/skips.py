@@ -29,8 +29,8 @@ _ADVICE: Mapping[str, tuple[str, str]] = MappingProxyType(
         "steer": ("input during a tool call", "ask turn.take_input() after each tool output"),
         "spawn": ("sub-agents", "ask turn.take_task() before you add each tool output"),
         "reasoning": (
-            "thinking that a resume drops or alters",
-            "keep all that turn.respond returns, and send it back",
+            "a model that thinks, whose thinking has to be sent back",
+            'keep all that turn.respond returns, and add "reasoning" to `supports`',
         ),
         "model_error": ("requests that fail", 'take "model_error" out of `lacks`'),
         "crash": ("a process that dies in a tool call", 'take "crash" out of `lacks`'),

@@ -472,7 +472,8 @@ class ForkStep(Operation, frozen=True, tag="fork"):
             raise BrokenPromise("harness", f"fork() must return a new harness, not {harness!r}")
         runner.driver.close_later(harness)
         runner.other_branch = parent
-        runner.branch = Branch(harness, parent.owed, parent.last_context)
+        owed = replace_fields(parent.owed, was_forked=True)
+        runner.branch = Branch(harness, owed, parent.last_context)
 
 
 class SwitchStep(Operation, frozen=True, tag="switch"):
@@ -569,11 +570,13 @@ def trace_plot(steps: Iterable[Step]) -> Plot:
     return plot
 
 
-def drop_resumes_after_compactions(steps: Iterable[Step]) -> tuple[Step, ...]:
-    """Return the steps without each resume that comes between a compaction and the next turn.
+def drop_reloads_after_compactions(steps: Sequence[Step]) -> tuple[Step, ...]:
+    """Return the steps without each resume or fork between a compaction and the next turn.
 
-    A resume may rightly forget a turn that failed, so every resume after one stays.
+    Either may rightly forget a turn that failed, so all that come after one stay. A story that
+    switches sides keeps its forks.
     """
+    reloads = ResumeStep if SwitchStep() in steps else ResumeStep | ForkStep
     kept = []
     has_just_compacted = False
     has_failed = False
@@ -581,7 +584,7 @@ def drop_resumes_after_compactions(steps: Iterable[Step]) -> tuple[Step, ...]:
         if isinstance(step, CompactStep | RewriteStep | TurnStep):
             has_just_compacted = not isinstance(step, TurnStep)
         has_failed = has_failed or isinstance(step, ModelErrorStep)
-        if not isinstance(step, ResumeStep) or not has_just_compacted or has_failed:
+        if not isinstance(step, reloads) or not has_just_compacted or has_failed:
             kept.append(step)
     return tuple(kept)
 

@@ -201,6 +201,7 @@ def _build_rollbacks() -> dict[str, Scenario]:
 
 def _build_resumes_and_forks() -> dict[str, Scenario]:
     resumed = _ONE_TURN.resume()
+    long_history = _call_tools(_ONE_TURN, 3).turn().turn().turn()
     _, site_instructions = PAIRS["user_instructions"]
     english, french = PAIRS["developer_instructions"]
     in_english = _NEW.change(developer_instructions=english).turn()
@@ -215,9 +216,7 @@ def _build_resumes_and_forks() -> dict[str, Scenario]:
         "resume_after_compaction": _SANDBOX_CHANGED.compact().resume().turn(),
         "resume_keeps_the_summary": _SANDBOX_CHANGED.compact().turn().resume().turn(),
         "resume_after_mid_turn_compaction": _ONE_TURN.tool_call(compact=True).resume().turn(),
-        "resume_after_a_long_history_is_compacted": (
-            _call_tools(_ONE_TURN, 3).turn().turn().turn().compact().resume().turn()
-        ),
+        "resume_after_a_long_history_is_compacted": long_history.compact().resume().turn(),
         "resume_after_rollback": _SANDBOX_CHANGED.rollback().resume().turn(),
         "resume_with_instructions_deleted": resumed.change(user_instructions=None).turn(),
         "resume_in_another_directory": (
@@ -227,6 +226,12 @@ def _build_resumes_and_forks() -> dict[str, Scenario]:
             _ONE_TURN.crash().resume().change(permissions=WRITABLE).turn().resume().turn()
         ),
         "fork_sends_nothing": _SANDBOX_CHANGED.fork().turn(),
+        "fork_after_compaction": long_history.compact().fork().turn(),
+        "fork_keeps_the_summary": _ONE_TURN.compact().turn().fork().turn(),
+        "fork_after_rollback": _SANDBOX_CHANGED.rollback().fork().turn(),
+        "fork_and_parent_are_each_resumed": (
+            _ONE_TURN.fork().resume().turn().switch().resume().turn()
+        ),
         "fork_out_of_plan": _IN_PLAN_MODE.fork().change(collaboration_mode=None).turn(),
         "fork_with_new_instructions": in_english.fork()
         .change(developer_instructions=french)
@@ -248,6 +253,7 @@ def _build_reasoning() -> dict[str, Scenario]:
         "thinking_survives_a_tool_loop": after_a_call.tool_call().turn(),
         "thinking_survives_a_resume": first_turn.turn().resume().turn(),
         "thinking_of_a_call_survives_a_resume": after_a_call.resume().turn(),
+        "thinking_survives_a_failed_request": after_a_call.turn().model_error().turn(),
         "thinking_survives_a_crash": after_a_call.turn().crash().resume().turn().turn(),
         "thinking_survives_a_fork": after_a_call.fork().turn(),
         "thinking_survives_a_rollback": after_a_call.turn().rollback().turn(),

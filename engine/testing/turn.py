@@ -33,9 +33,13 @@ _MAX_UNSCRIPTED_REQUESTS = 10
 
 
 class Thinking(str):
-    """A numbered text that is the model's thought or its signature. It must come back unaltered."""
+    """A numbered text that is the model's thought or its signature. It must come back unaltered.
 
-    __slots__ = ()
+    Attributes:
+        leads_to: The text of the reply that follows it, or the id of that reply's first call.
+    """
+
+    leads_to: str
 
 
 @dataclass(frozen=True)
@@ -164,7 +168,8 @@ class Turn:
 
         if script.cues_used == len(script.cues):
             script.has_finished = True
-            return self._add_thinking(format, [format.build_reply(script.make_text("Reply"))])
+            text = script.make_text("Reply")
+            return self._add_thinking(format, [format.build_reply(text)], text)
         cue = script.cues[script.cues_used]
         script.cues_used += 1
         if cue.fails:
@@ -180,7 +185,7 @@ class Turn:
             script.ignored_ability = "parallel_calls"
             self._calls_made = 1
         call_ids = [f"call_{next(script.numbers)}" for _ in range(self._calls_made)]
-        return self._add_thinking(format, format.build_calls(self.TOOL, call_ids))
+        return self._add_thinking(format, format.build_calls(self.TOOL, call_ids), call_ids[0])
 
     def run_tool(self) -> str:
         """Play the tool, and return its output. Run it once for each call.
@@ -246,16 +251,19 @@ class Turn:
         """Say that the harness trimmed or summarised of its own accord before the next request."""
         self._was_rewritten = True
 
-    def _add_thinking(self, format: Format, reply: list[Item]) -> list[Item]:
+    def _add_thinking(self, format: Format, reply: list[Item], leads_to: str) -> list[Item]:
         script = self._script
         if not script.reasons:
             return reply
         number = next(script.numbers)
-        thought = Thinking(f"Thought {number}.\n")  # a store that trims text alters it
-        signature = Thinking(f"Sign{number:08}")  # valid base64, which some clients decode
-        reply = format.add_thinking(reply, str(thought), str(signature))
-        strings = set(iter_strings(reply))
-        script.new_texts += [text for text in (thought, signature) if text in strings]
+        thought = f"Thought {number}.\n"  # a store that trims text alters it
+        signature = f"Sign{number:08}"  # valid base64, which some clients decode
+        reply = format.add_thinking(reply, thought, signature)
+        for text in iter_strings(reply):
+            if text.startswith((thought, signature)):
+                thinking = Thinking(text)
+                thinking.leads_to = leads_to
+                script.new_texts.append(thinking)
         return reply
 
     def _receive(self, request: Request) -> ReceivedRequest:
@@ -290,9 +298,11 @@ class Turn:
             raise BrokenPromise("harness", "the turn goes on after the model's last message")
 
 
-def has_thinking(text: str) -> bool:
-    """Return whether `text` holds a thought or a signature of the scripted model's."""
-    return re.search(r"Thought \d+\.|Sign\d{8}", text) is not None
+def has_reply_with_thinking(text: str) -> bool:
+    """Return whether `text` holds both a reply or a call of the scripted model's, and thinking."""
+    has_reply = re.search(r"Reply \d+\.|call_\d+", text) is not None
+    has_thinking = re.search(r"Thought \d+\.|Sign\d{8}", text) is not None
+    return has_reply and has_thinking
 
 
 def change_settings(context: TurnContext, settings: Mapping[str, Any]) -> TurnContext:

@@ -414,7 +414,8 @@ class AnthropicFormat(Format):
 
     def add_thinking(self, reply: list[Item], thought: str, signature: str) -> list[Item]:
         block = {"type": "thinking", "thinking": thought, "signature": signature}
-        return [self.replace_content(reply[0], [block, *self.get_parts(reply[0])])]
+        redacted = {"type": "redacted_thinking", "data": f"{signature}Data"}
+        return [self.replace_content(reply[0], [block, redacted, *self.get_parts(reply[0])])]
 
     def build_result(self, call: Call, output: str) -> Item:
         block = {"type": "tool_result", "tool_use_id": call.id, "content": output}

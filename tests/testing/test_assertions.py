@@ -229,6 +229,9 @@ def test_a_statement_that_does_not_count_is_pointed_out():
     request = [user("Hi."), user(READ.permissions.render())]
     with pytest.raises(BrokenPromise, match=r"wrong role: item 1 holds .* a developer message"):
         assert_current(request, READ)
+    request[1] = {"role": "assistant", "content": READ.permissions.render()}
+    with pytest.raises(BrokenPromise, match=r"wrong role: item 1 holds .* of the model's"):
+        assert_current(request, READ)
 
 
 @pytest.mark.parametrize("between", ["", " ", "\n", "\n\n"])

@@ -7,8 +7,8 @@ import pytest
 
 from tests.testing.dialect_loop import SHAPES, DialectLoop
 from tests.testing.harnesses import KeepsMessages
-from turncontext.integrations import AnthropicMessages, ChatCompletions, Responses
-from turncontext.testing import SCENARIOS, BrokenPromise, explore, run_suite
+from turncontext.integrations import AnthropicMessages, BedrockConverse, ChatCompletions, Responses
+from turncontext.testing import SCENARIOS, BrokenPromise, SessionHarness, explore, run_suite
 
 THINKING = [story for name, story in SCENARIOS.items() if name.startswith("thinking")]
 COMPACTING = [
@@ -16,6 +16,7 @@ COMPACTING = [
     for name, story in SCENARIOS.items()
     if (name.startswith("resume") and "compact(" in str(story)) or name == "resume_sends_nothing"
 ]
+FORKING = [story for name, story in SCENARIOS.items() if name.startswith("fork")]
 PROMPT = {"role": "system", "content": "You are a coding agent."}
 
 
@@ -27,6 +28,12 @@ def list_problems(harness, scenarios):
 
 class Loop(DialectLoop):
     dialect = Responses()
+
+    def fork(self):
+        """Load the copy from what was stored."""
+        branch = super().fork()
+        branch.resume()
+        return branch
 
 
 @pytest.mark.parametrize("kind", SHAPES)
@@ -52,6 +59,34 @@ def test_a_resume_that_drops_reasoning_items():
         explore(Drops)
 
 
+def test_a_resume_that_drops_redacted_thinking():
+    class Drops(DialectLoop):
+        dialect = AnthropicMessages()
+
+        def resume(self):
+            super().resume()
+            for message in self.messages:
+                if message["role"] == "assistant":
+                    message["content"] = [one for one in message["content"] if "data" not in one]
+
+    assert "thinking is dropped or altered" in list_problems(Drops, THINKING)[0]
+
+
+@pytest.mark.parametrize("kind", [Responses, AnthropicMessages, BedrockConverse])
+def test_thinking_that_is_kept_behind_its_reply(kind):
+    class Reverses(DialectLoop):
+        def ask(self, turn):
+            reply, call_ids = super().ask(turn)
+            reply[-1].get("content", []).reverse()
+            return reply[::-1], call_ids
+
+        def request(self):
+            return self.messages
+
+    [problem] = list_problems(partial(Reverses, dialect=kind()), THINKING[:1])
+    assert "thinking is out of order" in problem
+
+
 class KeepsTheFirstItem(KeepsMessages):
     def ask(self, turn):
         return super().ask(turn)[:1]
@@ -62,10 +97,38 @@ class KeepsTheLastItem(KeepsMessages):
         return super().ask(turn)[-1:]
 
 
-@pytest.mark.parametrize("harness", [KeepsMessages, KeepsTheFirstItem, KeepsTheLastItem])
-def test_a_loop_that_takes_one_item_for_each_reply_skips_reasoning(harness):
-    report = run_suite(harness, THINKING)
+class LooksForCallsInTheFirstItem(Loop):
+    def ask(self, turn):
+        reply, _ = super().ask(turn)
+        return reply, self.shapes.call_ids(reply[:1])
+
+
+class ThinksOnlyWithinATurn(Loop):
+    waives = {"P3"}
+
+    def begin_turn(self, message):
+        self.messages = [item for item in self.messages if item.get("type") != "reasoning"]
+        super().begin_turn(message)
+
+
+@pytest.mark.parametrize("waives", [set(), {"P3"}], ids=str)
+@pytest.mark.parametrize(
+    "harness", [KeepsMessages, KeepsTheFirstItem, KeepsTheLastItem, LooksForCallsInTheFirstItem]
+)
+def test_a_loop_that_takes_one_item_for_each_reply_skips_reasoning(harness, waives):
+    report = run_suite(type("Waiving", (harness,), {"waives": waives}), THINKING)
     assert list(report.skipped.values()) == ["the harness lacks reasoning"] * len(THINKING)
+
+
+def test_a_loop_that_waives_p3_may_drop_the_thinking_of_earlier_turns():
+    assert not list_problems(ThinksOnlyWithinATurn, THINKING)
+
+
+def test_thinking_that_is_never_sent_back_fails_a_loop_that_supports_reasoning():
+    class Claims(KeepsTheLastItem):
+        supports = {"reasoning"}
+
+    assert "thinking is dropped" in list_problems(Claims, THINKING)[0]
 
 
 class Trims(Loop):
@@ -85,19 +148,38 @@ def test_a_compaction_that_was_never_saved(harness):
         def resume(self):
             self.messages = self.saved
 
-    assert run_suite(harness, COMPACTING)
-    problems = list_problems(SavesOnlyTurns, COMPACTING)
-    assert problems
-    assert all("the compaction was not saved" in problem for problem in problems)
+    assert run_suite(harness, COMPACTING + FORKING)
+    for stories in (COMPACTING, [SCENARIOS["fork_after_compaction"]]):
+        problems = list_problems(SavesOnlyTurns, stories)
+        assert problems
+        assert all("the compaction was not saved" in problem for problem in problems)
+    assert "was rolled back, and is still" in list_problems(SavesOnlyTurns, FORKING)[-1]
 
 
-def test_a_summary_that_a_resume_loses():
+def test_a_fork_that_saves_over_its_parent():
+    class SharesItsFile(Loop):
+        def __init__(self, folder):
+            super().__init__(folder)
+            self.file = folder / "messages.json"
+
+        def add(self, *items):
+            super().add(*items)
+            self.file.write_text(json.dumps(self.messages))
+
+        def resume(self):
+            self.messages = json.loads(self.file.read_text())
+
+    [problem] = list_problems(SharesItsFile, [SCENARIOS["fork_and_parent_are_each_resumed"]])
+    assert "belongs to the other side of a fork" in problem
+
+
+def test_a_summary_that_a_resume_or_a_fork_loses():
     class Loses(Loop):
         def resume(self):
             self.messages = [item for item in self.messages if "Summary" not in str(item)]
 
-    problems = list_problems(Loses, COMPACTING)
-    assert len(problems) == 3
+    problems = list_problems(Loses, COMPACTING + FORKING)
+    assert len(problems) == 5
     assert all("Summary" in problem and "lost" in problem for problem in problems)
 
 
@@ -136,17 +218,36 @@ def test_a_system_prompt_may_change_at_a_compaction_but_not_go(dialect):
         assert set(problems) == {"history: the system prompt is lost"}
 
 
+class SendsBodies(Loop):
+    dialect = AnthropicMessages()
+    arguments = {"system": "You are a coding agent."}
+
+    def request(self):
+        return {"messages": super().request(), **self.arguments}
+
+
 def test_a_system_prompt_beside_the_messages():
-    class SendsBodies(Loop):
-        dialect = AnthropicMessages()
-        arguments = {"system": "You are a coding agent."}
-
-        def request(self):
-            return {"messages": super().request(), **self.arguments}
-
     class Forgets(SendsBodies):
         def resume(self):
             self.arguments = {}
 
     assert run_suite(SendsBodies, COMPACTING)
     assert set(list_problems(Forgets, COMPACTING)) == {"history: the system prompt is lost"}
+
+
+def test_a_resume_that_changes_what_the_cache_is_keyed_on():
+    class Changes(SendsBodies):
+        def resume(self):
+            self.arguments = self.arguments | {"tool_choice": {"type": "any"}}
+
+    [problem] = list_problems(Changes, [SCENARIOS["resume_sends_nothing"]])
+    assert "`tool_choice` has changed" in problem
+
+
+def test_a_body_may_follow_the_storys_model_and_a_fork_may_have_its_own_key():
+    class NamesItsModel(SessionHarness):
+        def run_turn(self, turn):
+            self.session.start_turn(turn.context, turn.text)
+            self.session.record(turn.respond(self.session.body(model=turn.context.model.name)))
+
+    SCENARIOS["model_switched_back"].fork().turn().rollback().rollback().turn().run(NamesItsModel)
