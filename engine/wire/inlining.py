@@ -54,8 +54,10 @@ def inline_updates(
     for message in run:
         if _can_be_merged(format, message):
             count = _count_up_to_another_author(format, to_merge, message, own_ids)
-            _send_merged(format, sent, to_merge[:count], own_ids)
-            to_merge = [*to_merge[count:], message]
+            if count:
+                _send_merged(format, sent, to_merge[:count], own_ids)
+                del to_merge[:count]
+            to_merge.append(message)
         else:
             _send_merged(format, sent, to_merge, own_ids)
             to_merge = []
@@ -66,7 +68,7 @@ def inline_updates(
 
 def _needs_no_inlining(only: Message) -> bool:
     """The quick path for most runs: one tool result, or one ordinary message of the user's."""
-    if only.speaker == "tool":
+    if only.speaker == "tool" or only.by_user:
         return True
     return only.speaker == "user" and not any(map(split_into_blocks, only.texts))
 
