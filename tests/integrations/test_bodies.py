@@ -6,9 +6,10 @@ from copy import deepcopy
 
 import pytest
 
-from tests.integrations.arguments import SYSTEM, build_arguments, define_tool
+from tests.integrations.arguments import SYSTEM, build_arguments
 from tests.integrations.dialect_harness import loop_for
 from tests.integrations.loopback import Reply
+from tests.offers import define
 from turncontext import Permissions, Session, Temporary, Tools, TurnContext
 
 # For each API: the client's method, and the name of a cache mark if `cache=` gives any.
@@ -73,10 +74,8 @@ def test_the_real_client_takes_each_body(provider, api, tools, keeper):
         kept.record(replies)
         return replies
 
-    reading = TurnContext(
-        permissions=Permissions(), extra={"mcp": Tools([define_tool(api, "pour")])}
-    )
-    writing = TurnContext(extra={"mcp": Tools([define_tool(api, "stir")])})
+    reading = TurnContext(permissions=Permissions(), extra={"mcp": Tools([define(api, "pour")])})
+    writing = TurnContext(extra={"mcp": Tools([define(api, "stir")])})
     opening = [{"role": "system", "content": SYSTEM}] if api == "chat" else []
     kept.start_turn(reading, [*opening, Temporary("A passage."), loop.user("Weigh it.")])
     replies = ask(reading, Reply(calls=("weigh",), thinks=True))

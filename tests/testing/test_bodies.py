@@ -5,17 +5,12 @@ from functools import partial
 
 import pytest
 
+from tests.offers import define
 from tests.testing.dialect_loop import DIALECTS, SHAPES
 from tests.testing.test_assertions import NOTHING, READ, WRITE, failure
 from turncontext import Session, Tools
 from turncontext.fragments import Temporary
-from turncontext.integrations import (
-    AnthropicMessages,
-    BedrockConverse,
-    ChatCompletions,
-    Gemini,
-    Responses,
-)
+from turncontext.integrations import AnthropicMessages, Gemini, Responses
 from turncontext.session import MemoryStore
 from turncontext.testing import Scenario, SessionHarness, assert_append_only, assert_current
 from turncontext.wire.items import map_strings
@@ -26,20 +21,8 @@ PASSAGE = Temporary("A passage.")
 HELLO = [{"role": "user", "content": "Hi."}]
 
 
-def define(dialect, name, description="Does it."):
-    named = {"name": name, "description": description}
-    schema = {"type": "object"}
-    return {
-        Responses: {"type": "function", **named, "parameters": schema},
-        ChatCompletions: {"type": "function", "function": named},
-        AnthropicMessages: {**named, "input_schema": schema},
-        Gemini: {"function_declarations": [named]},
-        BedrockConverse: {"toolSpec": {**named, "inputSchema": {"json": schema}}},
-    }[type(dialect)]
-
-
 def offering(dialect, *names, description="Does it."):
-    definitions = [define(dialect, name, description) for name in names]
+    definitions = [define(dialect._format.name, name, description) for name in names]
     return READ.replace(extra={"mcp": Tools(definitions)})
 
 
@@ -180,7 +163,7 @@ class TestTools:
 
     def test_nothing_but_the_tools_that_were_told_of_may_change(self):
         tools = offering(CLAUDE, "a")
-        thread = Thread(CLAUDE, tools=[define(CLAUDE, "work", "Fixed.")], system="Be brief.")
+        thread = Thread(CLAUDE, tools=[define("anthropic", "work", "Fixed.")], system="Be brief.")
         thread.say(READ, "Hi.").answer().say(tools, "Go on.").call(tools).call(tools)
         first, second, third, fourth = thread.bodies
         last_reply = len(third["messages"]) - 2
@@ -237,7 +220,7 @@ def test_right_words_in_another_role_are_not_called_missing_or_stale(contexts):
 @pytest.mark.parametrize("dialect", [Responses(), CLAUDE, Gemini(), *APPENDING], ids=repr)
 def test_the_reference_harness_plays_tools_that_come_and_go(dialect):
     def offering(*names):
-        return {"server": Tools([define(dialect, name) for name in names])}
+        return {"server": Tools([define(dialect._format.name, name) for name in names])}
 
     story = Scenario().reason().turn().change(extra=offering("a", "b")).turn().tool_call()
     story = story.resume().change(extra=offering("b", "c")).turn().fork().turn().compact().turn()
