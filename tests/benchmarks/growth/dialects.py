@@ -79,7 +79,7 @@ def request_with_many_calls_half_answered_backwards(size, placed):
     return lambda: dialect.request(history)
 
 
-@row(1000, each=PLACED)
+@row(4000, each=PLACED)
 def request_with_many_unanswered_messages(size, placed):
     wire, dialect = placed
     history = dialect.prepare(map(wire.user, lines(size).splitlines()), CONTEXTS[0])
