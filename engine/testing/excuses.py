@@ -20,7 +20,7 @@ from turncontext.fragments.blocks import find_whole_blocks, remove_blocks
 from turncontext.templates.mends import NO_INPUT
 from turncontext.testing.requests import SentRequest, iter_output_texts
 from turncontext.testing.tool_checks import find_last_rewrite
-from turncontext.wire.bodies import strip_cache_marks
+from turncontext.wire.cache_marks import strip_cache_marks
 from turncontext.wire.expiry import TEMPORARY_START, ends_turn
 from turncontext.wire.format import BETWEEN_TEXTS, Format
 from turncontext.wire.items import as_dict, is_record

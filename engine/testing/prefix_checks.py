@@ -12,7 +12,7 @@ from turncontext.testing.errors import BrokenPromise, format_detail, format_diff
 from turncontext.testing.excuses import apply_excused_changes, find_temporaries
 from turncontext.testing.requests import SentRequest, dump_json
 from turncontext.testing.tool_checks import find_rewritten_tools, split_tool_list
-from turncontext.wire.bodies import has_cache_mark, strip_cache_marks
+from turncontext.wire.cache_marks import has_cache_mark, strip_cache_marks
 from turncontext.wire.items import iter_strings
 from turncontext.wire.message import Message
 

@@ -26,11 +26,6 @@ from turncontext.wire.tool_changes import (
 
 _HELD_BY_THE_SERVER = ("previous_response_id", "conversation")
 
-# Responses has a mark too, but no limit on how many, and so no `cache_mark_field`.
-_CACHE_MARKS = {"prompt_cache_breakpoint", *filter(None, (one.cache_mark_field for one in FORMATS))}
-# Marks are looked for only under these fields. Elsewhere, as in a tool's schema, the name is data.
-_PART_LISTS = ("content", "output")
-
 
 class RequestBody(NamedTuple):
     """A body, in the order of the prompt.
@@ -106,7 +101,9 @@ def build_body(
     fixed = set() if told is NOTHING_TOLD else _list_fixed_names(format, arguments, offer)
     if fixed:
         history = [unsay_removals(format, message, fixed) for message in history]
-    request = build_request(shape, history, kept, told=told, spares_open_round=spares_open_round)
+    request = build_request(
+        shape, history, kept, told=told, spares_open_round=spares_open_round, limits_marks=False
+    )
     if shape.tools == "append" and fixed:
         request = _drop_tool_changes(format, request, fixed & list_appended_names(history))
     return _add_marked_request(format, request, arguments, cache)
@@ -194,42 +191,6 @@ def _read_cache_keys(fields: Item, formats: Iterable[Format]) -> Item:
             if value or value is False:
                 cache_keys[path] = value
     return cache_keys
-
-
-def has_cache_mark(value: Any) -> bool:
-    """Return whether a message, a part or a list of them carries a cache mark."""
-    if isinstance(value, list | tuple):
-        return any(map(has_cache_mark, value))
-    if not is_record(value):
-        return False
-    fields = get_fields(value)
-    if any(mark in fields for mark in _CACHE_MARKS):
-        return True
-    return any(has_cache_mark(fields.get(name)) for name in _PART_LISTS)
-
-
-def strip_cache_marks(value: Any) -> Any:
-    """Return a copy without cache marks, for comparing with another request.
-
-    A lone text part becomes a string, since callers turn a string into a part to mark it.
-    """
-    if isinstance(value, list | tuple):
-        parts = [strip_cache_marks(part) for part in value if not _is_bare_mark(part)]
-        is_lone_text = len(parts) == 1 and is_record(parts[0]) and set(parts[0]) == {"type", "text"}
-        return parts[0]["text"] if is_lone_text else parts
-    if not is_record(value):
-        return value
-    stripped = {}
-    for name, field in as_dict(value).items():
-        if name in _PART_LISTS:
-            stripped[name] = strip_cache_marks(field)
-        elif name not in _CACHE_MARKS:
-            stripped[name] = field
-    return stripped
-
-
-def _is_bare_mark(part: object) -> bool:
-    return any(format.is_bare_mark(part) for format in FORMATS)
 
 
 def _get_first(fields: Item, paths: Iterable[str]) -> Any:

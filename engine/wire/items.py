@@ -18,7 +18,7 @@ _PARSED_FIELDS = MappingProxyType({"parsed": True, "parsed_arguments": True, "pa
 
 def is_record(value: object) -> bool:
     """Return whether `value` is a mapping or an object of a provider's client."""
-    return isinstance(value, Mapping) or hasattr(value, "model_dump")
+    return type(value) is dict or isinstance(value, Mapping) or hasattr(value, "model_dump")
 
 
 def as_dict(record: object) -> Item:

@@ -26,18 +26,23 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from turncontext.wire.cache_marks import MAX_CACHE_MARKS, has_mark, limit_cache_marks
+from turncontext.wire.cache_marks import MAX_CACHE_MARKS, Mark, limit_cache_marks
 from turncontext.wire.expiry import TEMPORARY_START
 from turncontext.wire.format import CacheLifetime, Format
-from turncontext.wire.items import get_fields, is_record, iter_strings
+from turncontext.wire.items import get_fields, has_string, is_record
 from turncontext.wire.shape import is_update
 
 _WRAPPED_ENTRIES = 2  # A prompt opens with the tools and the system prompt, wrapped as messages.
 
 
-class _Mark(NamedTuple):
-    position: int  # Of the message that has it.
-    lifetime: CacheLifetime
+class _Run(NamedTuple):
+    """The positions between two replies. An earlier request ended where a run does."""
+
+    positions: range
+    has_results: bool
+
+
+_NO_RUN = _Run(range(0), has_results=False)
 
 
 def mark_prompt(
@@ -54,53 +59,27 @@ def mark_prompt(
         prompt = [*prompt, {format.cache_mark_field: automatic_mark}]
     else:
         prompt = list(prompt)
-    marks = list(_find_marks(format, prompt))
-    if len(marks) > MAX_CACHE_MARKS:
-        limit_cache_marks(format, prompt)
-    end = len(prompt) - 1 if automatic_mark else len(prompt)
-    del prompt[end:]
+    marks = limit_cache_marks(format, prompt)
+    if automatic_mark:
+        prompt.pop()
     if lifetime is None:
         return prompt
 
     start = _count_shared(format, prompt)
-    last_reply = _find_last_reply(format, prompt, range(start, end))
+    runs = _iter_runs_backwards(format, prompt, start)
+    last_run = next(runs)
+    run_before = next(runs, _NO_RUN)
     # Each stretch is a range of `prompt` whose end gets a mark, in the order of the list above.
-    stretches = [range(start), range(start, last_reply)]
+    stretches = [range(start), _find_stretch(prompt, start, run_before)]
     if not automatic_mark:
-        stretches.insert(0, range(start, end))
-    if not _ends_in_results(format, prompt, range(start, end)):
-        first_request = range(start, last_reply)
-        while _ends_in_results(format, prompt, first_request):
-            first_request = range(start, _find_last_reply(format, prompt, first_request))
-        stretches.append(first_request)
+        stretches.insert(0, _find_stretch(prompt, start, last_run))
+    if run_before.has_results and not last_run.has_results:
+        first_run = next((run for run in runs if not run.has_results), _NO_RUN)
+        stretches.append(_find_stretch(prompt, start, first_run))
     for stretch in stretches:
         if len(marks) < MAX_CACHE_MARKS:
             _mark_end_of(format, prompt, stretch, lifetime, marks)
     return prompt
-
-
-def _find_marks(format: Format, prompt: list[Any]) -> Iterator[_Mark]:
-    field = str(format.cache_mark_field)
-    for position, message in enumerate(prompt):
-        if not has_mark(message, field):  # Few have one, and this is quicker than listing them.
-            continue
-        for mark in _list_marks(message, field):
-            is_long = is_record(mark) and get_fields(mark).get("ttl") == "1h"
-            yield _Mark(position, "1h" if is_long else "5m")
-
-
-def _list_marks(record: Any, field: str) -> list[Any]:
-    if not is_record(record):
-        return []
-    record = get_fields(record)
-    marks = []
-    parts = record.get("content")
-    if type(parts) is list:
-        for part in parts:
-            marks += _list_marks(part, field)
-    if record.get(field):
-        marks.append(record[field])
-    return marks
 
 
 def _count_shared(format: Format, prompt: list[Any]) -> int:
@@ -114,39 +93,36 @@ def _count_shared(format: Format, prompt: list[Any]) -> int:
     return count
 
 
-def _find_last_reply(format: Format, prompt: list[Any], stretch: range) -> int:
-    """Return the position at which the last reply in `stretch` begins, or else its start."""
-    found = None
-    for position in reversed(stretch):
-        if format.read(prompt[position]).speaker == "model":
-            found = position
-        elif found is not None:
-            break
-    return stretch.start if found is None else found
+def _iter_runs_backwards(format: Format, prompt: list[Any], start: int) -> Iterator[_Run]:
+    """Yield the runs from `start` on, the last first. The first and the last may be empty."""
+    stop = len(prompt)
+    has_results = False
+    for position in reversed(range(start, len(prompt))):
+        message = format.read(prompt[position])
+        if message.speaker != "model":
+            has_results = has_results or bool(message.results)
+            continue
+        is_within_a_reply = position + 1 == stop < len(prompt)
+        if not is_within_a_reply:
+            yield _Run(range(position + 1, stop), has_results)
+        stop = position
+        has_results = False
+    yield _Run(range(start, stop), has_results)
 
 
-def _find_last_run(format: Format, prompt: list[Any], stretch: range) -> range:
-    """Return the part of `stretch` that follows its last reply."""
-    for position in reversed(stretch):
-        if format.read(prompt[position]).speaker == "model":
-            return range(position + 1, stretch.stop)
-    return stretch
-
-
-def _ends_in_results(format: Format, prompt: list[Any], stretch: range) -> bool:
-    run = _find_last_run(format, prompt, stretch)
-    return any(format.read(prompt[position]).results for position in run)
+def _find_stretch(prompt: list[Any], start: int, run: _Run) -> range:
+    """Return the positions from `start` to the end of `run`, or to its first `Temporary`."""
+    for position in run.positions:
+        if _holds_temporary(prompt[position]):
+            return range(start, position + 1)
+    return range(start, run.positions.stop)
 
 
 def _mark_end_of(
-    format: Format, prompt: list[Any], stretch: range, lifetime: CacheLifetime, marks: list[_Mark]
+    format: Format, prompt: list[Any], stretch: range, lifetime: CacheLifetime, marks: list[Mark]
 ) -> None:
     """Mark the last part in `stretch` that can carry a mark, and add the mark to `marks`."""
     has_messages = stretch.start > 0  # A system prompt may well speak of the marker.
-    for position in _find_last_run(format, prompt, stretch) if has_messages else ():
-        if _holds_temporary(prompt[position]):
-            stretch = range(stretch.start, position + 1)
-            break
     for position in reversed(stretch):
         message = get_fields(prompt[position])
         if message.get(str(format.cache_mark_field)):
@@ -159,24 +135,27 @@ def _mark_end_of(
             lasting = list(takewhile(lambda part: not _holds_temporary(part), parts))
         if not lasting:
             continue
-        marked = format.add_cache_mark(lasting, _fit_lifetime(lifetime, position, marks))
+        fitted = _fit_lifetime(lifetime, position, marks)
+        marked = format.add_cache_mark(lasting, fitted)
         if marked is lasting:  # It has a mark already.
             return
         if marked is not None:
             content = [*marked, *parts[len(lasting) :]]
             prompt[position] = format.replace_content(prompt[position], content)
-            marks.append(_Mark(position, _fit_lifetime(lifetime, position, marks)))
+            marks.append(Mark(position, {"ttl": fitted}))
             return
 
 
 def _holds_temporary(value: object) -> bool:
-    return any(TEMPORARY_START in text for text in iter_strings(value))
+    return has_string(value, lambda text: TEMPORARY_START in text)
 
 
-def _fit_lifetime(wanted: CacheLifetime, position: int, marks: list[_Mark]) -> CacheLifetime:
+def _fit_lifetime(wanted: CacheLifetime, position: int, marks: list[Mark]) -> CacheLifetime:
     """Return `wanted`, unless that would put a 1-hour mark after a 5-minute one."""
-    if any(mark.position > position and mark.lifetime == "1h" for mark in marks):
-        return "1h"
-    if any(mark.position <= position and mark.lifetime == "5m" for mark in marks):
-        return "5m"
+    for mark in marks:
+        is_long = is_record(mark.value) and get_fields(mark.value).get("ttl") == "1h"
+        if is_long and mark.position > position:
+            return "1h"
+        if not is_long and mark.position <= position:
+            wanted = "5m"
     return wanted

@@ -47,6 +47,7 @@ def build_request(
     *,
     told: Told | None = None,
     spares_open_round: bool = False,
+    limits_marks: bool = True,
 ) -> list[Any]:
     """Return the messages to send for `history`.
 
@@ -55,6 +56,7 @@ def build_request(
     Args:
         told: What `history` says of its tools, if the caller has read that already.
         spares_open_round: Keep the unbound thinking of an open tool round. See `binding.py`.
+        limits_marks: False if the caller limits the cache marks, with those of the rest of a body.
     """
     told = told or read_told(history)
     history, closing_item = _split_closing_item(unbind_replies(history, told.rewritten_at))
@@ -70,7 +72,9 @@ def build_request(
         for reply in exchange.replies:
             request.append(reply.raw)
         request += _place(shape, exchange, kept, opens_history=exchange is exchanges[0])
-    request = limit_cache_marks(shape.format, request + closing_item)
+    request += closing_item
+    if limits_marks:
+        limit_cache_marks(shape.format, request)
     return list(map(shape.format.from_json, request))
 
 

@@ -15,7 +15,7 @@ from tests.integrations.wire_requests import read
 from tests.integrations.wire_rules import ALTERNATING, SIGNING
 from tests.wire.damage import DAMAGES, Damage
 from turncontext import Environment, Permissions, Session, TurnContext
-from turncontext.wire.bodies import strip_cache_marks
+from turncontext.wire.cache_marks import strip_cache_marks
 
 ROUNDS = 5
 CONTEXTS = [
