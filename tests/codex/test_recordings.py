@@ -4,6 +4,8 @@ import itertools
 import json
 import tarfile
 
+import pytest
+
 from turncontext.codex import audit, import_rollout, replay, timeline
 from turncontext.testing import assert_current
 
