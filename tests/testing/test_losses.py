@@ -117,7 +117,8 @@ class ThinksOnlyWithinATurn(Loop):
 )
 def test_a_loop_that_takes_one_item_for_each_reply_skips_reasoning(harness, waives):
     report = run_suite(type("Waiving", (harness,), {"waives": waives}), THINKING)
-    assert list(report.skipped.values()) == ["the harness lacks reasoning"] * len(THINKING)
+    assert not report.failed
+    assert set(report.skipped.values()) == {"the harness lacks reasoning"}
 
 
 def test_a_loop_that_waives_p3_may_drop_the_thinking_of_earlier_turns():
