@@ -339,8 +339,9 @@ class Judge:
         for text in sorted(self._collect_required_texts()):
             if not isinstance(text, Thinking):
                 continue
-            if self._find_text(text):
-                yield check_thinking_order(self.request, text)
+            if found := self._find_text(text):
+                holders = {*found, *self._find_text(text.leads_to)}
+                yield check_thinking_order(self.request, text, holders)
             elif not self._may_unbind():
                 problem = f"the model's thinking is dropped or altered: no item has {text!r}"
                 yield BrokenPromise("history", problem)

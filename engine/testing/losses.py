@@ -51,10 +51,17 @@ def check_system_prompt(
     return BrokenPromise("history", "\n".join(lines))
 
 
-def check_thinking_order(request: SentRequest, thinking: Thinking) -> BrokenPromise | None:
-    """Check that thinking does not stand behind the reply that it led to."""
+def check_thinking_order(
+    request: SentRequest, thinking: Thinking, holders: Iterable[int]
+) -> BrokenPromise | None:
+    """Check that thinking does not stand behind the reply that it led to.
+
+    Args:
+        holders: The index of each item that holds either of the two.
+    """
     has_replied = False
-    for index, message in enumerate(request.messages):
+    for index in sorted(holders):
+        message = request.messages[index]
         parts = request.get_format(message).get_parts(message.raw) or [message.raw]
         for part in map(dump_json, parts):
             if has_replied and dump_json(thinking) in part:

@@ -82,8 +82,8 @@ class Scenario:
     def reason(self) -> Self:
         """Have the model think before each later reply, in its format's own way.
 
-        A harness that never sends thinking back fails if its `supports` has "reasoning".
-        Otherwise it skips the story.
+        A harness that never sends thinking back fails if its bodies ask for thinking, or if its
+        `supports` has "reasoning". Otherwise it skips the story.
         """
         return self._add(ReasonStep())
 
@@ -291,7 +291,7 @@ class Scenario:
 
 
 def _uses_thinking(make_harness: MakeHarness) -> bool:
-    """Whether the harness says so, or sends some thinking back in its next request.
+    """Whether the harness says so, asks for thinking, or sends some back in its next request.
 
     Otherwise it may be written for a model that does not think, and has no thinking to lose.
     """
@@ -311,7 +311,13 @@ def _uses_thinking(make_harness: MakeHarness) -> bool:
                 script = runner.run_turn(None, []).script
         except BrokenPromise:
             return False  # It took the reasoning for the reply, and left the call unrun.
-    return any(has_reply_with_thinking(dump_json(one.request.items)) for one in script.requests)
+    for received in script.requests:
+        body = received.request.body
+        if body is not None and body.asks_for_thinking and "P3" not in traits.waives:
+            return True
+        if has_reply_with_thinking(dump_json(received.request.items)):
+            return True
+    return False
 
 
 def _require_optional_text(name: str, text: object) -> None:

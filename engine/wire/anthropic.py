@@ -71,6 +71,7 @@ class AnthropicFormat(Format):
             "output_config.effort",
             "output_config.format",
         ),
+        thinking=("thinking.type",),
     )
     results_are_parts = True
     system_turn_is_last = True

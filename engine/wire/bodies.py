@@ -25,6 +25,7 @@ from turncontext.wire.tool_changes import (
 )
 
 _HELD_BY_THE_SERVER = ("previous_response_id", "conversation")
+_NO_THINKING = (None, 0, "none", "disabled")
 
 
 class RequestBody(NamedTuple):
@@ -38,6 +39,7 @@ class RequestBody(NamedTuple):
     system: Item
     messages: Any
     cache_keys: Item
+    asks_for_thinking: bool
 
 
 class Offer(NamedTuple):
@@ -179,7 +181,11 @@ def parse_body(given: object) -> RequestBody:
     tools = _get_first(fields, [path for one in formats for path in one.body_paths.tools])
     system = _get_first(fields, [path for one in formats for path in one.body_paths.system])
     keys = _read_cache_keys(fields, formats)
-    return RequestBody({"content": tools or None}, {"content": system or None}, messages, keys)
+    thinking = _get_first(fields, [path for one in formats for path in one.body_paths.thinking])
+    thinks = thinking not in _NO_THINKING
+    return RequestBody(
+        {"content": tools or None}, {"content": system or None}, messages, keys, thinks
+    )
 
 
 def _read_cache_keys(fields: Item, formats: Iterable[Format]) -> Item:

@@ -77,6 +77,7 @@ class ConverseFormat(Format):
             "additionalModelRequestFields.thinking.budget_tokens",
             "additionalModelRequestFields.output_config.effort",
         ),
+        thinking=("additionalModelRequestFields.thinking.type",),
     )
     example_tool = '{"toolSpec": {"name": …, "inputSchema": {"json": {…}}}}'
     free_form_fields = ("input", "json")

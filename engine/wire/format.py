@@ -38,12 +38,14 @@ class BodyPaths(NamedTuple):
     """Where a request body, or the keywords of the client, can have each part of the prompt.
 
     A dot leads into a nested field. `cache_keys` are the other fields that a cache is keyed on.
+    `thinking` are the fields that ask for thinking which has to be sent back.
     """
 
     messages: tuple[str, ...] = ("messages",)
     system: tuple[str, ...] = ("system",)
     tools: tuple[str, ...] = ("tools",)
     cache_keys: tuple[str, ...] = ("model",)
+    thinking: tuple[str, ...] = ()
 
 
 class Format(ABC):

@@ -62,6 +62,10 @@ class GeminiFormat(Format):
             "config.cached_content",
             "config.cachedContent",
         ),
+        thinking=(
+            "config.thinking_config.thinking_budget",
+            "config.thinking_config.thinking_level",
+        ),
     )
     example_tool = '{"function_declarations": [{"name": …, "parameters": {…}}]}'
     free_form_fields = ("args", "response")

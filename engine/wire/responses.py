@@ -125,6 +125,7 @@ class ResponsesFormat(Format):
             "service_tier",
             "cache_salt",
         ),
+        thinking=("reasoning.effort",),
     )
     text_type = "input_text"
     whole_turns = False

@@ -236,6 +236,18 @@ def test_a_system_prompt_beside_the_messages():
     assert set(list_problems(Forgets, COMPACTING)) == {"history: the system prompt is lost"}
 
 
+@pytest.mark.parametrize(("thinking", "fails"), [("adaptive", True), ("disabled", False)])
+def test_thinking_that_a_body_asks_for_must_be_sent_back(thinking, fails):
+    class KeepsTheLastBlock(SendsBodies):
+        arguments = {"thinking": {"type": thinking}}
+
+        def ask(self, turn):
+            [reply], call_ids = super().ask(turn)
+            return [reply | {"content": reply["content"][-1:]}], call_ids
+
+    assert bool(list_problems(KeepsTheLastBlock, THINKING)) == fails
+
+
 def test_a_resume_that_changes_what_the_cache_is_keyed_on():
     class Changes(SendsBodies):
         def resume(self):
