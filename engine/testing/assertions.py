@@ -105,7 +105,8 @@ def assert_append_only(*requests: Request, dialect: Dialect | None = None) -> No
     The order of keys counts, and cache marks may move. With a `dialect`, a message that was never
     answered may gain an update. There are two exceptions, each with the signed thinking that it
     unbinds: a `Temporary` may go once it has expired, and the tools of a `Tools` section may be
-    rewritten in the request that tells of their change.
+    rewritten in the request that tells of their change. The thinking of an open tool round may go
+    too, if its body asked the provider to drop unbound thinking.
 
     Args:
         requests: Two or more, which are all lists of messages or all whole bodies.

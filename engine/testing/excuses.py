@@ -1,8 +1,9 @@
-"""The two changes to earlier messages that P3 allows, as they look in requests that were sent.
+"""The three changes to earlier messages that P3 allows, as they look in requests that were sent.
 
 1. A `Temporary` may be left out once it has expired: the user's own words follow a later reply that
    calls no tool. The replies after it may then lose their signed thinking.
 2. The replies before the news of a rewritten tool list may lose their signed thinking.
+3. So may those of an open tool round, if their body asked the provider to drop unbound thinking.
 
 `apply_excused_changes` makes those changes to the earlier request wherever the later one has them.
 What still differs then is a breach. A `Temporary` may have been merged into another message, so
@@ -20,6 +21,7 @@ from turncontext.fragments.blocks import find_whole_blocks, remove_blocks
 from turncontext.templates.mends import NO_INPUT
 from turncontext.testing.requests import SentRequest, iter_output_texts
 from turncontext.testing.tool_checks import find_last_rewrite
+from turncontext.wire.binding import find_open_round
 from turncontext.wire.cache_marks import strip_cache_marks
 from turncontext.wire.expiry import TEMPORARY_START, ends_turn
 from turncontext.wire.format import BETWEEN_TEXTS, Format
@@ -40,13 +42,17 @@ def apply_excused_changes(before: SentRequest, after: SentRequest) -> SentReques
     ]
     expired_before = max(turn_ends, default=0)
     rewritten_at = find_last_rewrite(after)
+    dropped_from = len(before.messages)
+    if before.body is not None and before.body.drops_unbound_thinking:
+        dropped_from = find_open_round(before.messages)
 
     excused: list[Message] = []
     follows_expiry = False
     for at, old in enumerate(old_groups):
         new = new_groups[at] if at < len(new_groups) else []
         if old[0].speaker == "model":
-            is_unbound = follows_expiry or len(excused) < rewritten_at
+            index = len(excused)
+            is_unbound = follows_expiry or index < rewritten_at or index >= dropped_from
             excused += _drop_thinking(before, old, new) if is_unbound else old
         elif at < expired_before and (gone := find_temporaries(old) - find_temporaries(new)):
             follows_expiry = True

@@ -347,10 +347,12 @@ class Judge:
                 yield BrokenPromise("history", problem)
 
     def _may_unbind(self) -> bool:
-        """Whether a `Temporary` has gone or the tool list was rewritten. P3 judges that case."""
+        """Whether one of the cases in `excuses.py` may apply. P3 then judges what is dropped."""
         before = self._owed.last_sent
         if before is None:
             return False
+        if before.body is not None and before.body.drops_unbound_thinking:
+            return True
         has_expired = find_temporaries(before.messages) - find_temporaries(self.request.messages)
         return bool(has_expired) or find_last_rewrite(self.request) > 0
 

@@ -26,6 +26,10 @@ from turncontext.wire.tool_changes import (
 
 _HELD_BY_THE_SERVER = ("previous_response_id", "conversation")
 _NO_THINKING = (None, 0, "none", "disabled")
+_ON_UNBOUND_THINKING = (
+    "thinking.block_binding.prefix_mismatch_behavior",
+    "additionalModelRequestFields.thinking.block_binding.prefix_mismatch_behavior",
+)
 
 
 class RequestBody(NamedTuple):
@@ -40,6 +44,7 @@ class RequestBody(NamedTuple):
     messages: Any
     cache_keys: Item
     asks_for_thinking: bool
+    drops_unbound_thinking: bool  # whether it asks the provider to, as `binding.py` explains
 
 
 class Offer(NamedTuple):
@@ -180,11 +185,14 @@ def parse_body(given: object) -> RequestBody:
         messages = [messages]
     tools = _get_first(fields, [path for one in formats for path in one.body_paths.tools])
     system = _get_first(fields, [path for one in formats for path in one.body_paths.system])
-    keys = _read_cache_keys(fields, formats)
     thinking = _get_first(fields, [path for one in formats for path in one.body_paths.thinking])
-    thinks = thinking not in _NO_THINKING
     return RequestBody(
-        {"content": tools or None}, {"content": system or None}, messages, keys, thinks
+        {"content": tools or None},
+        {"content": system or None},
+        messages,
+        _read_cache_keys(fields, formats),
+        asks_for_thinking=thinking not in _NO_THINKING,
+        drops_unbound_thinking=_get_first(fields, _ON_UNBOUND_THINKING) == "drop_block",
     )
 
 

@@ -8,7 +8,14 @@ import pytest
 from tests.testing.dialect_loop import SHAPES, DialectLoop
 from tests.testing.harnesses import KeepsMessages
 from turncontext.integrations import AnthropicMessages, BedrockConverse, ChatCompletions, Responses
-from turncontext.testing import SCENARIOS, BrokenPromise, SessionHarness, explore, run_suite
+from turncontext.testing import (
+    SCENARIOS,
+    BrokenPromise,
+    Scenario,
+    SessionHarness,
+    explore,
+    run_suite,
+)
 
 THINKING = [story for name, story in SCENARIOS.items() if name.startswith("thinking")]
 COMPACTING = [
@@ -246,6 +253,19 @@ def test_thinking_that_a_body_asks_for_must_be_sent_back(thinking, fails):
             return [reply | {"content": reply["content"][-1:]}], call_ids
 
     assert bool(list_problems(KeepsTheLastBlock, THINKING)) == fails
+
+
+def test_thinking_that_the_provider_was_asked_to_drop_may_go():
+    class Thinks(SessionHarness):
+        dialect = AnthropicMessages()
+
+        def run_turn(self, turn):
+            self.session.prompt = partial(self.session.body, thinking={"type": "adaptive"})
+            super().run_turn(turn)
+
+    thinking = Scenario().reason().turn()
+    thinking.crash().resume().compact().turn().turn().run(Thinks)
+    thinking.tool_call(compact=True).tool_call().turn().run(Thinks)
 
 
 def test_a_resume_that_changes_what_the_cache_is_keyed_on():
