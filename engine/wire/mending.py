@@ -190,7 +190,7 @@ def _pair_up(format: Format, messages: Sequence[Message]) -> list[Exchange]:
     exchanges: list[Exchange] = []
     for exchange in pairing.exchanges:
         if exchange.unanswered or (format.results_are_parts and _is_scattered(format, exchange)):
-            exchanges += _complete(format, exchange)
+            exchanges += [_gather_results(format, one) for one in _complete(format, exchange)]
         else:
             exchanges.append(exchange)
     return exchanges
@@ -264,7 +264,7 @@ def _find_interrupted_server_calls(exchanges: Sequence[Exchange]) -> list[Remova
 
 
 def _complete(format: Format, exchange: Exchange) -> Iterator[Exchange]:
-    """Rules 3 and 5. It may cut the exchange in several.
+    """Rule 3. It may cut the exchange in several.
 
     After a crash, a history can have a call and then the model's next reply, with nothing between.
     The request for that reply had an aborted result there, so the result must stay there.
@@ -281,7 +281,7 @@ def _complete(format: Format, exchange: Exchange) -> Iterator[Exchange]:
         if reply.is_odd and format.continues_a_call(reply):
             opens_a_new_reply = False
         if to_abort and none_was_answered and opens_a_new_reply:
-            yield _gather_results(format, Exchange(replies, abort_calls(format, to_abort), []))
+            yield Exchange(replies, abort_calls(format, to_abort), [])
             replies = []
             to_abort = []
         replies.append(reply)
@@ -291,7 +291,7 @@ def _complete(format: Format, exchange: Exchange) -> Iterator[Exchange]:
             elif call.answered == "now":
                 none_was_answered = False
     answers = [*exchange.answers, *abort_calls(format, to_abort)]
-    yield _gather_results(format, Exchange(replies, answers, exchange.inputs))
+    yield Exchange(replies, answers, exchange.inputs)
 
 
 def _is_scattered(format: Format, exchange: Exchange) -> bool:

@@ -243,6 +243,16 @@ def test_a_list_and_a_session_agree_on_a_blank_turn_after_a_lost_call(w, piece):
     assert ("(No message.)" in str(request)) == bool(piece)
 
 
+def test_a_list_and_a_session_agree_on_the_order_of_text_that_leaves_results():
+    w = ANTHROPIC
+    reference = {"type": "tool_reference", "tool_name": "f"}
+    results = [w.result(call_id, [reference, text(call_id)]) for call_id in "ba"]
+    history = [w.user("Go."), *w.calls(*"abc"), *results, w.user("Stop."), w.reply()]
+    session = Session(dialect=w.kind())
+    session.adopt(history, TurnContext())
+    assert session.prompt() == w.kind().request(history)
+
+
 def test_a_function_may_report_with_no_call():
     w = RESPONSES
     history = [w.user("Go."), *w.calls("a"), w.result(None), w.result("a"), w.result(None)]
