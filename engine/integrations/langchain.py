@@ -4,15 +4,15 @@ An update belongs to the reply that it preceded, and is put back in front of tha
 later request. So it is trimmed and rolled back with the reply, a failed call leaves nothing behind,
 and no UI or other middleware takes it for something that the user wrote.
 
-With a checkpointer, updates are stored in a private key of the agent's state, by the id of their
-reply. If no state reaches the next run, each reply carries its updates in its metadata. An app may
-send any reply to a browser, so by default they are `HiddenUpdates`, whose text no dump shows.
+If a checkpointer keeps the agent's state between runs, updates are stored in a private key of that
+state, by the id of their reply. Otherwise only the messages reach the next run, so each reply
+carries its updates in its metadata.
 """
 
 import uuid
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Annotated, Any, Literal, NamedTuple, NotRequired
+from typing import Annotated, Any, NamedTuple, NotRequired
 
 from turncontext.context import TurnContext
 from turncontext.fragments.base import Item, Role
@@ -48,9 +48,6 @@ with needs_extra("langchain"):
 
     from turncontext.integrations import langchain_replies as formats
     from turncontext.integrations.langchain_messages import (
-        HiddenUpdates,
-        find_lost_sections,
-        get_carried_updates,
         is_paused,
         restore_message,
         view_messages,
@@ -81,7 +78,6 @@ class _Prepared(NamedTuple):
     request: _Request
     updates: list[LabelledUpdate]  # Those in the request that are new.
     in_force: dict[str, Role]
-    is_hidden: bool  # Whether updates that a reply carries stay out of its dumps.
 
     def store_in(self, response: _Response) -> _Response | ExtendedModelResponse[Any]:
         """Return the response with all that the step has to store.
@@ -92,19 +88,18 @@ class _Prepared(NamedTuple):
         if not response.result:
             return response
         state: Any = self.request.state
-        lifetime = _find_state_lifetime()
+        is_state_kept = _is_state_kept()
         if self.updates:
             reply, *rest = response.result
             items = write_updates(self.updates)
             # It is copied, since a cache may hand out the same reply again.
             reply = reply.model_copy(update={"id": reply.id or str(uuid.uuid4())})
-            if lifetime != "unsaved":
+            if is_state_kept:
                 state.setdefault(_UNSAVED, {})[reply.id] = items
-            if lifetime != "thread":
-                carried = HiddenUpdates(self.in_force, items) if self.is_hidden else items
-                reply.response_metadata = reply.response_metadata | {TAG: carried}
+            else:
+                reply.response_metadata = reply.response_metadata | {TAG: items}
             response = replace(response, result=[reply, *rest])
-        changes = _save_updates(state, clears_replies=lifetime == "thread")
+        changes = _save_updates(state) if is_state_kept else {}
         if self.in_force != _get_stored_in_force(self.request):
             changes["turncontext_in_force"] = self.in_force
         if not changes:
@@ -122,9 +117,6 @@ class TurnContextMiddleware(AgentMiddleware[_State, Any, Any]):
             "user". Gemini always gets "user".
         placement: "before" the user's message, "after" it, or "inline". By default "before", but
             "inline" for a server of open-weight models, unless you give a `role`.
-        updates_in_replies: With no checkpointer, write the updates into `response_metadata` as
-            plain data, so that they are saved with the messages. Such a reply shows your
-            instructions to whoever gets it.
 
     Raises:
         InvalidValue: An argument is none of these.
@@ -138,11 +130,9 @@ class TurnContextMiddleware(AgentMiddleware[_State, Any, Any]):
         *,
         role: WireRole | None = None,
         placement: Placement | None = None,
-        updates_in_replies: bool = False,
     ) -> None:
         self._source = ContextSource[_Request](get_context)
         self._options = servers.parse_options(role, placement, formats.FOR_OPENAI.roles)
-        self._updates_in_replies = updates_in_replies
 
     def wrap_model_call(
         self, request: _Request, handler: Callable[[_Request], _Response]
@@ -161,8 +151,7 @@ class TurnContextMiddleware(AgentMiddleware[_State, Any, Any]):
     def _prepare(self, request: _Request, context: TurnContext) -> _Prepared:
         shape = self._choose_shape(request.model)
         history = view_messages(request.messages, _get_stored_updates(request.state), shape)
-        earlier = find_lost_sections(request.messages) | _get_stored_in_force(request)
-        beliefs = read_history(shape, history, earlier)
+        beliefs = read_history(shape, history, _get_stored_in_force(request))
         updates = find_due_updates(shape, history, beliefs, context)
         if is_paused(request.messages):
             updates = []
@@ -172,7 +161,6 @@ class TurnContextMiddleware(AgentMiddleware[_State, Any, Any]):
             request=request.override(messages=[restore_message(view) for view in views]),
             updates=updates,
             in_force=find_in_force(read_beliefs(beliefs, added, shape)),
-            is_hidden=not self._updates_in_replies,
         )
 
     def _choose_shape(self, runnable: object) -> Shape:
@@ -195,27 +183,20 @@ class TurnContextMiddleware(AgentMiddleware[_State, Any, Any]):
         return options.choose_shape(format, servers.find_common_kind(kinds), "developer")
 
 
-def _find_state_lifetime() -> Literal["unsaved", "call", "thread"]:
-    """Return for how long a checkpointer keeps the running agent's state."""
+def _is_state_kept() -> bool:
+    """Return whether a checkpointer keeps the running agent's state for its next run."""
     settings = (var_child_runnable_config.get() or {}).get("configurable", {})
     if not settings.get(CONFIG_KEY_CHECKPOINTER):
-        return "unsaved"
-    # The namespace is like "outer:task|model:task". Under an outer task's id, state lasts one call,
-    # which may be interrupted and resumed.
+        return False
+    # The namespace is like "outer:task|model:task". Under an outer task's id, state lasts one call.
     outer, _, _ = settings.get("checkpoint_ns", "").rpartition("|")
-    return "call" if ":" in outer else "thread"
+    return ":" not in outer
 
 
-def _save_updates(state: Any, *, clears_replies: bool) -> dict[str, Any]:
-    """Return the changes that put the step's updates in the private key.
-
-    Args:
-        clears_replies: Move those that earlier replies carry there too.
-    """
+def _save_updates(state: Any) -> dict[str, Any]:
+    """Return the changes that leave every update in the private key, and none in a message."""
     messages = state["messages"]
-    carriers = []
-    if clears_replies:
-        carriers = [message for message in messages if TAG in message.response_metadata]
+    carriers = [message for message in messages if TAG in message.response_metadata]
     if not carriers and _UNSAVED not in state:
         return {}
     present = {message.id for message in messages}
@@ -223,8 +204,8 @@ def _save_updates(state: Any, *, clears_replies: bool) -> dict[str, Any]:
     updates = {reply_id: items for reply_id, items in stored.items() if reply_id in present}
     cleared = []
     for reply in carriers:
-        updates[reply.id] = get_carried_updates(reply)
-        metadata = {key: value for key, value in reply.response_metadata.items() if key != TAG}
+        metadata = dict(reply.response_metadata)
+        updates[reply.id] = metadata.pop(TAG)
         cleared.append(reply.model_copy(update={"response_metadata": metadata}))
     changes: dict[str, Any] = {"turncontext_updates": updates | state.get(_UNSAVED, {})}
     if cleared:

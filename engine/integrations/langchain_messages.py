@@ -1,17 +1,15 @@
 """Turns LangChain's messages into views, and views back into LangChain's messages.
 
 A reply's view is the `AIMessage` itself, which `langchain_replies` reads and mends.
-A stored update is a Responses item with a "placement". A reply has *lost* its updates if they were
-hidden, and it was then rebuilt from a dump.
+A stored update is a Responses item with a "placement".
 """
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage, ToolMessage
-from msgspec.structs import replace
 
-from turncontext.fragments.base import Item, Role
+from turncontext.fragments.base import Item
 from turncontext.integrations.adapter import TAG
 from turncontext.integrations.history import LabelledUpdate
 from turncontext.integrations.view import Original, build_view
@@ -26,35 +24,6 @@ _RESULT_TYPES = ("tool", "ToolMessageChunk", "function")
 _WHOLE_RESULTS = ("tool_result", "computer_call_output", "custom_tool_call_output", "non_standard")
 
 
-class HiddenUpdates(dict[str, Role]):
-    """A reply's updates. A print or a dump shows only the sections in force, with their roles.
-
-    A copy or a pickle keeps them, so the names of this class and its attribute are a stored format.
-    """
-
-    def __init__(self, in_force: Mapping[str, Role], updates: Sequence[Item]) -> None:
-        super().__init__(in_force)
-        self.updates = updates
-
-
-def get_carried_updates(reply: AnyMessage) -> Sequence[Item] | None:
-    """Return the updates in a reply's metadata, or an empty list if it has lost them."""
-    carried = reply.response_metadata.get(TAG)
-    if isinstance(carried, HiddenUpdates):
-        return carried.updates
-    return [] if isinstance(carried, dict) else carried
-
-
-def find_lost_sections(messages: Sequence[AnyMessage]) -> dict[str, Role]:
-    """Return the sections that were in force at the replies that have lost their updates."""
-    sections: dict[str, Role] = {}
-    for message in messages:
-        carried = message.response_metadata.get(TAG)
-        if type(carried) is dict:
-            sections |= carried
-    return sections
-
-
 def view_messages(
     messages: Sequence[AnyMessage], stored: Mapping[Any, Sequence[Item]], shape: Shape
 ) -> list[Message]:
@@ -64,18 +33,12 @@ def view_messages(
         stored: The updates by the id of their reply, apart from those in a reply's metadata.
     """
     views: list[Message] = []
-    is_unbound = False  # From a reply that has lost its updates, until they were told afresh.
     for message in messages:
         kind = message.type  # `isinstance` is slow on pydantic's classes.
         if kind in _REPLY_TYPES:
-            carried = get_carried_updates(message)
-            items = carried or stored.get(message.id, carried)
-            if items is not None:
-                is_unbound = not items
-            if items:
+            if items := message.response_metadata.get(TAG) or stored.get(message.id):
                 views += _load_updates(items, shape, views)
-            view = shape.format.read(message)
-            views.append(replace(view, is_unbound=True) if is_unbound else view)
+            views.append(shape.format.read(message))
         elif kind in _USER_TYPES:
             if type(message.content) is not str:
                 results, message = _split_results(message)

@@ -69,12 +69,6 @@ class LangChainFormat(ViewFormat):
             thoughts.append(block)
         return (reply,)
 
-    def find_signed_thinking(self, raw: Any) -> list[Item]:
-        if raw.response_metadata.get("model_provider") != "anthropic":
-            return []
-        blocks = [block for block in raw.content if isinstance(block, dict)]
-        return [block for block in blocks if _unwrap(block).get("type") in _THOUGHTS]
-
     def clean(self, message: Message) -> Any:
         reply = message.raw
         if type(reply) is dict:
@@ -159,7 +153,7 @@ def _read_blocks(reply: Any) -> tuple[list[Call], list[Result], bool]:
     for block in reply.content:
         if not isinstance(block, dict):
             continue
-        fields = _unwrap(block)
+        fields = block["value"] if block.get("type") == "non_standard" else block
         kind = fields.get("type")
         answered_id = fields.get("tool_use_id") or fields.get("tool_call_id")
         call_id = fields.get(_name_id_field(fields))
@@ -175,12 +169,6 @@ def _read_blocks(reply: Any) -> tuple[list[Call], list[Result], bool]:
         # Only some clients send it. So it gets no aborted result, and no later result is a stray.
         calls.append(Call(UNSEEN, None, None, reply, "hosted"))
     return calls, results, compacts
-
-
-def _unwrap(block: Item) -> Item:
-    """Return the provider's own block, if LangChain has wrapped it."""
-    fields: Item = block["value"] if block.get("type") == "non_standard" else block
-    return fields
 
 
 def _repair_calls(reply: Any) -> Any:

@@ -1,7 +1,4 @@
 import asyncio
-import copy
-import json
-import pickle
 
 import pytest
 from langchain.agents import create_agent
@@ -15,8 +12,7 @@ from langchain.agents.middleware import (
 from langchain.agents.structured_output import ToolStrategy
 from langchain_anthropic.middleware import AnthropicPauseTurnMiddleware
 from langchain_core.language_models import FakeListChatModel
-from langchain_core.load import dumps
-from langchain_core.messages import RemoveMessage, messages_from_dict, messages_to_dict
+from langchain_core.messages import RemoveMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -24,7 +20,7 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command
 
 from tests.integrations.langchain_harness import model_for
-from tests.integrations.loopback import FAILURE, NEW_CLAUDE, Reply, call
+from tests.integrations.loopback import FAILURE, Reply, call
 from tests.integrations.stories import (
     PLANNING,
     PNG,
@@ -63,25 +59,6 @@ def agent_on(model, *outer, role=None, placement=None, tools=(work,), **options)
 
 def talk(agent, *contexts):
     return [agent.invoke(HELLO, THREAD, context=context) for context in contexts][-1]
-
-
-def talk_without_checkpointer(model, contexts, keep, config=None, **options):
-    """Return the messages as `keep` has them after the last turn. Each turn has a new agent."""
-    messages = []
-    for context in contexts:
-        ours = TurnContextMiddleware(lambda request: request.runtime.context, **options)
-        agent = create_agent(model, [work], middleware=[ours])
-        result = agent.invoke({"messages": [*messages, ("user", "Go.")]}, config, context=context)
-        messages = keep(result["messages"])
-    return messages
-
-
-def through_json(messages):
-    return messages_from_dict(json.loads(json.dumps(messages_to_dict(messages))))
-
-
-def through_pickle(messages):
-    return pickle.loads(pickle.dumps(messages))
 
 
 def test_two_conversations_at_once(provider):
@@ -174,38 +151,11 @@ def test_history_held_by_the_server(provider):
 
 
 @pytest.mark.parametrize("config", [None, THREAD], ids=["no thread", "a thread that is not saved"])
-@pytest.mark.parametrize("keep", [list, copy.deepcopy, through_pickle])
-def test_history_kept_by_the_caller(provider, keep, config):
-    contexts = [PLANNING, WORKING, WORKING]
-    messages = talk_without_checkpointer(model_for("chat", provider.url), contexts, keep, config)
-    check(provider.requests, contexts)
-    shown = [messages, dumps(messages), [message.model_dump_json() for message in messages]]
-    assert "Sandbox mode" not in str(shown)
-
-
-def test_no_stream_of_an_agent_without_a_checkpointer_shows_the_updates(provider):
-    agent = agent_on(model_for("chat", provider.url), checkpointer=None)
-    modes = ["messages", "updates", "values", "debug"]
-    assert "Sandbox mode" not in str(list(agent.stream(HELLO, context=PLANNING, stream_mode=modes)))
-    check(provider.requests, [PLANNING])
-
-
-@pytest.mark.parametrize("output_version", [None, "v1"])
-def test_history_kept_as_json_is_told_afresh_and_loses_its_thinking(provider, output_version):
-    model = model_for("anthropic", provider.url)
-    model = model.model_copy(update={"model": NEW_CLAUDE, "output_version": output_version})
-    provider.script += THINKING[:2] * 2
-    talk_without_checkpointer(model, [PLANNING, WORKING], through_json)
-    check(provider.requests, [PLANNING, PLANNING, WORKING, WORKING], "user", appends=False)
-    check(provider.requests[2:], [WORKING, WORKING], "user")
-    assert withdraws_plan_mode(provider.requests[2])
-    signatures = [str(request.body).count("'signature'") for request in provider.requests]
-    assert signatures == [0, 1, 0, 1]
-
-
-def test_history_kept_as_json_with_the_updates_in_it(provider):
-    model = model_for("chat", provider.url)
-    talk_without_checkpointer(model, [PLANNING, WORKING], through_json, updates_in_replies=True)
+def test_history_kept_by_the_caller(provider, config):
+    contexts = iter([PLANNING, WORKING])
+    ours = TurnContextMiddleware(lambda: next(contexts))
+    agent = create_agent(model_for("chat", provider.url), middleware=[ours])
+    agent.invoke({"messages": [*agent.invoke(HELLO, config)["messages"], ("user", "Go.")]}, config)
     check(provider.requests, [PLANNING, WORKING])
 
 
@@ -223,17 +173,16 @@ def test_a_ui_sees_nothing_of_the_updates(provider):
     assert "Sandbox mode" not in str([chunks, update["messages"], state])
 
 
-@pytest.mark.parametrize("is_plain", [True, False])
-def test_a_checkpointer_takes_the_updates_out_of_earlier_replies(provider, is_plain):
+def test_a_checkpointer_takes_the_updates_out_of_earlier_replies(provider):
     model = model_for("chat", provider.url)
-    earlier = talk_without_checkpointer(model, [PLANNING], list, updates_in_replies=is_plain)
-    assert ("Sandbox mode" in str(earlier)) == is_plain
+    earlier = talk(agent_on(model, checkpointer=None), PLANNING)["messages"]
+    assert "Sandbox mode" in str(earlier)
     agent = agent_on(model)
-    question = {"messages": [*earlier, ("user", "Go.")]}
-    chunks = agent.stream(question, THREAD, context=WORKING, stream_mode="messages")
+    agent.update_state(THREAD, {"messages": earlier})
+    chunks = agent.stream(HELLO, THREAD, context=WORKING, stream_mode="messages")
     assert "".join(chunk.text for chunk, _ in chunks) == "Done."
     messages = talk(agent, WORKING)["messages"]
-    assert [message.text for message in messages] == ["Go.", "Done."] * 2 + ["Hello.", "Done."]
+    assert [message.text for message in messages] == ["Hello.", "Done."] * 3
     assert "Sandbox mode" not in str(messages)
     check(provider.requests, [PLANNING, WORKING, WORKING])
 
@@ -243,18 +192,6 @@ def test_a_subgraph_that_keeps_its_state_returns_no_updates(provider):
     graph = StateGraph(MessagesState).add_node("agent", agent).add_edge(START, "agent")
     state = talk(graph.compile(InMemorySaver()), PLANNING, WORKING)
     assert "Sandbox mode" not in str(state)
-    check(provider.requests, [PLANNING, WORKING])
-
-
-def test_a_subgraph_keeps_its_updates_across_an_interrupt(provider):
-    approve = HumanInTheLoopMiddleware({"work": True})
-    agent = agent_on(model_for("chat", provider.url), approve, checkpointer=None)
-    graph = StateGraph(MessagesState).add_node("agent", agent).add_edge(START, "agent")
-    outer = graph.compile(InMemorySaver())
-    provider.script += [call("work")]
-    talk(outer, PLANNING)
-    approval = Command(resume={"decisions": [{"type": "approve"}]})
-    assert "Sandbox mode" not in str(outer.invoke(approval, THREAD, context=WORKING))
     check(provider.requests, [PLANNING, WORKING])
 
 
@@ -360,14 +297,12 @@ def test_an_approved_call_to_a_sub_agent(provider):
     assert not withdraws_plan_mode(provider.requests[1])
 
 
-@pytest.mark.parametrize("is_plain", [True, False])
-def test_two_agents_that_share_a_graphs_messages(provider, is_plain):
+def test_two_agents_that_share_a_graphs_messages(provider):
     def node(context):
-        ours = TurnContextMiddleware(lambda: context, updates_in_replies=is_plain)
+        ours = TurnContextMiddleware(lambda: context)
         return create_agent(model_for("chat", provider.url), middleware=[ours])
 
     graph = StateGraph(MessagesState).add_edge(START, "plan")
     graph.add_sequence([("plan", node(PLANNING)), ("work", node(WORKING))])
-    state = talk(graph.compile(InMemorySaver()), None, None)
-    assert ("Sandbox mode" in str(state)) == is_plain
-    check(provider.requests, [PLANNING, WORKING] * 2, appends=is_plain)
+    talk(graph.compile(InMemorySaver()), None, None)
+    check(provider.requests, [PLANNING, WORKING] * 2)
