@@ -10,7 +10,7 @@ carries its updates in its metadata.
 """
 
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from typing import Annotated, Any, NamedTuple, NotRequired
 
@@ -39,6 +39,7 @@ with needs_extra("langchain"):
         PrivateStateAttr,
     )
     from langchain_core.language_models import BaseChatModel
+    from langchain_core.messages import AnyMessage
     from langchain_core.runnables import Runnable, RunnableWithFallbacks, ensure_config
     from langchain_core.runnables.base import RunnableBindingBase
     from langchain_core.runnables.config import var_child_runnable_config
@@ -183,6 +184,21 @@ class TurnContextMiddleware(AgentMiddleware[_State, Any, Any]):
         return options.choose_shape(format, servers.find_common_kind(kinds), "developer")
 
 
+def visible(messages: Iterable[AnyMessage]) -> list[AnyMessage]:
+    """Return `messages` without the updates that replies carry in their metadata, for a UI.
+
+    Only an agent with no checkpointer needs it. Pass the agent the whole history, and not this.
+    """
+    return [_remove_updates(message) for message in messages]
+
+
+def _remove_updates(message: AnyMessage) -> AnyMessage:
+    if TAG not in message.response_metadata:
+        return message
+    metadata = {key: value for key, value in message.response_metadata.items() if key != TAG}
+    return message.model_copy(update={"response_metadata": metadata})
+
+
 def _is_state_kept() -> bool:
     """Return whether a checkpointer keeps the running agent's state for its next run."""
     settings = (var_child_runnable_config.get() or {}).get("configurable", {})
@@ -202,14 +218,10 @@ def _save_updates(state: Any) -> dict[str, Any]:
     present = {message.id for message in messages}
     stored = state.get("turncontext_updates") or {}
     updates = {reply_id: items for reply_id, items in stored.items() if reply_id in present}
-    cleared = []
-    for reply in carriers:
-        metadata = dict(reply.response_metadata)
-        updates[reply.id] = metadata.pop(TAG)
-        cleared.append(reply.model_copy(update={"response_metadata": metadata}))
+    updates |= {reply.id: reply.response_metadata[TAG] for reply in carriers}
     changes: dict[str, Any] = {"turncontext_updates": updates | state.get(_UNSAVED, {})}
-    if cleared:
-        changes["messages"] = cleared  # Each replaces the message that has its id.
+    if carriers:
+        changes["messages"] = visible(carriers)  # Each replaces the message that has its id.
     return changes
 
 

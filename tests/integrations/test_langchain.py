@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 import pytest
 from langchain.agents import create_agent
@@ -12,7 +13,7 @@ from langchain.agents.middleware import (
 from langchain.agents.structured_output import ToolStrategy
 from langchain_anthropic.middleware import AnthropicPauseTurnMiddleware
 from langchain_core.language_models import FakeListChatModel
-from langchain_core.messages import RemoveMessage
+from langchain_core.messages import RemoveMessage, messages_from_dict, messages_to_dict
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -37,7 +38,7 @@ from tests.integrations.stories import (
     withdraws_plan_mode,
 )
 from turncontext import InvalidValue
-from turncontext.integrations.langchain import TurnContextMiddleware
+from turncontext.integrations.langchain import TurnContextMiddleware, visible
 
 THREAD = {"configurable": {"thread_id": "1"}}
 HELLO = {"messages": [("user", "Hello.")]}
@@ -155,7 +156,11 @@ def test_history_kept_by_the_caller(provider, config):
     contexts = iter([PLANNING, WORKING])
     ours = TurnContextMiddleware(lambda: next(contexts))
     agent = create_agent(model_for("chat", provider.url), middleware=[ours])
-    agent.invoke({"messages": [*agent.invoke(HELLO, config)["messages"], ("user", "Go.")]}, config)
+    messages = agent.invoke(HELLO, config)["messages"]
+    assert [message.text for message in visible(messages)] == ["Hello.", "Done."]
+    assert "Sandbox mode" not in str(visible(messages))
+    stored = json.dumps(messages_to_dict(messages))
+    agent.invoke({"messages": [*messages_from_dict(json.loads(stored)), ("user", "Go.")]}, config)
     check(provider.requests, [PLANNING, WORKING])
 
 
