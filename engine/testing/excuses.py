@@ -62,6 +62,12 @@ def apply_excused_changes(before: SentRequest, after: SentRequest) -> SentReques
     return before._replace(messages=excused)
 
 
+def has_lost_temporary(before: SentRequest, after: SentRequest) -> bool:
+    """Whether a `Temporary` has left its place. A later turn may have one with the same text."""
+    groups = zip(_split_into_groups(before), _split_into_groups(after), strict=False)
+    return any(find_temporaries(old) - find_temporaries(new) for old, new in groups)
+
+
 def find_temporaries(messages: list[Message]) -> set[str]:
     """Return the text of each `Temporary` in the user's messages or, inline, in a tool's output."""
     found = set()

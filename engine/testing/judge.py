@@ -20,7 +20,7 @@ from turncontext.fragments.blocks import find_section_blocks, find_whole_blocks,
 from turncontext.fragments.internal import read_source
 from turncontext.templates.mends import ABORTED
 from turncontext.testing.errors import BrokenPromise
-from turncontext.testing.excuses import find_temporaries
+from turncontext.testing.excuses import has_lost_temporary
 from turncontext.testing.harness import Traits
 from turncontext.testing.losses import (
     check_system_prompt,
@@ -353,8 +353,7 @@ class Judge:
             return False
         if before.body is not None and before.body.drops_unbound_thinking:
             return True
-        has_expired = find_temporaries(before.messages) - find_temporaries(self.request.messages)
-        return bool(has_expired) or find_last_rewrite(self.request) > 0
+        return has_lost_temporary(before, self.request) or find_last_rewrite(self.request) > 0
 
     def _collect_required_texts(self) -> frozenset[str]:
         received = self._received

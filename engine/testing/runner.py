@@ -17,6 +17,7 @@ from typing import Any
 
 from turncontext.context import TurnContext, render_context, require_context
 from turncontext.fragments.base import Item
+from turncontext.fragments.catalog import SECTIONS
 from turncontext.rules.amendments import is_amendment
 from turncontext.testing.errors import BrokenPromise, Unsupported
 from turncontext.testing.harness import Driver, Harness
@@ -95,6 +96,7 @@ class Runner:
         self.numbers = count(1)
         self._reader = choose_reader(contexts, self.traits.states)
         self._user_texts: set[str] = set()
+        self._sections = {section for context in contexts for section, _ in context.sections()}
 
     def call(self, method: str, *arguments: object) -> Any:
         """Call a method of the current branch's harness."""
@@ -206,10 +208,20 @@ class Runner:
         self.transcript.lines[-1] += f" -> {added}"
         self.transcript.requests.append(received.request.items)
         if failure := judge.find_failure():
+            if failure.section is not None and failure.section not in self._sections:
+                failure.add_note(_explain_own_section(failure.section))
             raise failure
         branch.owed = judge.derive_obligations()
         branch.last_context = received.context
         return judge
+
+
+def _explain_own_section(section: str) -> str:
+    field = section if section in SECTIONS else "extra"
+    return (
+        f"The story never gave {section!r}. If your harness adds that section itself, give it an "
+        f"attribute `sections` with the fields that it takes from the turn, without {field!r}."
+    )
 
 
 def _abbreviate(mention: Mention) -> str:

@@ -7,6 +7,7 @@ import pytest
 
 from tests.testing.dialect_loop import SHAPES, DialectLoop
 from tests.testing.harnesses import KeepsMessages
+from turncontext import State, Temporary
 from turncontext.integrations import AnthropicMessages, BedrockConverse, ChatCompletions, Responses
 from turncontext.testing import (
     SCENARIOS,
@@ -284,3 +285,31 @@ def test_a_body_may_follow_the_storys_model_and_a_fork_may_have_its_own_key():
             self.session.record(turn.respond(self.session.body(model=turn.context.model.name)))
 
     SCENARIOS["model_switched_back"].fork().turn().rollback().rollback().turn().run(NamesItsModel)
+
+
+class RetrievesOnePassage(SessionHarness):
+    def run_turn(self, turn):
+        turn.text = [Temporary("Refunds take five days."), turn.text]
+        return super().run_turn(turn)
+
+
+@pytest.mark.parametrize("dialect", [AnthropicMessages(), BedrockConverse(), Responses()])
+def test_thinking_may_go_with_a_temporary_that_the_next_turn_has_again(dialect):
+    report = run_suite(partial(RetrievesOnePassage, dialect=dialect), THINKING)
+    assert len(report.passed) == len(THINKING), report
+
+
+def test_a_failure_on_a_section_of_the_harness_says_how_to_leave_it_out():
+    class AddsItsCart(SessionHarness):
+        def run_turn(self, turn):
+            context = turn.context.replace(extra={"cart": State({"tea": 1})})
+            self.session.start_turn(context, turn.text)
+            self.session.record(turn.respond(self.session.prompt()))
+
+    class SaysSo(AddsItsCart):
+        sections = {"permissions"}
+
+    story = Scenario().turn()
+    with pytest.raises(BrokenPromise, match=r"never gave 'cart'.*`sections`.*without 'extra'"):
+        story.run(AddsItsCart)
+    story.run(SaysSo)
