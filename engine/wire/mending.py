@@ -189,11 +189,15 @@ def _pair_up(format: Format, messages: Sequence[Message]) -> list[Exchange]:
         return _pair_up(format, drop_parts(format, messages, removals))
     exchanges: list[Exchange] = []
     for exchange in pairing.exchanges:
-        if exchange.unanswered or (format.results_are_parts and _is_scattered(format, exchange)):
-            exchanges += [_gather_results(format, one) for one in _complete(format, exchange)]
+        if exchange.unanswered:
+            exchanges += _complete(format, exchange)
         else:
             exchanges.append(exchange)
-    return exchanges
+    if not format.results_are_parts:
+        return exchanges
+    return [
+        _gather_results(format, one) if _is_scattered(format, one) else one for one in exchanges
+    ]
 
 
 def _find_strays(pairing: Pairing) -> Iterator[Removal]:
@@ -309,8 +313,6 @@ def _is_scattered(format: Format, exchange: Exchange) -> bool:
 
 def _gather_results(format: Format, exchange: Exchange) -> Exchange:
     """Rule 5. The results go in the order of their calls, since they may have no ids."""
-    if not format.results_are_parts or not exchange.answers:
-        return exchange
     log_mend("put a reply's results in one turn")
     calls = OpenCalls()
     for reply in exchange.replies:

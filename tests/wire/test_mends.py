@@ -243,11 +243,16 @@ def test_a_list_and_a_session_agree_on_a_blank_turn_after_a_lost_call(w, piece):
     assert ("(No message.)" in str(request)) == bool(piece)
 
 
-def test_a_list_and_a_session_agree_on_the_order_of_text_that_leaves_results():
+@pytest.mark.parametrize("in_pieces", [False, True])
+def test_a_list_and_a_session_agree_on_the_order_of_results_and_their_text(in_pieces):
     w = ANTHROPIC
     reference = {"type": "tool_reference", "tool_name": "f"}
-    results = [w.result(call_id, [reference, text(call_id)]) for call_id in "ba"]
-    history = [w.user("Go."), *w.calls(*"abc"), *results, w.user("Stop."), w.reply()]
+    results = [w.result(call_id, [reference, text(call_id)]) for call_id in "cb"]
+    calls = w.calls(*"abc")
+    if in_pieces:
+        calls = [*w.calls("a"), *w.calls("b", "c")]
+        results = w.results("c", "b")
+    history = [w.user("Go."), *calls, *results, w.user("Stop."), w.reply()]
     session = Session(dialect=w.kind())
     session.adopt(history, TurnContext())
     assert session.prompt() == w.kind().request(history)
