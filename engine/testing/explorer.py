@@ -87,7 +87,7 @@ def explore(make_harness: MakeHarness, *, seed: int = 0, runs: int = 100, length
     return len(trials.passed)
 
 
-def random_scenarios(make_harness: MakeHarness, *, length: int = 12) -> "SearchStrategy[Scenario]":
+def random_scenarios(make_harness: MakeHarness, *, length: int = 24) -> "SearchStrategy[Scenario]":
     """Return the explorer's stories as a Hypothesis strategy, for property tests of your own.
 
     Args:
@@ -111,7 +111,11 @@ def random_scenarios(make_harness: MakeHarness, *, length: int = 12) -> "SearchS
     if traits.has("inject") and traits.has("release"):
         operations += _GOAL_STEPS
     scenes = strategies.builds(
-        _build_scene, settings, strategies.booleans(), strategies.sampled_from(operations)
+        _build_scene,
+        settings,
+        skips_turn=strategies.booleans(),
+        operation=strategies.sampled_from(operations),
+        resumes=strategies.booleans() if traits.has("resume") else strategies.just(False),
     )
     openings = [strategies.sampled_from([None, step]) for step in _list_openings(traits)]
 
@@ -255,21 +259,26 @@ def _list_changes(traits: Traits) -> list[dict[str, Any]]:
 
 
 def _build_scene(
-    changes: Iterable[dict[str, Any]], skips_turn: bool, operation: Step | None
+    changes: Iterable[dict[str, Any]], *, skips_turn: bool, operation: Step | None, resumes: bool
 ) -> list[Step]:
-    """Return a change, a turn and an operation. With no turn, a tool call makes the change."""
+    """Return a change, a turn, an operation and a resume, each of which may be left out.
+
+    With no turn, a tool call makes the change. The resume shows whether the operation was saved.
+    """
     settings: dict[str, Any] = {}
     for change in changes:
         settings |= change
-    if skips_turn and isinstance(operation, ToolCallStep | SpawnStep):
-        return [replace(operation, settings=settings)]
     steps: list[Step] = []
-    if settings:
+    if skips_turn and isinstance(operation, ToolCallStep | SpawnStep):
+        operation = replace(operation, settings=settings)
+    elif settings:
         steps.append(ChangeStep(settings))
     if not skips_turn:
         steps.append(TurnStep())
     if operation is not None:
         steps.append(operation)
+    if resumes:
+        steps.append(ResumeStep())
     return steps
 
 

@@ -4,6 +4,7 @@ import json
 from functools import partial
 
 import pytest
+from hypothesis import Phase, find, settings
 
 from tests.testing.dialect_loop import SHAPES, DialectLoop
 from tests.testing.harnesses import KeepsMessages
@@ -15,6 +16,7 @@ from turncontext.testing import (
     Scenario,
     SessionHarness,
     explore,
+    random_scenarios,
     run_suite,
 )
 
@@ -163,6 +165,29 @@ def test_a_compaction_that_was_never_saved(harness):
         assert problems
         assert all("the compaction was not saved" in problem for problem in problems)
     assert "was rolled back, and is still" in list_problems(SavesOnlyTurns, FORKING)[-1]
+
+
+@pytest.mark.parametrize("operation", ["compact", "rollback"])
+def test_hypothesis_finds_an_operation_that_was_never_saved(operation):
+    class SavesOnlyTurns(Loop):
+        lacks = {"fork", "rewrite", "compact", "rollback"} - {operation}
+
+        def run_turn(self, turn):
+            try:
+                super().run_turn(turn)
+            finally:
+                self.saved = self.messages
+
+        def resume(self):
+            self.messages = self.saved
+
+    def fails(story):
+        return run_suite(SavesOnlyTurns, [story]).failed
+
+    phases = [Phase.generate, Phase.shrink]
+    options = settings(max_examples=100, derandomize=True, database=None, phases=phases)
+    story = find(random_scenarios(SavesOnlyTurns), fails, settings=options)
+    assert [step.name for step in story.steps[-3:]] == [operation, "resume", "turn"]
 
 
 def test_a_fork_that_saves_over_its_parent():
