@@ -259,7 +259,7 @@ def _read_items(
             raise invalid("dialect", dialect, "a dialect, such as AnthropicMessages()")
         return read_beliefs(earlier, dialect._shape.read(items), dialect._shape)
     messages = list(map(read_any, items))
-    telling = (sighting.message for sighting in scan_blocks(messages))
+    telling = (message for message in messages if any(scan_blocks([message])))
     # With no dialect, a whole history shows by itself whether its sections travel as user text.
     as_user_text = not earlier and all(map(_fits_the_user_role, telling))
     return read_beliefs(earlier, messages, Shape(role="user" if as_user_text else "developer"))

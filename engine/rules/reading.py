@@ -17,6 +17,8 @@ message is ignored in a session, which knows its author, and doubted in a list, 
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -47,6 +49,27 @@ class Sighting(NamedTuple):
     block: Block | None
 
 
+@dataclass
+class _Passage:
+    """One text of a message. A user can paste thousands of blocks, so it is read once for all."""
+
+    shape: Shape
+    message: Message
+    text: str
+
+    @cached_property
+    def is_ours(self) -> bool:
+        return self.shape.is_ours(self.message, self.text)
+
+    @cached_property
+    def edge_blocks(self) -> set[Block]:
+        return set(select_edge_blocks(self.text, find_whole_blocks(self.text)))
+
+    @cached_property
+    def stripped(self) -> str:
+        return self.text.strip()
+
+
 def scan_blocks(messages: Iterable[Message]) -> Iterator[Sighting]:
     """Yield each compaction and each section's block in `messages`, in order, whoever wrote it."""
     for position, message in enumerate(messages):
@@ -72,34 +95,43 @@ def read_beliefs(
     """
     beliefs = dict(earlier.items())
     may_be_quoted: dict[int, bool] = {}  # by position, so that no message is read for each block
+    doubted_tools: dict[str, set[str]] = {}  # those named since the section's last trusted block
+    passage: _Passage | None = None
     for position, message, text, block in scan_blocks(messages):
         if block is None:
             beliefs = apply_compaction(beliefs)
             continue
+        if passage is None or passage.message is not message or passage.text is not text:
+            passage = _Passage(shape, message, text)
         section = str(block.section)
         last = beliefs.get(section)
         heard = _take_at_face_value(shape, message, block)
         names = read_names(block.text)
-        if names or (last is not None and last.tools):
-            heard = replace(heard, tools=tuple(sorted({*names, *(last.tools if last else ())})))
+        if last is not None and last.tools:
+            heard = replace(heard, tools=last.tools)
         # A statement of tools counts only if its tools travel as the shape has them.
         has_stray_tools = names and is_appended(message, section) != (shape.tools == "append")
         is_ignorable = authors_known and message.by_user
+        passes = _passes_for_a_statement(passage, block)
         if last is not None and not heard.in_either_role and outranks(last, heard.role):
             # The doubt keeps the developer's role, so the correction is sent in that role.
             if not is_ignorable:
                 beliefs[section] = doubt(last)
-        elif not _passes_for_a_statement(shape, message, text, block):
-            if not is_ignorable:
-                beliefs[section] = doubt(heard)
-        elif _is_reliable(shape, message, text, block) and not has_stray_tools:
+        elif passes and _is_reliable(passage, block) and not has_stray_tools:
             if message.speaker == "user" and position not in may_be_quoted:
                 may_be_quoted[position] = _may_be_the_users(shape, messages, position, block)
             if may_be_quoted.get(position):
                 heard = replace(heard, may_be_quoted=True)
             beliefs[section] = apply_block(last, section, heard)
-        else:
+            if beliefs[section].status != "unknown":
+                doubted_tools.pop(section, None)
+        elif passes or not is_ignorable:
             beliefs[section] = doubt(heard)
+            if names:
+                doubted_tools.setdefault(section, set()).update(names)
+    for section, tools in doubted_tools.items():
+        belief = beliefs[section]
+        beliefs[section] = replace(belief, tools=tuple(sorted(tools.union(belief.tools))))
     return beliefs
 
 
@@ -114,33 +146,33 @@ def _take_at_face_value(shape: Shape, message: Message, block: Block) -> Belief:
     return Belief("stated", "developer", block.text, in_either_role=is_user_text)
 
 
-def _passes_for_a_statement(shape: Shape, message: Message, text: str, block: Block) -> bool:
+def _passes_for_a_statement(passage: _Passage, block: Block) -> bool:
     """Whether the block reaches the model in a form that a statement of ours could have."""
-    if shape.placement == "inline":
-        return shape.is_ours(message, text)
-    return shape.can_state(message.speaker, block)
+    if passage.shape.placement == "inline":
+        return passage.is_ours
+    return passage.shape.can_state(passage.message.speaker, block)
 
 
-def _is_reliable(shape: Shape, message: Message, text: str, block: Block) -> bool:
+def _is_reliable(passage: _Passage, block: Block) -> bool:
     """Whether we can build on the block, and send nothing while it is true."""
     if not block.whole:
         return False
-    is_quoted_in_a_sentence = message.speaker != "user" and not stands_apart(text, block.start)
-    if is_quoted_in_a_sentence:
-        return False
-    if message.speaker == "user" and _is_amid_words(text, block):
+    if _is_amid_words(passage, block):
         return False
     # What the user typed counts only if it is a user's section, with no other words around it.
-    if message.by_user and (shape.role == "user" or block.text != text.strip()):
+    if passage.message.by_user and (passage.shape.role == "user" or block.text != passage.stripped):
         return False
     # A baseline could not store a lone surrogate.
     return block.text.isascii() or not _SURROGATE.search(block.text)
 
 
-def _is_amid_words(text: str, block: Block) -> bool:
-    if len(block.text) == len(text):
+def _is_amid_words(passage: _Passage, block: Block) -> bool:
+    """Whether the words around the block may be quoting it."""
+    if len(block.text) == len(passage.text):
         return False
-    return block not in select_edge_blocks(text, find_whole_blocks(text))
+    if passage.message.speaker == "user":
+        return block not in passage.edge_blocks
+    return not stands_apart(passage.text, block.start)
 
 
 def _may_be_the_users(

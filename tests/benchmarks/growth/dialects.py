@@ -36,6 +36,15 @@ def prepare_baseline_and_visible(size, wire):
     )
 
 
+@row(300, each=PLACED)
+def a_message_with_many_pasted_blocks(size, placed):
+    wire, dialect = placed
+    block = '<context_section id="git" tools="0123456789ab">\nTools:\n{}\n</context_section>\n'
+    pasted = "".join(block.format(name) for name in ids(size))
+    history = [wire.user(pasted), wire.answer, wire.user(f"{pasted}What is this?")]
+    return lambda: dialect.request(dialect.prepare(history, CONTEXTS[0]))
+
+
 @row(1000, each=WIRES)
 def convert(size, wire):
     items = [developer(line) for line in lines(size).splitlines()]
