@@ -20,13 +20,15 @@ lint: $(VENV)/.dev types
 types: $(VENV)/.dev $(VENV)/.links
 	$(BIN)/mypy
 
-# Runs every benchmark, and then fails if any missed its target.
+# Runs every benchmark, and then fails if any failed or printed that it missed a target.
 bench: $(VENV)/.dev
 	@missed=; for file in tests/benchmarks/bench_*.py; do \
 		echo "== $$file"; \
-		$(BIN)/python -m tests.benchmarks.$$(basename $$file .py) || missed="$$missed $$file"; \
+		module=tests.benchmarks.$$(basename $$file .py); \
+		{ $(BIN)/python -u -m $$module || echo FAILED; } | tee $(VENV)/bench.txt; \
+		if grep -Eq 'MISSED|FAILED' $(VENV)/bench.txt; then missed="$$missed $$file"; fi; \
 	done; \
-	[ -z "$$missed" ] || { echo "Missed a target:$$missed"; exit 1; }
+	[ -z "$$missed" ] || { echo "Failed, or missed a target:$$missed"; exit 1; }
 
 # Pins what pyproject.toml has gained, for every Python and system that we support, and keeps the
 # other pins. `make constraints ARGS=--upgrade` moves all of them to the newest versions.

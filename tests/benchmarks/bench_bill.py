@@ -3,7 +3,7 @@
 from functools import partial
 
 from tests.benchmarks.bench_wire import best_times, history
-from tests.benchmarks.bill_rivals import HandTuned, Rewriting
+from tests.benchmarks.bill_rivals import Rewriting, Tuned
 from tests.benchmarks.bill_story import (
     FIXED_TOOLS,
     OPTIONS,
@@ -107,11 +107,11 @@ def report_time_of_body(w):
 
 
 def main():
-    bills = {lifetimes: bill_agent(HandTuned(*lifetimes)) for lifetimes in LIFETIMES}
+    bills = {lifetimes: bill_agent(Tuned(*lifetimes)) for lifetimes in LIFETIMES}
     best = min(bills.values())
-    print(f"Input cost against the cheapest hand-tuned harness, {best:,.0f} uncached tokens")
+    print(f"Input cost against the cheapest tuned harness, {best:,.0f} uncached tokens")
     for lifetimes, bill in bills.items():
-        print(f"hand-tuned, marks for {' and '.join(lifetimes)}: {bill / best:.3f}")
+        print(f"tuned, marks for {' and '.join(lifetimes)}: {bill / best:.3f}")
     print(f"rewriting, with caching on: {bill_agent(Rewriting()) / best:.3g}")
     print(f"cache=None: {bill_agent(OnSession(cache=None)) / best:.3g}")
     for kind in (OnSession, SummarisingInFork, Amending):

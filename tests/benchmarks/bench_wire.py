@@ -3,6 +3,7 @@
 import json
 import time
 
+from tests.benchmarks.timing import report
 from tests.formats import WRITERS
 from turncontext import Environment, Permissions, TurnContext
 
@@ -46,11 +47,11 @@ def ratio(w, placement):
 
 
 def main():
-    print(f"prepare and request of {MESSAGES:,} messages, as a multiple of json.dumps (target 4)")
+    print(f"prepare and request of {MESSAGES:,} messages, as a multiple of json.dumps")
     for w in WRITERS:
-        found = {placement: ratio(w, placement) for placement in ("before", "after", "inline")}
-        ratios = ", ".join(f"{name} {times:.1f}" for name, (times, _) in found.items())
-        print(f"  {w.api}, {found['before'][1]} bytes each: {ratios}")
+        for placement in ("before", "after", "inline"):
+            times, size = ratio(w, placement)
+            report(f"  {w.api}, {placement}, {size} bytes each", times, at_most=4)
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ class _Harness:
         self.messages.append(message)
 
 
-class HandTuned(_Harness):
+class Tuned(_Harness):
     """Never changes what it has sent, and says each change in as few words as it can.
 
     The tool list and the system prompt are frozen, with the first AGENTS.md in it. So they stay in
