@@ -9,7 +9,7 @@ import pytest
 from turncontext import estimate_tokens
 
 RNG = random.Random(0)
-TABLE = "\n".join(f"2026-01-{n % 28 + 1:02},{n * 7919 % 99999},{n % 997}.5" for n in range(500))
+TABLE = "\n".join(f"{n // 60:02}:{n % 60:02},{n**3 % 65536},{n / 8}" for n in range(500))
 TABLE_BASE64 = base64.b64encode(TABLE.encode()).decode()
 TABLE_URL = f"data:text/csv;base64,{TABLE_BASE64}"
 # Each text, and its tokens by o200k_base.
@@ -30,7 +30,7 @@ COUNTED = {
     "ruled lines": (("=" * 60 + "\nTotal\n") * 50, 200),
     "letters that are no word": ("gattaca" * 200, 600),
     "one letter": ("x" * 4000, 500),
-    "numbers": (TABLE, 6993),
+    "numbers": (TABLE, 5474),
     "ids": (" ".join(str(uuid.UUID(int=RNG.getrandbits(128))) for _ in range(100)), 2317),
     "base64": (base64.b64encode(RNG.randbytes(3000)).decode(), 2707),
     "emoji": ("".join(map(chr, range(0x1F400, 0x1F500))), 506),

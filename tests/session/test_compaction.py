@@ -283,7 +283,7 @@ class TestRoom:
         session = Session()
         summariser = Summariser()
         for turn in range(60):
-            text = f"Trace {turn}: " + "worker timed out, retrying. " * min(100, window // 80)
+            text = f"Build {turn}: " + "disk is full, write failed. " * min(100, window // 80)
             if session.should_compact(window, text):
                 session.compact(summariser, context_window=window if names_window else None)
                 assert not session.should_compact(window, text)
