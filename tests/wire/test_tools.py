@@ -234,6 +234,18 @@ def test_an_adopted_request_does_not_bring_back_a_removed_tool(api):
     assert list(find_offer(session.body())) == ["b"]
 
 
+def test_a_tool_in_a_doubted_statement_is_said_to_be_removed_only_once():
+    dialect = AnthropicMessages()
+    messages = []
+    for names in ("a", "b"):
+        [statement] = dialect.prepare([], having(names))[0]["content"]
+        clipped = statement["text"].removesuffix("t_section>")
+        messages += [{"role": "user", "content": clipped}, DONE]
+    for names in ("c", "d"):
+        messages = [*dialect.prepare([*messages, HELLO], having(names)), DONE]
+    assert re.findall(r"still see them: (.*?)\.", str(messages)) == ["a, b", "c"]
+
+
 @pytest.mark.parametrize(
     ("api", "tools"),
     [*((api, "rewrite") for api in APIS), ("anthropic", "append"), ("responses", "append")],
