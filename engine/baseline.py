@@ -4,6 +4,7 @@ This is the way in for a harness that keeps its own history and stores the basel
 """
 
 from collections.abc import Iterable, Mapping
+from itertools import groupby
 from typing import Any, Protocol
 
 import msgspec
@@ -259,7 +260,9 @@ def _read_items(
             raise invalid("dialect", dialect, "a dialect, such as AnthropicMessages()")
         return read_beliefs(earlier, dialect._shape.read(items), dialect._shape)
     messages = list(map(read_any, items))
-    telling = (message for message in messages if any(scan_blocks([message])))
+    positions = (sighting.position for sighting in scan_blocks(messages))
+    # Each message comes once, however many blocks it has.
+    telling = (messages[position] for position, _ in groupby(positions))
     # With no dialect, a whole history shows by itself whether its sections travel as user text.
     as_user_text = not earlier and all(map(_fits_the_user_role, telling))
     return read_beliefs(earlier, messages, Shape(role="user" if as_user_text else "developer"))

@@ -51,7 +51,11 @@ class Sighting(NamedTuple):
 
 @dataclass
 class _Passage:
-    """One text of a message. A user can paste thousands of blocks, so it is read once for all."""
+    """One text of a message, and the facts about it that the verdict on each block needs.
+
+    Each fact takes a pass over the whole text, and a user can paste thousands of blocks. So each is
+    worked out at most once.
+    """
 
     shape: Shape
     message: Message
@@ -95,7 +99,9 @@ def read_beliefs(
     """
     beliefs = dict(earlier.items())
     may_be_quoted: dict[int, bool] = {}  # by position, so that no message is read for each block
-    doubted_tools: dict[str, set[str]] = {}  # those named since the section's last trusted block
+    # By section, the tools that doubted blocks have named since its last trusted one. The model may
+    # know them. They join the belief at the end, since doing so for each block would be quadratic.
+    doubted_tools: dict[str, set[str]] = {}
     passage: _Passage | None = None
     for position, message, text, block in scan_blocks(messages):
         if block is None:
@@ -112,12 +118,12 @@ def read_beliefs(
         # A statement of tools counts only if its tools travel as the shape has them.
         has_stray_tools = names and is_appended(message, section) != (shape.tools == "append")
         is_ignorable = authors_known and message.by_user
-        passes = _passes_for_a_statement(passage, block)
+        looks_stated = _passes_for_a_statement(passage, block)
         if last is not None and not heard.in_either_role and outranks(last, heard.role):
             # The doubt keeps the developer's role, so the correction is sent in that role.
             if not is_ignorable:
                 beliefs[section] = doubt(last)
-        elif passes and _is_reliable(passage, block) and not has_stray_tools:
+        elif looks_stated and _is_reliable(passage, block) and not has_stray_tools:
             if message.speaker == "user" and position not in may_be_quoted:
                 may_be_quoted[position] = _may_be_the_users(shape, messages, position, block)
             if may_be_quoted.get(position):
@@ -125,7 +131,7 @@ def read_beliefs(
             beliefs[section] = apply_block(last, section, heard)
             if beliefs[section].status != "unknown":
                 doubted_tools.pop(section, None)
-        elif passes or not is_ignorable:
+        elif looks_stated or not is_ignorable:
             beliefs[section] = doubt(heard)
             if names:
                 doubted_tools.setdefault(section, set()).update(names)
